@@ -1,0 +1,1 @@
+"""Engines: arrays in, a Posterior out."""

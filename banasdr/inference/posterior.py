@@ -1,0 +1,89 @@
+"""What every engine takes and returns. Arrays are (time, channel), in standardised units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from banasdr.channels import Channel
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One window of a recording, ready to fit. Every channel has readings, and they vary."""
+
+    readings: np.ndarray
+    """Unwrapped and standardised. NaN where there is none."""
+    doubt: np.ndarray
+    """The screen's probability that a reading is bad: every engine's start for the bad-data term."""
+    trusted: np.ndarray
+    """True where a reading may not be judged bad. All true is the paper's missing-only mode."""
+    channels: tuple[Channel, ...]
+    centre: np.ndarray
+    scale: np.ndarray
+    """Per channel: `readings * scale + centre` is in the input's units."""
+    rate: float = 30.0
+    seed: int = 0
+
+    @classmethod
+    def of(cls, readings: np.ndarray, seed: int = 0) -> "Problem":
+        """Unlabelled readings that are already standardised, and all trusted."""
+        shape, width = readings.shape, readings.shape[1]
+        channels = tuple(Channel(str(index)) for index in range(width))
+        return cls(
+            readings, np.zeros(shape), np.ones(shape, bool), channels, np.zeros(width), np.ones(width), seed=seed
+        )
+
+
+@dataclass(frozen=True)
+class FitTrace:
+    """How a fit went."""
+
+    objective: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """The ELBO after each step, or the engine's own objective where it has no ELBO."""
+    converged: bool = True
+    rank: int | None = None
+    chosen: dict[str, float | str] = field(default_factory=dict)
+    """Settings that the engine took from the data."""
+
+
+class Draws(NamedTuple):
+    """Trajectories, (draw, time, channel), joint over time and channels."""
+
+    signal: np.ndarray
+    readings: np.ndarray
+    """What a working PMU would have read. Only cells without a good reading are used."""
+
+
+@dataclass(frozen=True)
+class Posterior:
+    mean: np.ndarray
+    """Of the signal (28)."""
+    variance: np.ndarray
+    """Of a reading (29): the signal's variance plus `noise_variance`."""
+    noise_variance: np.ndarray
+    """Per channel."""
+    bad_probability: np.ndarray
+    draw: Callable[[np.random.Generator, int], Draws]
+    trace: FitTrace = field(default_factory=FitTrace)
+    degrees_of_freedom: float = np.inf
+    """A reading is Student-t about `mean`, with `variance` as its variance. Infinite is Gaussian."""
+
+
+class Engine(Protocol):
+    """A frozen dataclass whose fields are its options, so that it can be recorded and sent to a worker."""
+
+    @property
+    def frames(self) -> int:
+        """The length of window that it fits best. Longer recordings are cut to about this."""
+
+    def __call__(self, problem: Problem) -> Posterior: ...
+
+
+def independent_draws(
+    mean: np.ndarray, signal_variance: np.ndarray, noise_variance: np.ndarray, rng: np.random.Generator, count: int
+) -> Draws:
+    """Draws of a mean-field posterior. Bind the first three arguments to get a `Posterior.draw`."""
+    signal = mean + np.sqrt(signal_variance) * rng.standard_normal((count, *mean.shape))
+    return Draws(signal, signal + np.sqrt(noise_variance) * rng.standard_normal(signal.shape))
