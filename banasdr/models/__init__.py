@@ -1,0 +1,17 @@
+"""NumPyro models and their parts. No fitting, no files."""
+
+from importlib import import_module
+from typing import Any
+
+# Names load on first use, so that `hankel` and `kernels` can be imported without JAX.
+_HOMES: dict[str, str] = {}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"banasdr.models.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'banasdr.models' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(_HOMES)

@@ -1,0 +1,34 @@
+"""The Hankel operator (3), for NumPy and JAX arrays. Time runs down the rows, so a Hankel column is a row here."""
+
+from typing import Any
+
+import numpy as np
+
+Array = Any
+"""A NumPy or JAX array."""
+
+
+def hankel(y: Array, window: int) -> Array:
+    """(time, channel) to (time - window + 1, window * channel). Row q holds frames q to q + window - 1."""
+    columns = y.shape[0] - window + 1
+    return y[np.arange(columns)[:, None] + np.arange(window)].reshape(columns, -1)
+
+
+def hankel_adjoint(x: Array, window: int) -> Array:
+    """The transpose of `hankel`: each cell is the sum of its copies in x."""
+    xp = x.__array_namespace__()
+    columns, channels = x.shape[0], x.shape[1] // window
+    by_lag = xp.permute_dims(x.reshape(columns, window, channels), (1, 0, 2))
+    # Reading padded rows back one frame shorter shifts lag p right by p, with no scatter and no loop.
+    padded = xp.pad(by_lag, ((0, 0), (0, window), (0, 0))).reshape(-1, channels)
+    return padded[:-window].reshape(window, -1, channels).sum(axis=0)
+
+
+def copies(frames: int, window: int) -> np.ndarray:
+    """How many Hankel columns hold each frame."""
+    return np.convolve(np.ones(frames - window + 1), np.ones(window))
+
+
+def hankel_inverse(x: Array, window: int) -> Array:
+    """The pseudo-inverse of `hankel` (35): each cell is the mean of its copies in x."""
+    return hankel_adjoint(x, window) / copies(x.shape[0] + window - 1, window)[:, None]
