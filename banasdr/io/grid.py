@@ -1,0 +1,220 @@
+"""From time stamps, as rounded, repeated and disordered as they come, to frames on a regular grid."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from banasdr.errors import InputError
+
+Ints = NDArray[np.int64]
+
+SECOND = 10**9
+NO_TIME = np.iinfo(np.int64).min
+"""A stamp that could not be read. NumPy spells NaT the same way."""
+MAX_FRAMES = 100_000_000
+MAX_SPARSE_FRAMES = 1_000_000
+"""Past this size, at least one frame in a hundred must have a row."""
+_RATES = (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 24, 25, 30, 40, 48, 50, 60, 100, 120, 200, 240)
+_ASK_RATE = "give the frames per second with --rate"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Frame k lies at `origin + (phase + k) / rate`, counted in whole nanoseconds."""
+
+    rate: float
+    frames: int
+    origin: int = 0
+    phase: float = 0.0
+    dated: bool = False
+    """Whether zero is the start of 1970, or just the start of the recording's own count of seconds."""
+
+    def nanoseconds(self, frames: ArrayLike) -> Ints:
+        return self.origin + np.rint((np.asarray(frames) + self.phase) * SECOND / self.rate).astype(np.int64)
+
+    def times(self, start: int = 0, stop: int | None = None) -> NDArray:
+        """The time of each frame: datetime64[ns] if the grid is dated, else seconds."""
+        frames = np.arange(start, self.frames if stop is None else stop)
+        if self.dated:
+            return self.nanoseconds(frames).view("datetime64[ns]")
+        return self.origin / SECOND + (frames + self.phase) / self.rate
+
+
+@dataclass(frozen=True)
+class Snapped:
+    grid: Grid
+    frame: Ints
+    """The frame of each row. Repeated stamps share one, and a row with no usable stamp has -1."""
+    notes: tuple[str, ...]
+
+
+def snap(time: ArrayLike, rate: float | None = None, *, copies: bool = False) -> Snapped:
+    """Find the rate behind a vector of times (datetime64, timedelta64 or seconds), and the frame of each.
+
+    `copies` says that rows with equal stamps are known to be copies, and not frames closer than the stamps resolve.
+    """
+    time = np.asarray(time)
+    if time.dtype.kind in "Mm":
+        stamps = time.astype(f"{time.dtype.kind}8[ns]", copy=False).view(np.int64)
+    else:
+        stamps = to_nanoseconds(time, SECOND)
+    rows = np.flatnonzero(stamps != NO_TIME)
+    if not rows.size:
+        raise InputError("no row has a time stamp that can be read")
+    notes = _count(stamps.size - rows.size, "without a time stamp dropped")
+    stray = _strays(stamps[rows])
+    if stray.any():
+        notes += _count(int(stray.sum()), f"with a stray time stamp dropped, such as {time[rows[stray][0]]}")
+        rows = rows[~stray]
+    if backward := int((np.diff(stamps[rows]) < 0).sum()):
+        notes += _count(backward, "out of order sorted by time")
+        newest_first = backward > (np.diff(stamps[rows]) > 0).sum()
+        rows = rows[::-1] if newest_first else rows
+        rows = rows[np.argsort(stamps[rows], kind="stable")]
+    origin = int(stamps[rows[0]]) // SECOND * SECOND
+    rate, phase, index, remarks = _place(stamps[rows] - origin, rate, copies)
+    frames, distinct = int(index[-1]) + 1, int(np.count_nonzero(np.diff(index))) + 1
+    check_size(frames, distinct, rate)
+    frame = np.full(stamps.size, -1)
+    frame[rows] = index
+    notes += remarks + _count(rows.size - distinct, "with a repeated time stamp merged; the first reading is kept")
+    notes += _count(frames - distinct, "absent, read as gaps")
+    return Snapped(Grid(rate, frames, origin, phase, time.dtype.kind == "M"), frame, tuple(notes))
+
+
+def to_nanoseconds(values: NDArray, unit: float) -> Ints:
+    """Numbers of a unit that lasts `unit` nanoseconds. Integers stay exact."""
+    usable = np.abs(values.astype(np.float64)) * unit < 9e18
+    values = np.where(usable, values, 0)
+    if values.dtype.kind in "iu" and unit == int(unit):
+        return np.where(usable, values.astype(np.int64) * int(unit), NO_TIME)
+    whole = np.floor(values.astype(np.float64)) if unit == int(unit) else np.zeros(values.shape)
+    # Digits past a float's precision are noise, and would hide how coarsely the stamps were rounded.
+    noise = np.spacing(np.median(np.abs(values[usable]))) * unit if usable.any() else 0.0
+    step = 10 ** int(np.ceil(np.log10(max(2 * noise, 1))))
+    part = np.rint((values - whole) * unit / step).astype(np.int64) * step
+    return np.where(usable, whole.astype(np.int64) * int(unit) + part, NO_TIME)
+
+
+def check_size(frames: int, rows: int, rate: float) -> None:
+    """Refuse a grid that is too large, before anything of that size exists."""
+    if frames > MAX_FRAMES or frames > max(MAX_SPARSE_FRAMES, 100 * rows):
+        limit = f"over {MAX_FRAMES:,} frames" if rows > MAX_FRAMES // 100 else "over 99% empty"
+        raise InputError(
+            f"{rows:,} rows span {frames:,} frames at {rate:g}/s, a grid that is {limit}: "
+            "check the time stamps and --rate, or split the recording"
+        )
+
+
+def resolution(stamps: Ints) -> int:
+    """The largest power of ten nanoseconds, or the minute, that divides every stamp."""
+    common = int(np.gcd.reduce(stamps))
+    return next(step for step in (60 * SECOND, *(10**k for k in range(9, -1, -1))) if common % step == 0)
+
+
+def _count(rows: int, what: str) -> list[str]:
+    return [f"{rows:,} row{'s' * (rows != 1)} {what}"] if rows else []
+
+
+def _strays(stamps: Ints) -> NDArray[np.bool_]:
+    seconds = stamps / SECOND
+    low, high = np.quantile(seconds, 0.25, method="higher"), np.quantile(seconds, 0.75, method="lower")
+    distance = np.maximum(low - seconds, seconds - high)
+    far = distance > max(3600, 20 * (high - low))
+    if stamps.size < 4:
+        return np.zeros_like(far)
+    # Many far rows are a second recording, not a slip of the clock, unless they are years away.
+    return far if far.sum() <= max(2, stamps.size // 1000) else far & (distance > 365 * 86400)
+
+
+def _place(stamps: Ints, rate: float | None, copies: bool) -> tuple[float, float, Ints, list[str]]:
+    """The rate, the phase of the first frame, and the frame of each sorted stamp."""
+    fresh = np.r_[True, np.diff(stamps) > 0]
+    ticks = stamps[fresh]
+    step = resolution(ticks - ticks[0]) if ticks.size > 1 else resolution(ticks) if ticks[0] else SECOND
+    if rate is not None:
+        coarse = step * rate > 1.001 * SECOND and ticks.size < stamps.size and not copies
+    else:
+        repeated = np.mean(np.diff(np.r_[np.flatnonzero(fresh), stamps.size]) > 1) > (0.15 if step == 10**7 else 0.45)
+        coarse = bool(repeated) and not copies and (ticks.size == 1 or np.median(np.diff(ticks)) == step)
+    if coarse:
+        return _place_coarse(stamps, fresh, step, rate)
+    if rate is None and ticks.size < 2:
+        raise InputError(f"one time stamp cannot give the rate: {_ASK_RATE}")
+    found = rate or _standard_rate(ticks[:20_000] / SECOND) or _measured_rate(np.diff(ticks) / SECOND)
+    position = ticks * (found / SECOND)
+    lock = np.exp(2j * np.pi * position[:: ticks.size // 50_000 * 2 + 1]).mean()
+    shift = float(np.angle(lock)) / (2 * np.pi)
+    index = np.rint(position - shift).astype(np.int64)
+    hops = np.diff(position)
+    drifts = np.mean(np.abs(position - shift - index) > 0.4) > 0.001 and np.mean(np.abs(hops - np.rint(hops))) < 0.1
+    if drifts:  # the clock runs off the grid, or was reset: count each step on its own
+        index, phase = np.r_[0, np.cumsum(np.rint(hops))].astype(np.int64), float(position[0])
+    else:
+        # PMUs report on a grid that starts at the top of each second, so a shift within the rounding is none.
+        aligned = abs(shift) <= max(step, 1000) * found / SECOND and np.all(np.rint(position) == index)
+        phase, index = float(index[0]) + (0.0 if aligned else shift), index - index[0]
+    if rate is None and (np.mean(np.diff(index) == 0) > 0.05 or (abs(lock) < 0.3 and not drifts)):
+        raise InputError(f"the time stamps are not evenly spaced: {_ASK_RATE}, or use --time none for row order")
+    return float(found), phase, index[np.cumsum(fresh) - 1], []
+
+
+def _standard_rate(seconds: NDArray[np.float64]) -> float | None:
+    """The lowest usual rate on whose grid the stamps lie, one to a frame."""
+    for rate in _RATES:
+        if np.mean(np.diff(seconds) * rate < 0.4) > 0.05:
+            continue
+        lock = np.exp(2j * np.pi * seconds * rate).mean()
+        hops = np.diff(np.rint(seconds * rate - np.angle(lock) / (2 * np.pi)))
+        if abs(lock) > 0.5 and np.mean(hops == 0) < 0.03 and np.mean(hops == 1) > 0.1:
+            return float(rate)
+    return None
+
+
+def _measured_rate(steps: NDArray[np.float64]) -> float:
+    usual = np.quantile(steps, 0.3, method="lower")
+    rate = 1 / steps[(steps > 0.5 * usual) & (steps < 1.5 * usual)].mean()
+    hops = np.rint(steps * rate)
+    short = hops < 10
+    rate = hops[short].sum() / steps[short].sum()
+    near = min((*_RATES, round(rate) or 1), key=lambda standard: abs(standard - rate))
+    return float(near if abs(near / rate - 1) < (2e-4 if near > 240 else 5e-4) else rate)
+
+
+def _place_coarse(
+    stamps: Ints, fresh: NDArray[np.bool_], step: int, rate: float | None
+) -> tuple[float, float, Ints, list[str]]:
+    """Several frames share each stamp, so their number gives the rate and their order gives the frame."""
+    starts = np.flatnonzero(fresh)
+    ticks, counts = stamps[starts], np.diff(np.r_[starts, stamps.size])
+    if rate is None:
+        inner = counts[1:-1]  # the first and last stamps may be cut short
+        if inner.size < 2:
+            raise InputError(f"the time stamps are too coarse to give the rate: {_ASK_RATE}")
+        usual = np.median(inner)
+        measured = inner[np.abs(inner - usual) <= max(1, 0.1 * usual)].mean() * SECOND / step
+        rate = min(_RATES, key=lambda standard: abs(np.log(standard / measured)))
+        if not 0.85 < measured / rate < 1.05:
+            raise InputError(f"the time stamps repeat, and fit no usual rate: {_ASK_RATE}")
+
+    def bounds(early: float) -> list[Ints]:
+        """The first frame of each stamp and of the next, if a stamp covers times from `early` steps before it."""
+        return [np.ceil((ticks + (k - early) * step) * rate / SECOND - 1e-6).astype(np.int64) for k in (0, 1)]
+
+    def misfit(early: float) -> int:
+        first, after = bounds(early)
+        spare = after - first - counts
+        return int(np.abs(spare[1:-1]).sum() - np.minimum(spare, 0).sum())
+
+    # Truncated, rounded half up, rounded half down, or off the top of the second.
+    first, after = bounds(min((0, 0.5, 0.499, *np.arange(1, 10) / 10), key=misfit))
+    unsure = int(np.count_nonzero((after - first != counts)[1:-1]))
+    if ticks.size > 1:
+        first[0] = after[0] - counts[0]
+    tick = np.cumsum(fresh) - 1
+    index = np.minimum(first[tick] + np.arange(stamps.size) - starts[tick], after[tick] - 1)
+    notes = [f"stamps are rounded to {step / SECOND:g} s, so rows that share one are read as successive frames"]
+    if unsure:
+        notes.append(f"{unsure:,} stamps have too few or too many rows, whose times are sure only to that rounding")
+    return float(rate), float(index[0]), index - index[0], notes

@@ -1,0 +1,194 @@
+"""What a column's name says about its quantity, unit and place."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from banasdr.channels import Channel, Quantity
+
+CODES: dict[str, Quantity] = {
+    **dict.fromkeys(["vm", "vpm", "vphm", "vmag"], "vm"),
+    **dict.fromkeys(["va", "vpa", "vpha", "vang", "vangle"], "va"),
+    **dict.fromkeys(["im", "ipm", "iphm", "imag"], "im"),
+    **dict.fromkeys(["ia", "ipa", "ipha", "iang", "iangle"], "ia"),
+    **dict.fromkeys(["f", "fq", "frq", "freq", "frequency"], "f"),
+    **dict.fromkeys(["rocof", "dfdt", "df", "dfreq"], "rocof"),
+    **dict.fromkeys(["p", "mw", "kw", "active"], "p"),
+    **dict.fromkeys(["q", "mvar", "kvar", "mx", "reactive"], "q"),
+}
+"""Words that name a quantity on their own, such as the types of JSIS-CSV and openHistorian."""
+
+_UNITS: dict[str, Quantity] = {
+    r"[km]?v(olts?)?(rms)?": "vm",
+    r"k?a(mps?|mperes?)?(rms)?": "im",
+    r"deg(rees?|s)?|°|rad(ians?|s)?": "va",
+    r"m?hz": "f",
+    r"m?hz ?(/|per) ?s(ec)?": "rocof",
+    r"[kmg]?w(atts?)?": "p",
+    r"[kmg]?vars?": "q",
+    r"[kmg]?va|p\.?u\.?|%|-|rad/s|rpm|[mnuµ]?s(ec(onds?)?)?": "other",
+}
+_MAGNITUDE = {"mag", "magn", "magnitude", "rms", "amplitude", "abs", "modulus"}
+_ANGLE = {"ang", "angle", "phi", "theta", "arg"}
+_VOLTAGE = {"v", "u", "volt", "volts", "voltage"}
+_CURRENT = {"i", "cur", "curr", "current", "amps"}
+_RECTANGULAR = {"real", "re", "imaginary"}
+_FILLER = {"power", "apparent", "actual", "phasor", "value", "abus", "fbus", "vbus"}
+_QUANTITY_WORDS = {*CODES, *_MAGNITUDE, *_ANGLE, *_VOLTAGE, *_CURRENT, *_RECTANGULAR, *_FILLER}
+_WORD = re.compile(r"(?i:d_?f\s*[/_]?\s*dt|mvar|kvar|kv|kw|hz)(?![a-z])|[A-Z]+\d*(?![a-z])|[A-Z]?[^\W\d_A-Z]+\d*|\d+")
+_PHASOR = re.compile(r"([vui])(?:[abcrybpnz]|[abc]n|ab|bc|ca|l?\d|pos|neg)", re.I)
+_PHASOR_PART = re.compile(r"(?<![a-z0-9])([vi])([abc012])p?([ma])$", re.I)  # VAPM, I1A
+_HISTORIAN = re.compile(r"(?P<place>.+)-P(?P<part>[MA])(?P<number>\d+)(?::\w*?(?P<kind>[VI])H?)?")
+_HISTORIAN_SCALAR = re.compile(r"(?P<place>[^:]+):[A-Z]{3}(?P<code>DF|F)")  # three letters for the vendor
+
+
+def unit_quantity(unit: str) -> Quantity | None:
+    """The quantity that a unit implies ("va" for any angle), or None if the text is not a unit."""
+    text = unit.strip(" []()").lower()
+    return next((quantity for pattern, quantity in _UNITS.items() if re.fullmatch(pattern, text)), None)
+
+
+def words(name: str) -> list[str]:
+    """The lower-case words of a name, split at punctuation and at changes of case."""
+    return [re.sub(r"[\W_]", "", word).lower() for word in _WORD.findall(name)]
+
+
+def unique(names: Iterable[str]) -> list[str]:
+    """The names, with "#2", "#3", ... after those that repeat an earlier one."""
+    names = list(names)
+    taken, seen, result = set(names), Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        while seen[name] > 1 and f"{name}#{seen[name]}" in taken:
+            seen[name] += 1
+        result.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return result
+
+
+def describe(names: Iterable[object], units: Sequence[str] = (), types: Sequence[str] = ()) -> tuple[Channel, ...]:
+    """One channel for each name. `units` and `types` are further header rows, where a file has them.
+
+    An angle that states no unit is in degrees.
+    """
+    labels = [str(name) for name in names]
+    blank = [""] * len(labels)
+    parsed = [_parse(*cells) for cells in zip(labels, units or blank, types or blank, strict=True)]
+    kinds = {name.stem: name.quantity[0] for name in parsed if name.quantity in ("vm", "im")}
+    lowered = {label.lower() for label in labels}
+    channels = []
+    for label, name in zip(labels, parsed, strict=True):
+        quantity, unit = name.quantity, name.unit
+        if name.bare_angle:  # "C1-Ang" is a current's angle because "C1-Mag" is in amperes
+            quantity = "ia" if kinds.get(name.stem) == "i" else "va"
+        elif quantity in ("va", "ia") and label[-2:].lower() == quantity and label[:-1].lower() + "b" in lowered:
+            quantity = quantity if unit_quantity(unit) == "va" else CODES[quantity[0] + "m"]  # phase A, beside VB
+        if quantity in ("va", "ia"):
+            unit = "rad" if unit.lower().startswith("rad") else "deg"
+        channels.append(Channel(label, quantity, unit, _station(name.terminal, label), name.terminal))
+    return tuple(channels)
+
+
+def split_unit(name: str) -> tuple[str, str]:
+    """A name without its trailing unit, and that unit: ("Bus 1 V", "kV") for "Bus 1 V [kV]"."""
+    name = re.sub(r"^\[\d+\]\s*|#\d+$", "", unicodedata.normalize("NFKC", name).strip())
+    if (match := re.fullmatch(r"(.*?)\s*[\[(]([^\[\]()]+)[\])]", name)) and unit_quantity(match[2]):
+        return match[1], match[2]
+    # Without brackets, a short unit could as well be a phase or a quantity: "A", "V", "VA".
+    if match := re.fullmatch(r"(.+?)[ _.-]+(k[VA]|m?Hz(?:/s)?|p\.?u\.?|deg(?:rees)?|rad(?:ians)?)", name, re.I):
+        return match[1], match[2]
+    return name, ""
+
+
+@dataclass
+class _Name:
+    quantity: Quantity
+    unit: str
+    terminal: str
+    stem: str = ""
+    """What a magnitude's name shares with its angle's."""
+    bare_angle: bool = False
+    """An angle that does not say whether it is a voltage's or a current's."""
+
+
+def _parse(label: str, unit: str, kind: str) -> _Name:
+    text, own_unit = split_unit(label)
+    unit = unit.strip(" []()") or own_unit
+    place, _, suffix = text.rpartition(":")
+    by_unit = unit_quantity(unit)
+    if kind.strip().lower() in CODES:
+        stated = CODES[kind.strip().lower()]
+        return _Name(stated, unit, place if suffix.lower() in CODES else _strip_quantity(text))
+    if place and suffix.lower() in CODES and by_unit not in ("vm", "im"):
+        return _Name(CODES[suffix.lower()], unit, place)
+    if match := _HISTORIAN.fullmatch(text):
+        terminal = f"{match['place']}-{match['number']}"
+        quantity = CODES[((match["kind"] or "v") + match["part"]).lower()]
+        return _Name(quantity, unit, terminal)
+    if match := _HISTORIAN_SCALAR.fullmatch(text):
+        return _Name(CODES[match["code"].lower()], unit, match["place"])
+    if (match := _PHASOR_PART.search(text)) and by_unit is None:
+        return _Name(CODES[(match[1] + match[3]).lower()], unit, text[: match.start()] + match[2])
+    tokens = words(text)
+    quantity, bare_angle = _quantity(tokens, by_unit)
+    stem = " ".join(token for token in tokens if token not in _MAGNITUDE | _ANGLE)
+    return _Name(quantity, unit, _strip_quantity(text), stem, bare_angle)
+
+
+def _quantity(tokens: list[str], by_unit: Quantity | None) -> tuple[Quantity, bool]:
+    """The quantity, and whether it is an angle of unknown kind. Later words outrank earlier ones."""
+    present = set(tokens)
+    kind = next((letter for token in reversed(tokens) if (letter := _kind(token))), "")
+    if "power" in present and "factor" not in present:
+        named: Quantity = "q" if present & {"reactive", "q"} else "other" if "apparent" in present else "p"
+        return by_unit or named, False
+    if present & _RECTANGULAR or ("imag" in present and kind) or present & {"rotor", "factor"}:
+        return "other", False
+    if {"rate", "change"} <= present:
+        return "rocof", False
+    coded = next((CODES[token] for token in reversed(tokens) if token in CODES), None)
+    if by_unit == "va" or (by_unit is None and (present & _ANGLE or tokens[-1:] == ["phase"])):
+        kind = kind or (coded[0] if coded in ("va", "ia") else "")
+        return CODES[(kind or "v") + "a"], not kind
+    if by_unit not in (None, "other"):
+        return ("rocof" if coded == "rocof" else by_unit or "other"), False
+    if kind and (present & _MAGNITUDE or coded is None):
+        return CODES[kind + "m"], False
+    if coded in ("f", "p", "q") and kind and not present & {"freq", "frequency", "mw", "mvar"} and len(tokens[-1]) > 1:
+        return CODES[kind + "m"], False  # the lone letter was part of a place's name
+    return coded or "other", False
+
+
+def _kind(token: str) -> str:
+    """ "v" or "i" for a word that names a voltage or a current, else ""."""
+    if token in _VOLTAGE or token in _CURRENT:
+        return "v" if token in _VOLTAGE else "i"
+    match = _PHASOR.fullmatch(token)
+    return match[1].replace("u", "v") if match else ""
+
+
+def _strip_quantity(text: str) -> str:
+    """The place in a name. A phase stays, so that "VB Mag" and "IB Ang" both give "B"."""
+    tokens = words(text)
+    phase_a = bool(set(tokens) & (_MAGNITUDE | _ANGLE))
+
+    def rest(match: re.Match[str]) -> str:
+        word = re.sub(r"[\W_]", "", match[0]).lower()
+        if _PHASOR.fullmatch(word) and (phase_a or word not in CODES):
+            return match[0][1:]
+        return "" if word in _QUANTITY_WORDS else match[0]
+
+    return re.sub(r"([\s_:.-])[\s_:.-]+", r"\1", _WORD.sub(rest, text)).strip(" _:.-")
+
+
+def _station(terminal: str, label: str) -> str:
+    if re.match(r"\[\d+\]", label) or _HISTORIAN.fullmatch(label) or _HISTORIAN_SCALAR.fullmatch(label):
+        return re.split(r"[:-]", terminal)[0]  # a historian's tag starts COMPANY_DEVICE
+    # A bare number belongs to the word before it: "Sub:1:Ln:2" is at "Sub:1".
+    match = re.match(r"[^_:]+(?:[_:]\d+(?=[_:]|$))?", terminal)
+    station = match[0] if match else ""
+    if label.startswith((station + "_", station + ":")):
+        return station
+    # Without such a separator, a phase or a number alone is no station.
+    return re.sub(r"(?i)(?:^|[\s.-])(?:phase\s*\w|[abcrybpnz]|[lc]\d)$|^\d$", "", station).strip()
