@@ -1,0 +1,75 @@
+"""Zeros that stand for lost frames, as against the true zeros of an open line, a dead phase or a dead bus."""
+
+import numpy as np
+
+from banasdr.flags import Reason
+from banasdr.prepare.screen import series
+from banasdr.prepare.screen.window import CERTAIN, UNDECIDED, Layout, Verdicts
+
+NEAR = 30
+"""Frames on either side of a run that show what the channel was doing."""
+
+
+def find_zeros(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
+    zero = raw == 0
+    if not zero.any():
+        return
+    alive = verdicts.seen & ~zero
+    # Zero is an ordinary value of an angle, a ROCOF or a frequency deviation, but not of a channel far from it.
+    telling = zero.any(axis=1) & ~layout.angle & (layout.quantity != "rocof")
+    low, high = (series.quantile(np.where(alive, raw, np.nan)[telling], share) for share in (0.2, 0.8))
+    silent = ~alive.any(axis=1)
+    telling[telling] = (low > high / 2) | (high < low / 2) | silent[telling]
+    voltage, frequency = layout.quantity == "vm", layout.quantity == "f"
+
+    for members in layout.devices:
+        witnesses = members[telling[members] & layout.having("vm", "f", "other")[members]]
+        if not witnesses.size:
+            continue
+        blank = ~alive[members].any(axis=0)
+        for start, stop in series.runs(blank):
+            if zero[witnesses, start:stop].any():
+                cells = members, slice(start, stop)
+                verdicts.mark(cells, _dropout(raw, layout, members, witnesses, start, stop), Reason.ZEROS)
+                verdicts.spared[cells] = True
+
+    for channel in np.flatnonzero(telling & frequency & ~silent):
+        # No energised bus runs at 0 Hz. A dead bus has no frequency, and zero is how a PMU says so.
+        buses = raw[voltage & (layout.station == layout.station[channel])]
+        dead = (buses <= 0.2 * np.fmax.reduce(buses, axis=1)[:, None]).any(axis=0)
+        verdicts.mark((channel, zero[channel] & ~dead), CERTAIN, Reason.ZEROS)
+        verdicts.spared[channel] |= zero[channel]
+
+    lasting = zero & (np.roll(zero, 1, axis=1) | np.roll(zero, -1, axis=1))
+    verdicts.spared |= lasting & telling[:, None]
+
+
+def _dropout(
+    raw: np.ndarray, layout: Layout, members: np.ndarray, witnesses: np.ndarray, start: int, stop: int
+) -> float:
+    """The probability that a device which reports only zeros has dropped out."""
+    before, after = raw[witnesses, max(start - NEAR, 0) : start], raw[witnesses, stop : stop + NEAR]
+    quantities = set(layout.quantity[members])
+    if not before.size and not after.size:
+        return CERTAIN if {"f", "vm"} <= quantities else 0.0
+    if before.size:
+        last, usual = np.abs(series.hold(before)[:, -1]), np.abs(series.quantile(before, 0.5))
+        if (last < 0.7 * usual).any():
+            return 0.0  # The voltage collapsed first.
+    others = np.delete(raw, members, axis=0)[~np.delete(layout.angle, members)]
+    if _felt(others, start) and (not after.size or _felt(others, stop)):
+        return UNDECIDED
+    returns = before.size and after.size and stop - start <= 5 * NEAR
+    return CERTAIN if returns or "f" in quantities or {"vm", "va"} <= quantities else UNDECIDED
+
+
+def _felt(others: np.ndarray, frame: int) -> bool:
+    """Whether a disturbance sets in on other channels at this frame, as it does when a bus is switched."""
+    if frame < 4 or not len(others):
+        return False
+    near = others[:, max(frame - NEAR, 0) : frame + 3]
+    near, before = np.where(near == 0, np.nan, near), min(frame, NEAR)
+    restless = np.fmax.reduce(np.abs(series.steps(near[:, :before])), axis=1)
+    moved = np.abs(near[:, before:] - series.hold(near[:, :before])[:, -1:])
+    lasting = (moved > 3 * restless[:, None])[:, :2].all(axis=1)
+    return bool(lasting.mean() > 0.2)
