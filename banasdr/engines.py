@@ -1,0 +1,63 @@
+"""From `model=` to an engine. Each is imported only when it is asked for."""
+
+import dataclasses
+import json
+from importlib import import_module
+from typing import Any
+
+from banasdr.errors import InputError
+from banasdr.inference.posterior import Engine
+
+_HOMES = {
+    "dynamics": ("banasdr.inference.dynamics", "DynamicsEngine"),
+    "paper": ("banasdr.inference.paper", "PaperEngine"),
+    "sparse-ppca": ("banasdr.inference.sparse_ppca", "SparsePPCAEngine"),
+}
+
+
+def make_engine(model: Any = "dynamics", **options: Any) -> Engine:
+    """`model` is a name, an engine, or a NumPyro model. `options` set the engine's fields."""
+    if isinstance(model, str):
+        engine = _named(model)
+    elif callable(model) and hasattr(model, "frames"):
+        engine = model
+    elif callable(model):
+        engine, options = _named("paper"), {"model": model, **options}
+    else:
+        raise InputError(f"model must be a name, an engine or a NumPyro model, not {model!r}")
+    known = _options(engine)
+    if unknown := sorted(options.keys() - known.keys()):
+        raise InputError(f"{unknown[0]!r} is not an option of this model (it has: {', '.join(known) or 'none'})")
+    if isinstance(engine, type):
+        return engine(**options)
+    return dataclasses.replace(engine, **options) if options else engine
+
+
+def record_engine(engine: Engine) -> dict[str, Any]:
+    """The engine as JSON. It is `portable` if `make_engine` can build it again from that alone."""
+    kind, default = type(engine), None
+    name = next((name for name, home in _HOMES.items() if kind.__name__ == home[1]), None)
+    if name is None and kind.__module__.startswith("banasdr.baselines"):
+        methods = import_module("banasdr.baselines").METHODS
+        kin = [name for name, method in methods.items() if kind in (method, type(method))]
+        name = next((name for name in kin if methods[name] == engine), kin[0] if kin else None)
+    if name is not None:
+        default = make_engine(name)
+    options = {key: value for key, value in _options(engine).items() if value != getattr(default, key, ...)}
+    plain = json.loads(json.dumps(options, default=lambda value: getattr(value, "__qualname__", repr(value))))
+    return {"model": name or kind.__name__, "options": plain, "portable": name is not None and plain == options}
+
+
+def _named(name: str) -> Any:
+    if name in _HOMES:
+        module, kind = _HOMES[name]
+        return getattr(import_module(module), kind)
+    methods = import_module("banasdr.baselines").METHODS
+    if name not in methods:
+        raise InputError(f"there is no model {name!r}: choose from {', '.join([*_HOMES, *methods])}")
+    return methods[name]
+
+
+def _options(engine: Any) -> dict[str, Any]:
+    fields = dataclasses.fields(engine) if dataclasses.is_dataclass(engine) else ()
+    return {field.name: getattr(engine, field.name, None) for field in fields if field.init}

@@ -1,0 +1,137 @@
+"""Fit one window: unwrap, standardise, run the engine, and undo. A pure function of the window's sheet."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from banasdr.errors import FitError
+from banasdr.flags import CLEARLY_BAD
+from banasdr.inference.posterior import Draws, FitTrace, Posterior, Problem
+from banasdr.inference.windows import Window
+from banasdr.prepare.angles import periods, unwrap, wrap
+from banasdr.prepare.power import PowerBalance
+from banasdr.prepare.sheet import DOUBTFUL, Sheet
+from banasdr.settings import Settings
+
+MIN_READINGS = 12
+"""A channel needs this many good readings in a window, and a tenth of the window or `_AMPLE_READINGS`."""
+_AMPLE_READINGS = 60
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What is kept of a window's fit, besides its cells. Arrays are per channel, in the input's units."""
+
+    scale: np.ndarray
+    noise: np.ndarray
+    """The standard deviation of a reading about the signal."""
+    floor: np.ndarray
+    """Zero for a magnitude, and minus infinity for anything else."""
+    low: np.ndarray
+    """Where an angle's range begins. NaN for a channel that does not wrap."""
+    degrees_of_freedom: float = np.inf
+    trace: FitTrace = field(default_factory=FitTrace)
+    error: Exception | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The cells of a window's `reach`, in the input's units. NaN for a channel with too little data."""
+
+    fit: Fit
+    mean: np.ndarray
+    std: np.ndarray
+    bad_probability: np.ndarray
+    deviations: Callable[[np.random.Generator, int], Draws] | None = None
+    """Joint draws, less `mean`."""
+
+
+def fit_window(window: Window, sheet: Sheet, settings: Settings, keep_draws: bool = False) -> Estimate:
+    """A failure of the engine is returned in `fit.error`, so that it spoils no other window."""
+    sheet = sheet.rows(window.span.start, window.span.stop)
+    ruled = sheet.ruled()
+    values = np.where(ruled & (sheet.doubt >= CLEARLY_BAD), np.nan, sheet.values)
+    good = ~np.isnan(values) & (ruled | (sheet.doubt < DOUBTFUL))
+    low = unwrap(values, good, settings.channels, settings.rate)
+    centre, scale, least = _moments(values, good)
+    magnitude = np.array([channel.quantity in ("vm", "im") for channel in settings.channels])
+    floor = np.where(magnitude & (least >= 0), 0, -np.inf)
+
+    live = np.flatnonzero(scale > 0)
+    mean, std = np.tile(centre, (len(values), 1)), np.tile(0 * scale, (len(values), 1))
+    probability, noise = sheet.doubt.copy(), 0 * scale
+    fit, posterior = Fit(scale, noise, floor, low), None
+    if len(live):
+        trusted = (ruled | settings.protected(sheet.start, sheet.stop)[:, None])[:, live]
+        problem = Problem(
+            np.ascontiguousarray((values[:, live] - centre[live]) / scale[live]),
+            np.where(trusted, 0.0, sheet.doubt[:, live].astype(float)),
+            trusted,
+            tuple(settings.channels[index] for index in live),
+            centre[live],
+            scale[live],
+            settings.rate,
+            (settings.seed + window.core.start) % 2**31,
+        )
+        try:
+            posterior = _run(settings, problem)
+        except Exception as error:
+            mean[:, live] = std[:, live] = np.nan
+            fit = Fit(scale, noise, floor, low, trace=FitTrace(converged=False), error=error)
+        else:
+            mean[:, live] += posterior.mean * scale[live]
+            std[:, live] = np.sqrt(posterior.variance) * scale[live]
+            noise[live] = np.sqrt(posterior.noise_variance) * scale[live]
+            probability[:, live] = np.where(trusted, probability[:, live], posterior.bad_probability)
+            fit = Fit(scale, noise, floor, low, posterior.degrees_of_freedom, posterior.trace)
+
+    kept = ~np.isnan(values) & (probability < CLEARLY_BAD)
+    balance = PowerBalance.learn(values, kept, std, settings.channels)
+    mean = np.maximum(balance.settle(mean), floor)
+    reach = slice(window.reach.start - sheet.start, window.reach.stop - sheet.start)
+
+    def deviations(rng: np.random.Generator, count: int) -> Draws:
+        signal, readings = np.zeros((2, count, *mean.shape))
+        if posterior is not None:
+            with _threads(type(settings.engine)).limit(limits=1, user_api="blas"):
+                draws = posterior.draw(rng, count)
+            signal[..., live], readings[..., live] = ((part - posterior.mean) * scale[live] for part in draws)
+        return Draws(signal[:, reach], (balance.settle(mean + readings) - mean)[:, reach])
+
+    return Estimate(
+        fit,
+        wrap(mean[reach].copy(), low, periods(settings.channels)),
+        balance.narrow(std)[reach],
+        probability[reach],
+        deviations if keep_draws else None,
+    )
+
+
+def _moments(values: np.ndarray, good: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Mean, standard deviation and least of the good cells. NaN where there are too few; a constant's are exact."""
+    count, readings = good.sum(axis=0), np.where(good, values, np.nan)
+    least = np.fmin.reduce(readings)
+    least[count < max(MIN_READINGS, min(len(values) // 10, _AMPLE_READINGS))] = np.nan
+    spread = np.fmax.reduce(readings) - least
+    # Dividing by the spread first keeps the squares of very large and very small units finite.
+    unit = np.where(good, (values - least) / np.where(spread > 0, spread, 1), 0)
+    middle = unit.sum(axis=0) / np.maximum(count, 1)
+    variance = (((unit - middle) * good) ** 2).sum(axis=0) / np.maximum(count, 1)
+    return least + middle * spread, np.sqrt(variance) * spread, least
+
+
+def _run(settings: Settings, problem: Problem) -> Posterior:
+    with _threads(type(settings.engine)).limit(limits=1, user_api="blas"):
+        posterior = settings.engine(problem)
+    if not (np.isfinite(posterior.mean).all() and np.isfinite(posterior.variance).all()):
+        raise FitError("the fit gave numbers that are not finite")
+    return posterior
+
+
+@cache
+def _threads(_engine: type) -> ThreadpoolController:
+    """Finding the BLAS libraries takes milliseconds, so it is done once for each engine, which may load its own."""
+    return ThreadpoolController()

@@ -1,0 +1,1 @@
+"""From raw readings to what an engine can fit, and back."""

@@ -1,0 +1,94 @@
+"""A stretch of a recording with the screen's verdict on it, and the cutting of a stream into such stretches."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from banasdr.flags import CLEARLY_BAD, Reason
+from banasdr.prepare.screen import screen
+from banasdr.settings import Settings
+
+DOUBTFUL = 0.5
+"""From this probability a reading sets no scale, counts no turns, and has its doubt reported."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Arrays are (time, channel), on the regular grid."""
+
+    start: int
+    """The first row's frame number in the whole recording."""
+    values: np.ndarray
+    """As read: wrapped angles, NaN gaps."""
+    cause: np.ndarray
+    """The `Reason` for which a reading is absent or doubted."""
+    doubt: np.ndarray
+
+    @classmethod
+    def raw(cls, start: int, values: np.ndarray, cause: np.ndarray | None = None) -> "Sheet":
+        cause = np.zeros(values.shape, np.uint8) if cause is None else cause
+        return cls(start, values, cause, np.broadcast_to(np.float32(0), values.shape))
+
+    @classmethod
+    def join(cls, sheets: Sequence["Sheet"]) -> "Sheet":
+        if len(sheets) == 1:
+            return sheets[0]
+        parts = zip(*((sheet.values, sheet.cause, sheet.doubt) for sheet in sheets), strict=True)
+        return cls(sheets[0].start, *map(np.concatenate, parts))
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.values)
+
+    def rows(self, start: int, stop: int) -> "Sheet":
+        """Those of the frames `start` to `stop` that it has."""
+        part = slice(max(start - self.start, 0), max(stop - self.start, 0))
+        return Sheet(self.start + part.start, self.values[part], self.cause[part], self.doubt[part])
+
+    def lost(self) -> np.ndarray:
+        return np.isnan(self.values) | (self.doubt >= CLEARLY_BAD)
+
+    def ruled(self) -> np.ndarray:
+        """Where the screen has the last word. On spikes, bursts and all other readings the model has."""
+        return (
+            (self.cause != Reason.NONE.value) & (self.cause != Reason.SPIKE.value) & (self.cause != Reason.BURST.value)
+        )
+
+
+def with_margins(sheets: Iterable[Sheet], length: int, margin: int) -> Iterator[tuple[Sheet, range]]:
+    """Cut consecutive sheets of any sizes into runs of `length` frames, each with `margin` more on both sides."""
+    held: list[Sheet] = []
+    start = 0
+
+    def cut() -> tuple[Sheet, range]:
+        nonlocal held, start
+        view = Sheet.join([sheet.rows(start - margin, start + length + margin) for sheet in held])
+        core = range(start, min(start + length, view.stop))
+        start += length
+        held = [sheet for sheet in held if sheet.stop > start - margin]
+        return view, core
+
+    for sheet in sheets:
+        held.append(sheet)
+        while held and held[-1].stop >= start + length + margin:
+            yield cut()
+    while held and held[-1].stop > start:
+        yield cut()
+
+
+def screen_sheet(view: Sheet, core: range, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+    """The cause and the doubt of each cell in the `core` frames of a raw sheet."""
+    sheet = view.rows(core.start, core.stop)
+    absent = np.isnan(sheet.values)
+    cause, doubt = np.zeros(absent.shape, np.uint8), np.zeros(absent.shape, np.float32)
+    if settings.bad_data != "off":
+        inside = slice(core.start - view.start, core.stop - view.start)
+        verdict = screen(view.values, settings.channels, settings.rate)
+        cause[:], doubt[:] = verdict.reason[inside], verdict.probability[inside]
+        suspect = (sheet.cause == Reason.STATUS_WORD.value) & (doubt < DOUBTFUL)
+        cause[suspect], doubt[suspect] = Reason.STATUS_WORD, DOUBTFUL
+        protected = settings.protected(core.start, core.stop)
+        cause[protected], doubt[protected] = Reason.NONE, 0
+    cause[absent], doubt[absent] = np.maximum(sheet.cause[absent], Reason.MISSING.value), 0
+    return cause, doubt

@@ -1,0 +1,204 @@
+"""From whatever the user holds to plain arrays, and back into the same type, shape and labels."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from banasdr.channels import Channel
+from banasdr.errors import InputError
+from banasdr.naming import describe
+from banasdr.prepare.sheet import Sheet
+from banasdr.prepare.timeline import Timeline
+from banasdr.settings import find_channels
+
+_TIME_NAMES = ("t", "time", "timestamp", "datetime", "seconds")
+_LABELS = ("quantity", "unit", "station", "terminal")
+_BLOCK_CELLS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The input without its numbers."""
+
+    kind: Literal["array", "pandas", "xarray"]
+    index: pd.Index
+    columns: pd.Index
+    timeline: Timeline
+    rows: np.ndarray | None = None
+    """The frame of each of the input's rows. None where they are the same."""
+    flat: bool = False
+    template: Any = None
+    """An xarray input's coordinates, or a DataFrame's time column with its position."""
+
+    def restore(self, cells: np.ndarray, whole: bool = False) -> Any:
+        """Cells on the grid, as the input was. Only a `whole` DataFrame gets its time column back as a column."""
+        cells = cells if self.rows is None else cells[self.rows]
+        if self.kind == "array":
+            return cells[:, 0] if self.flat else cells
+        if self.kind == "xarray":
+            time_first = self.template.dims[0] == _time_dim(self.template)
+            return self.template.copy(data=cells[:, 0] if self.flat else cells if time_first else cells.T)
+        if self.flat:
+            return pd.Series(cells[:, 0], self.index, name=self.columns[0], copy=False)
+        frame = pd.DataFrame(cells, self.index, self.columns, copy=False)
+        if whole and self.template is not None:
+            position, column = self.template
+            frame.index = column.index
+            frame.insert(position, column.name, column)
+        return frame
+
+
+@dataclass(frozen=True)
+class Table:
+    values: Any
+    """(row, channel), in the input's order. A Dask array stays lazy."""
+    channels: tuple[Channel, ...]
+    layout: Layout
+    causes: np.ndarray | None = None
+
+    def sheets(self) -> Iterator[Sheet]:
+        rows, frames, width = self.layout.rows, self.layout.timeline.frames, len(self.channels)
+        if rows is not None:
+            grid = np.full((frames, width), np.nan)
+            grid[rows] = self.values
+            yield checked(Sheet.raw(0, grid), self.channels)
+            return
+        length = max(_BLOCK_CELLS // width, getattr(self.values, "chunksize", [1])[0])
+        for start in range(0, frames, length):
+            part = slice(start, start + length)
+            values = np.ascontiguousarray(self.values[part], dtype=float)
+            yield checked(Sheet.raw(start, values, None if self.causes is None else self.causes[part]), self.channels)
+
+
+def checked(sheet: Sheet, channels: tuple[Channel, ...]) -> Sheet:
+    if np.isinf(sheet.values).any():
+        frame, column = np.argwhere(np.isinf(sheet.values))[0]
+        where = f"channel {channels[column].name!r} is infinite in frame {sheet.start + frame}"
+        raise InputError(f"{where}: mark a missing value with NaN")
+    return sheet
+
+
+def as_table(data: Any, rate: float | None = None, angles: Any = None) -> Table:
+    xarray = sys.modules.get("xarray")
+    if isinstance(data, str | os.PathLike):
+        from banasdr.io import open_export
+
+        export = open_export(data, **({} if rate is None else {"rate": rate}))
+        table = replace(_from_xarray(export.data, rate), causes=np.asarray(export.reasons))
+    elif isinstance(data, pd.DataFrame | pd.Series):
+        table = _from_pandas(data, rate)
+    elif xarray and isinstance(data, xarray.DataArray):
+        table = _from_xarray(data, rate)
+    else:
+        table = _from_array(data, rate)
+    if not table.channels:
+        raise InputError("the recording has no channels")
+    return table if angles is None else replace(table, channels=_with_angles(table.channels, angles))
+
+
+def _from_array(data: Any, rate: float | None) -> Table:
+    try:
+        array = np.ma.asarray(data)
+    except ValueError as error:
+        raise InputError("the rows differ in length: give a table of time x channels") from error
+    _check_shape(array.shape)
+    values = np.where(np.ma.getmaskarray(array), np.nan, _numbers(array.data, "the array"))
+    values = values[:, None] if array.ndim == 1 else values
+    index, columns = pd.RangeIndex(len(values)), pd.RangeIndex(values.shape[1])
+    layout = Layout("array", index, columns, *Timeline.of(index, rate), flat=array.ndim == 1)
+    return Table(values, tuple(Channel(str(column)) for column in columns), layout)
+
+
+def _from_pandas(data: pd.DataFrame | pd.Series, rate: float | None) -> Table:
+    flat = isinstance(data, pd.Series)
+    frame, template = data.to_frame() if flat else data, None
+    if not flat and frame.index.dtype.kind in "iu" and frame.index.name is None:
+        for position, (name, dtype) in enumerate(frame.dtypes.items()):
+            if dtype.kind in "Mm" or str(name).strip().lower() in _TIME_NAMES:
+                template = (position, frame.iloc[:, position])
+                frame = frame.iloc[:, np.arange(frame.shape[1]) != position].set_axis(pd.Index(template[1]))
+                break
+    if all(dtype.kind in "fiub" for dtype in frame.dtypes):
+        values = frame.to_numpy(float, na_value=np.nan)
+    else:
+        values = np.column_stack([_numbers(column, f"column {name!r}") for name, column in frame.items()])
+    names = [":".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
+    timeline, rows = Timeline.of(_as_times(frame.index), rate)
+    columns = pd.Index([data.name]) if flat else frame.columns
+    return Table(values, describe(names), Layout("pandas", frame.index, columns, timeline, rows, flat, template))
+
+
+def _from_xarray(data: Any, rate: float | None) -> Table:
+    _check_shape(data.shape)
+    time, flat = _time_dim(data), data.ndim == 1
+    array = data.transpose(time, ...).data
+    values = array if array.dtype.kind in "fiub" else _numbers(array, "the array")
+    index = data.get_index(time)
+    index = index if time in data.coords else index.rename(None)
+    if flat:
+        values, columns = (
+            values[:, None],
+            pd.Index([data.coords["channel"].item() if "channel" in data.coords else data.name]),
+        )
+    else:
+        columns = data.get_index(next(dim for dim in data.dims if dim != time))
+    labels = {key: np.atleast_1d(data.coords[key].values) for key in _LABELS if key in data.coords}
+    channels = tuple(
+        replace(channel, **{key: str(label[column % len(label)]) for key, label in labels.items()})  # type: ignore[arg-type]
+        for column, channel in enumerate(describe([str(name) for name in columns]))
+    )
+    if index.dtype.kind in "iu" and index.name is None:
+        rate = rate or data.attrs.get("rate")
+    template = data.copy(deep=False, data=np.broadcast_to(np.nan, data.shape)).drop_encoding()
+    return Table(values, channels, Layout("xarray", index, columns, *Timeline.of(index, rate), flat, template))
+
+
+def _time_dim(data: Any) -> Any:
+    return "time" if "time" in data.dims else next((dim for dim in data.dims if dim != "channel"), data.dims[0])
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) not in (1, 2):
+        raise InputError(f"the data has the shape {shape}: give a table of time x channels")
+
+
+def _numbers(values: Any, what: str) -> np.ndarray:
+    if values.dtype.kind in "cMm":
+        raise InputError(f"{what} holds {values.dtype}, not real numbers (give a phasor as a magnitude and an angle)")
+    try:
+        return values.to_numpy(float, na_value=np.nan) if isinstance(values, pd.Series) else values.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} holds text or other objects, not numbers: {error}") from error
+
+
+def _as_times(index: pd.Index) -> pd.Index:
+    """Text labels are times: taking them for bare row names would hide absent rows."""
+    if index.inferred_type not in ("string", "datetime"):
+        return index
+    try:
+        return pd.to_datetime(index, format="ISO8601")
+    except ValueError as error:
+        raise InputError(f"the index holds text such as {index[0]!r}: parse it into times, or pass the file") from error
+
+
+def _with_angles(channels: tuple[Channel, ...], angles: Any) -> tuple[Channel, ...]:
+    """Exactly these channels are angles. A mapping gives each its unit; otherwise it is degrees, or the name's."""
+    units: dict[int, str] = {}
+    for wanted, unit in angles.items() if isinstance(angles, Mapping) else [(angles, None)]:
+        if unit not in ("deg", "rad", None):
+            raise InputError(f"an angle's unit must be 'deg' or 'rad', not {unit!r}")
+        for index in find_channels(wanted, channels, "angles"):
+            units[index] = unit or (channels[index].unit if channels[index].period else "deg")
+    return tuple(
+        replace(channel, quantity="ia" if channel.quantity == "ia" else "va", unit=units[index])
+        if index in units
+        else replace(channel, quantity="other", unit="")
+        if channel.period
+        else channel
+        for index, channel in enumerate(channels)
+    )

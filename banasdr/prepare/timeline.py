@@ -1,0 +1,81 @@
+"""Place a table's time labels on a regular grid of frames."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from banasdr.errors import InputError
+from banasdr.io.grid import check_size, snap
+from banasdr.settings import DEFAULT_RATE
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Frame k lies at `origin + k * step`."""
+
+    origin: Any
+    """A Timestamp, a Timedelta, or a number."""
+    step: float
+    """In seconds, or 1 where the labels count rows."""
+    rate: float
+    frames: int
+
+    @classmethod
+    def of(cls, index: pd.Index, rate: float | None = None) -> tuple["Timeline", np.ndarray | None]:
+        """The grid, and the frame of each label: None where the labels are the grid."""
+        if rate is not None and not (isinstance(rate, Real) and 0 < rate < np.inf):
+            raise InputError(f"rate must be a positive number of frames a second, not {rate!r}")
+        if index.dtype.kind not in "Mmiuf" or len(index) < 2:
+            return cls(0, 1, rate or DEFAULT_RATE, len(index)), None
+        if index.hasnans:
+            raise InputError(f"the time in row {np.argmax(index.isna())} is missing")
+        if index.dtype.kind in "iu" and index.name is None:
+            rows = np.asarray(index - index.min(), int)
+            step, rate = max(float(np.gcd.reduce(rows)), 1), rate or DEFAULT_RATE
+            rows //= int(step)
+            check_size(int(rows.max()) + 1, len(rows), rate)
+        else:
+            snapped = snap(index.values if index.dtype.kind in "Mm" else index.to_numpy(float), rate)
+            rows, step, rate = snapped.frame, 1 / snapped.grid.rate, snapped.grid.rate
+        if np.array_equal(rows, np.arange(len(rows))):
+            return cls(index[0], step, rate, len(rows)), None
+        if rows.min() < 0:
+            raise InputError(f"the time {index[rows.argmin()]} lies far from all the others: drop that row")
+        if (repeated := pd.Index(rows).duplicated()).any():
+            raise InputError(f"the time {index[repeated.argmax()]} appears twice: drop or merge those rows")
+        return cls(index[rows.argmin()], step, rate, int(rows.max()) + 1), rows
+
+    def labels(self, frames: np.ndarray | range) -> pd.Index:
+        offsets = np.asarray(frames) * self.step
+        if isinstance(self.origin, pd.Timestamp | pd.Timedelta):
+            return self.origin + pd.to_timedelta(np.round(offsets * 1e9).astype(np.int64), unit="ns")
+        return pd.Index(self.origin + offsets)
+
+    def span(self, span: Any) -> range:
+        """The frames from one label to another, both included. With dates, a number is seconds from the start."""
+        try:
+            first, last = (span.start, span.stop) if isinstance(span, slice) else span
+            start = 0 if first is None else np.ceil(self._position(first) - 0.1)
+            stop = self.frames if last is None else np.floor(self._position(last) + 0.1) + 1
+            return range(int(np.clip(start, 0, self.frames)), int(np.clip(stop, 0, self.frames)))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{span!r} is not a span: give a start and an end, as times or seconds") from error
+
+    def _position(self, label: Any) -> float:
+        if not isinstance(self.origin, pd.Timestamp | pd.Timedelta):
+            return (float(label) - self.origin) / self.step
+        if isinstance(label, Real):
+            return float(label) / self.step
+        moment = type(self.origin)(label)
+        if isinstance(moment, pd.Timestamp) and moment.tz is None:
+            moment = moment.tz_localize(self.origin.tz)
+        elif isinstance(moment, pd.Timestamp) and self.origin.tz is None:
+            moment = moment.tz_convert(None)
+        return float(_seconds(moment - self.origin)) / self.step
+
+
+def _seconds(delta: Any) -> np.ndarray:
+    return np.asarray(delta / pd.Timedelta(1, "s"))

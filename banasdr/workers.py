@@ -1,0 +1,62 @@
+"""Run tasks in order: here, on this machine's cores, or on a Dask cluster."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+from typing import Any, TypeVar
+
+from banasdr.errors import InputError
+
+LARGE_JOB = 1_500_000
+"""Cells. Below this, starting processes costs more than they save."""
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+Tag = TypeVar("Tag")
+
+
+@dataclass(frozen=True)
+class Workers:
+    submit: Callable[..., Any] | None = None
+    """Returns a future. With none, tasks run in this process."""
+    count: int = 1
+
+    @classmethod
+    def hire(cls, cells: int, workers: int | None = None, client: Any = None) -> "Workers":
+        if workers is not None and (not isinstance(workers, Integral) or workers < 1):
+            raise InputError(f"workers must be a whole number, one or more, not {workers!r}")
+        if client is not None:
+            return cls(partial(client.submit, pure=False), max(sum(client.nthreads().values()), 1))
+        if workers == 1 or (workers is None and cells < LARGE_JOB):
+            return cls()
+        # loky starts fresh interpreters without running the caller's script again, and never forks a copy of JAX.
+        import loky
+
+        count = workers or loky.cpu_count()
+        return cls(loky.get_reusable_executor(count, env=_ONE_THREAD).submit, count) if count > 1 else cls()
+
+    def map(
+        self, function: Callable[..., Any], tasks: Iterable[tuple[Tag, tuple | None]], depth: int
+    ) -> Iterator[tuple[Tag, Any]]:
+        """Each tag with `function(*arguments)`, or with None if it has none. At most `depth` a worker wait in memory."""
+        if self.submit is None:
+            yield from ((tag, None if arguments is None else function(*arguments)) for tag, arguments in tasks)
+            return
+        waiting: deque[tuple[Tag, Any]] = deque()
+
+        def oldest() -> tuple[Tag, Any]:
+            tag, future = waiting.popleft()
+            return tag, None if future is None else future.result()
+
+        try:
+            for tag, arguments in tasks:
+                waiting.append((tag, None if arguments is None else self.submit(function, *arguments)))
+                if len(waiting) > depth * self.count:
+                    yield oldest()
+            while waiting:
+                yield oldest()
+        finally:
+            for _, future in waiting:
+                if future is not None:
+                    future.cancel()
