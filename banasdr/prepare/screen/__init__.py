@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.channels import Channel
+from banasdr.prepare.screen import series
 from banasdr.prepare.screen.bursts import find_bursts
 from banasdr.prepare.screen.frozen import find_frozen
+from banasdr.prepare.screen.shifts import find_shifts
 from banasdr.prepare.screen.spikes import find_spikes
-from banasdr.prepare.screen.window import Layout, Signals, Verdicts
+from banasdr.prepare.screen.window import MARGIN, Layout, Signals, Verdicts
 from banasdr.prepare.screen.zeros import find_zeros
 
 CONTEXT = 1800
@@ -18,8 +20,6 @@ CONTEXT = 1800
 So a chunk that starts and ends at multiples of it, screened with this many more frames on either side,
 gets exactly the verdicts that it gets as part of the whole.
 """
-MARGIN = 256
-"""How far a block looks into its neighbours."""
 
 
 class Screening(NamedTuple):
@@ -55,5 +55,7 @@ def _judge(values: np.ndarray, layout: Layout, rate: float) -> Verdicts:
     find_frozen(verdicts.without_bad(raw), layout, verdicts)
     signals = Signals.of(verdicts.without_bad(raw), layout)
     find_bursts(signals.values, layout, verdicts)
-    find_spikes(verdicts.without_bad(signals.values), signals, layout, verdicts)
+    smooth = series.moving_median(verdicts.without_bad(signals.values), 3)
+    find_shifts(raw, signals, smooth, layout, verdicts)
+    find_spikes(verdicts.without_bad(signals.values), smooth, signals, layout, verdicts)
     return verdicts

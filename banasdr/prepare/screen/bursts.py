@@ -12,7 +12,7 @@ from banasdr.flags import Reason
 from banasdr.prepare.screen import series
 from banasdr.prepare.screen.window import CERTAIN, Layout, Verdicts
 
-JUMP = 3.5
+JUMP = 3.0
 """In usual steps."""
 LONGEST = 120
 EDGES = 6
@@ -84,10 +84,10 @@ def _is_rough(excess: np.ndarray, voltage: np.ndarray) -> bool:
     if not width or width * (length - 1) < 5 or (width < 3 and length < 6):
         return False
     shape = excess / (level * np.where(series.mean(excess) < 0, -1, 1))[:, None]
-    if series.quantile(series.mean(np.where(np.isnan(shape), np.nan, np.abs(shape)), axis=0), 0) < 0.45:
-        return False  # Some frames in it are sound.
+    if (np.abs(shape) < 0.25).sum() > 0.05 * shape.size or (series.quantile(np.abs(shape).T, 0.5) < 0.4).any():
+        return False  # Some of it is sound.
     change = np.diff(shape, axis=1)
-    if series.quantile(series.rms(change) * level, 0.5) < 2:
+    if series.quantile(series.rms(change) * level, 0.5) < 1.3 + 3 / np.sqrt(change.size):
         return False  # Flat but for the usual noise.
     if length <= 3 and (shape < 0).any(axis=1).mean() > 0.4:
         return False  # Too short to tell from one swing of an oscillation.

@@ -47,7 +47,7 @@ def _odds(lengths: np.ndarray, run: int, change: np.ndarray, start: int, stop: i
     if len(near) < 4:
         return 0.0
     around = _around(change, start, stop)
-    coincidence = np.sort(((around == 0).sum(axis=1) + 1) / ((~np.isnan(around)).sum(axis=1) + 1))[:4].prod()
+    coincidence = np.sort(((around == 0).sum(axis=1) + 1) / ((~np.isnan(around)).sum(axis=1) + 1))[:3].prod()
     # Both are capped, since another freeze may be near.
     capped = np.minimum(near, 2 + 2 * near[-1 - len(near) // 20]).mean()
     usual = max(capped, min(coincidence, 0.05))

@@ -18,12 +18,11 @@ NEAR = np.r_[-6:0, 1:7]
 P = dict(knee=1.5, small=1e-3, nu=12.0, nu0=2.5, loc=1.0, peer=0.6, rise=0.15, mix=0.25, co=1e-4, rate=1e-4, gam=0.6, crowd=0.5, cut=0.3, sw=0.5, gain=1.0)
 
 
-def find_spikes(values: np.ndarray, signals: Signals, layout: Layout, verdicts: Verdicts) -> None:
+def find_spikes(values: np.ndarray, median: np.ndarray, signals: Signals, layout: Layout, verdicts: Verdicts) -> None:
     seen, frames = ~np.isnan(values), values.shape[1]
-    median = series.moving_median(values, 3)
     departure = np.abs(values - median)
     swing = _swing(median)
-    candidate = (departure > np.clip(0.5 * swing, 1.8, 5)[:, None]) & ~verdicts.spared
+    candidate = (departure > np.clip(0.5 * swing, 1.5, 5)[:, None]) & ~verdicts.spared
     candidate &= (seen.sum(axis=1) > 7)[:, None]
     cells = np.flatnonzero(candidate)
     if not cells.size:
@@ -54,9 +53,12 @@ def find_spikes(values: np.ndarray, signals: Signals, layout: Layout, verdicts: 
 def _swing(smooth: np.ndarray) -> np.ndarray:
     """How far each channel strays from its level within some 200 frames, noise included."""
     coarse = smooth[:, ::3]
-    seen = ~np.isnan(coarse)
-    level = series.moving_sum(np.where(seen, coarse, 0).astype(float), 40) / np.maximum(series.moving_sum(seen, 40), 1)
-    return np.hypot(series.rms(coarse - level), 0.65)
+    pieces = max(round(coarse.shape[1] / 200), 1)
+    coarse = coarse[:, : coarse.shape[1] // pieces * pieces].reshape(len(coarse), pieces, -1).astype(float)
+    time = np.where(np.isnan(coarse), np.nan, np.arange(coarse.shape[-1]))
+    time, coarse = (each - series.mean(each)[..., None] for each in (time, coarse))
+    slope = series.mean(time * coarse) / np.maximum(series.mean(time * time), 1)
+    return np.hypot(series.rms((coarse - slope[..., None] * time).reshape(len(coarse), -1)), 0.65)
 
 
 def _odds(predictor, cells, suspect, swing, quantum, layout, rate, seen):

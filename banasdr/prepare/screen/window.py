@@ -11,6 +11,8 @@ from banasdr.channels import Channel
 from banasdr.flags import CLEARLY_BAD, Reason
 from banasdr.prepare.screen import series
 
+MARGIN = 256
+"""Frames that a block borrows from each of its neighbours."""
 CERTAIN = 0.999
 UNDECIDED = 0.5
 WILDEST = 1e7

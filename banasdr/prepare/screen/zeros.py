@@ -20,16 +20,17 @@ def find_zeros(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
     low, high = (series.quantile(np.where(alive, raw, np.nan)[telling], share) for share in (0.2, 0.8))
     silent = ~alive.any(axis=1)
     telling[telling] = (low > high / 2) | (high < low / 2) | silent[telling]
+    turning = layout.angle & zero.any(axis=1) & (zero.sum(axis=1) < alive.sum(axis=1))
+    suspect = telling | turning
     voltage, frequency = layout.quantity == "vm", layout.quantity == "f"
 
     for members in layout.devices:
-        witnesses = members[telling[members] & layout.having("vm", "f", "other")[members]]
-        if not witnesses.size:
+        if not suspect[members].any():
             continue
-        blank = ~alive[members].any(axis=0)
-        for start, stop in series.runs(blank):
-            if zero[witnesses, start:stop].any():
-                cells = members, slice(start, stop)
+        witnesses = members[telling[members]]
+        for start, stop in series.runs(~alive[members].any(axis=0)):
+            cells = members, slice(start, stop)
+            if zero[witnesses, start:stop].any() or (zero[cells][turning[members]].sum(axis=1) > 3).any():
                 verdicts.mark(cells, _dropout(raw, layout, members, witnesses, start, stop), Reason.ZEROS)
                 verdicts.spared[cells] = True
 
@@ -48,18 +49,21 @@ def _dropout(
     raw: np.ndarray, layout: Layout, members: np.ndarray, witnesses: np.ndarray, start: int, stop: int
 ) -> float:
     """The probability that a device which reports only zeros has dropped out."""
-    before, after = raw[witnesses, max(start - NEAR, 0) : start], raw[witnesses, stop : stop + NEAR]
+    before, ends = raw[witnesses, max(start - NEAR, 0) : start], stop < raw.shape[1]
     quantities = set(layout.quantity[members])
-    if not before.size and not after.size:
+    if not start and not ends:
         return CERTAIN if {"f", "vm"} <= quantities else 0.0
-    if before.size:
+    if start:
         last, usual = np.abs(series.hold(before)[:, -1]), np.abs(series.quantile(before, 0.5))
-        if (last < 0.7 * usual).any():
-            return 0.0  # The voltage collapsed first.
+        if (last < 0.5 * usual).any():
+            return 0.0  # It collapsed first.
     others = np.delete(raw, members, axis=0)[~np.delete(layout.angle, members)]
-    if _felt(others, start) and (not after.size or _felt(others, stop)):
+    if _felt(others, start) and (not ends or _felt(others, stop)):
         return UNDECIDED
-    returns = before.size and after.size and stop - start <= 5 * NEAR
+    returns = start and ends and stop - start <= 5 * NEAR
+    if not quantities & {"vm", "va", "f", "other"}:
+        # Flows alone may truly be zero, but other PMUs would notice a line opening and closing again.
+        return CERTAIN if returns and len(others) > 1 else 0.0
     return CERTAIN if returns or "f" in quantities or {"vm", "va"} <= quantities else UNDECIDED
 
 
