@@ -1,0 +1,106 @@
+"""Columns of cells, text or typed, to numbers and back. Arrow holds the cells, and null is an empty one."""
+
+import re
+from collections.abc import Collection, Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from banasdr.errors import InputError
+
+Column = pa.Array | pa.ChunkedArray
+
+NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+_GROUPED = {".": r"^[+-]?\d{1,3}([, ']\d{3})+(\.\d*)?$", ",": r"^[+-]?\d{1,3}([. ']\d{3})+(,\d*)?$"}
+_NOT_A_TYPO = r"^\D*$|#"  # "Bad", "I/O Timeout", "#DIV/0!" and "1.#QNAN" all say that there is no reading
+
+
+def is_text(column: Column) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def is_numeric(column: Column) -> bool:
+    return pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
+
+
+def flat(column: Column) -> pa.Array:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def table_of(columns: Iterable[object]) -> pa.Table:
+    """Columns are known by position, because a file's names may repeat."""
+    return pa.table({str(k): column for k, column in enumerate(columns)})
+
+
+def distinct(column: Column) -> tuple[list, NDArray[np.integer]]:
+    """The distinct cells, None included, and which of them each row holds."""
+    coded = pc.dictionary_encode(flat(column), null_encoding="encode")
+    return coded.dictionary.to_pylist(), coded.indices.to_numpy()
+
+
+def truth(mask: Column) -> NDArray[np.bool_]:
+    return mask.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def parse(column: Column, decimal: str = ".") -> tuple[NDArray[np.float64], NDArray[np.bool_] | None]:
+    """Each cell's number or NaN, and which cells hold other text (None if none does)."""
+    if not is_text(column):
+        return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), None
+    if decimal == ".":
+        try:
+            return column.cast(pa.float64()).to_numpy(zero_copy_only=False), None
+        except pa.ArrowInvalid:
+            pass
+    text = pc.ascii_trim_whitespace(column)
+    valid = _is_number(plain := pc.replace_substring(text, ",", ".") if decimal == "," else text)
+    if decimal == "," and pc.any(pc.match_substring(text, ".")).as_py():
+        valid = pc.and_not(valid, pc.match_substring(text, "."))
+    values = pc.if_else(valid, plain, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    odd = truth(pc.and_not(pc.not_equal(text, ""), valid))
+    if odd.any():
+        values = values.copy()
+        rest = _respell(text.filter(pa.array(odd)), decimal)
+        valid = _is_number(rest)
+        values[odd] = pc.if_else(valid, rest, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        odd[odd.copy()] = ~truth(valid)
+    return values, odd if odd.any() else None
+
+
+def check_words(column: Column, words: NDArray[np.bool_], name: str, allowed: Collection[str]) -> None:
+    """Text in place of a reading means that there is none, unless it has digits: then a reading may be at stake."""
+    for cell in pc.unique(column.filter(pa.array(words))).cast(pa.binary()).to_pylist():
+        text = cell.decode(errors="replace").strip()
+        if not re.search(_NOT_A_TYPO, text) and text not in allowed:
+            raise InputError(
+                f"column {name!r} holds {text[:40]!r}, which is not a number: correct it, name it with --missing "
+                "if it means that there is no reading, or check --decimal"
+            )
+
+
+def spell(values: NDArray[np.float64], like: pa.DataType, decimal: str = ".", empty: str | None = None) -> pa.Array:
+    """Numbers as cells of the given type. Text gets the shortest spelling that reads back exactly."""
+    cells = pa.array(values, mask=np.isnan(values)).cast(like)
+    if not is_text(cells):
+        return cells
+    cells = pc.replace_substring(cells, ".", ",") if decimal == "," else cells
+    return cells if empty is None else cells.fill_null(empty)
+
+
+def replace(column: Column, mask: NDArray[np.bool_], cells: pa.Array) -> pa.Array:
+    """The column with `cells` in the rows of the mask."""
+    return pc.replace_with_mask(flat(column), pa.array(mask), cells.cast(column.type))
+
+
+def _is_number(text: Column) -> Column:
+    return pc.match_substring_regex(text, f"^({NUMBER}|(?i:nan))$")
+
+
+def _respell(text: Column, decimal: str) -> Column:
+    """Undo what spreadsheets and word processors do to numbers: odd minus signs and spaces, grouped digits."""
+    text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-")
+    grouped = pc.match_substring_regex(text, _GROUPED[decimal])
+    bare = pc.replace_substring_regex(text, "[, ']" if decimal == "." else "[. ']", "")
+    text = pc.if_else(grouped, bare, text)
+    return pc.replace_substring(text, ",", ".") if decimal == "," else text

@@ -1,0 +1,216 @@
+"""Which columns tell the time, and what instant each row stands for."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+import pyarrow as pa
+
+from banasdr.errors import InputError
+from banasdr.io import cells
+from banasdr.io.grid import NO_TIME, SECOND, Ints
+from banasdr.io.header import cell_kind, names_time
+from banasdr.io.options import ReadOptions
+from banasdr.io.source import Source
+from banasdr.io.stamps import COMPACT, DAY, UNITS, Numbers, Spelling, read_numbers, read_typed, read_words
+from banasdr.naming import split_unit, words
+
+HOUR = 3600 * SECOND
+_UNIT_WORDS = {
+    **dict.fromkeys(["ms", "msec", "millis", "millisecond", "milliseconds"], UNITS["ms"]),
+    **dict.fromkeys(["us", "μs", "usec", "micros", "microsecond", "microseconds"], UNITS["us"]),
+    **dict.fromkeys(["ns", "nsec", "nanos", "nanosecond", "nanoseconds"], UNITS["ns"]),
+    **dict.fromkeys(["min", "minutes"], 60 * SECOND),
+}
+_FRACTIONS = {*_UNIT_WORDS, "fracsec", "frac", "fraction", "fos"} - {"min", "minutes"}
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Up to three columns that add up to an instant: a date, a time of day, and a fraction of a second."""
+
+    columns: tuple[int, ...]
+    spellings: tuple[Spelling, ...]
+    spans: tuple[int, ...]
+    """For each column after the first, the length of the part of the instant that it gives."""
+    dated: bool
+    start: int
+    """What the file's name adds to a count of seconds."""
+    changes: Ints
+    offsets: Ints
+    """The offset from UTC of the written time, from each instant in `changes` on."""
+    zone: str
+    notes: tuple[str, ...]
+
+    def spell(self, instants: Ints, types: Sequence[pa.DataType]) -> list[pa.Array]:
+        """The cells that the file would have for these instants."""
+        offsets = self.offsets[np.maximum(np.searchsorted(self.changes, instants, "right") - 1, 0)]
+        written, result = instants + offsets - self.start, []
+        for k, spelling in enumerate(self.spellings):
+            part = written % self.spans[k - 1] if k else written
+            part = part - part % self.spans[k] if k < len(self.spans) else part
+            result.append(spelling.spell(part, offsets, types[k]))
+        return result
+
+
+def find_time_columns(source: Source) -> list[int]:
+    names, head = source.header.names, source.head.slice(0, 200)
+    kinds = [_kind(column) for column in head.columns[:20]] + [""] * len(names[20:-5])
+    kinds += [_kind(column) for column in head.columns[len(kinds) :]]
+    named = [k for k, name in enumerate(names) if (k < 20 or kinds[k]) and names_time(name)]
+    found = [k for k, kind in enumerate(kinds) if kind == "stamp"] or [k for k in named if kinds[k] == "number"]
+    if not found:
+        if named and kinds[named[0]] == "text":
+            example = head.column(named[0]).drop_null()[0].as_py()
+            raise InputError(f"cannot read {example!r} in {names[named[0]]!r} as a time: name another with --time")
+        return [0] if kinds[0] == "number" and _counts_time(source) else []
+    first = min(found, key=lambda k: (k not in named, k))
+    # A date needs its time of day, and a time of day its date, whichever comes first.
+    pair = sorted({*found, *(k for k in named if kinds[k] == "number")}, key=lambda k: (k != first, k))[:2]
+    stamps = [_read(source, k, head.column(k), None, ReadOptions())[0] for k in pair]
+    whole_days = [not (column[column != NO_TIME] % DAY).any() and column.max() > 3650 * DAY for column in stamps]
+    if len(pair) == 2 and any(whole_days) and not all(whole_days):
+        columns = pair if whole_days[0] else pair[::-1]
+    else:
+        columns = [first]
+    last = stamps[pair.index(columns[-1])]
+    fractions = [
+        k for k, name in enumerate(names[:20]) if _is_fraction(name) and kinds[k] == "number" and k not in columns
+    ]
+    return columns + fractions[:1] if not (last[last != NO_TIME] % SECOND).any() else columns
+
+
+def read_clock(source: Source, columns: Sequence[int], table: pa.Table, options: ReadOptions) -> tuple[Ints, Clock]:
+    """The instant of every row, in UTC where the zone is known. `table` holds the time columns, whole."""
+    stamps, offsets, first = _read(source, columns[0], table.column(0), None, options)
+    spellings, spans = [first], list[int]()
+    for k, column in zip(columns[1:], table.columns[1:], strict=True):
+        spans.append(SECOND if _is_fraction(source.header.names[k]) else DAY)
+        part, own_offsets, spelling = _read(source, k, column, spans[-1], options)
+        known = (stamps != NO_TIME) & (part != NO_TIME)
+        stamps = np.where(known, stamps - stamps % spans[-1] + part % spans[-1], NO_TIME)
+        offsets = offsets if own_offsets is None else own_offsets
+        spellings.append(spelling)
+    known = stamps != NO_TIME
+    if not known.any():
+        raise InputError(f"column {source.header.names[columns[0]]!r} holds no time stamps: name another with --time")
+    written, dated, start = stamps[known], first.dated, 0
+    label = " + ".join(repr(source.header.names[k] or f"column {k + 1}") for k in columns)
+    notes = [f"time is in {label}" + (f", in {first.note}" if isinstance(first, Numbers) and first.note else "")]
+    notes += [first.note] if first.note and not isinstance(first, Numbers) else []
+    if period := getattr(first, "period", 0):  # past midnight, a time of day starts again
+        written += np.r_[0, np.cumsum(np.rint(np.diff(written) / -period))].astype(np.int64) * period
+    elif not dated and any(source.header.types) and (start := _start_in_name(source.path.name)):
+        written, dated = written + start, True
+        notes.append(f"time counts from {np.datetime64(start // SECOND, 's')}, as the file's name says")
+    zone = "UTC" if any(spelling.utc for spelling in spellings) else (options.zone or "") if dated else ""
+    shift = offsets[known] if offsets is not None else np.zeros(1, np.int64)
+    if dated and not any(spelling.utc for spelling in spellings):
+        shift = _local_offsets(written, options.zone) if options.zone else _check_local(written)
+    stamps[known] = written = written - shift
+    at = np.flatnonzero(np.r_[True, np.diff(shift) != 0])
+    at = at[np.argsort(written[at])]
+    notes += ["times are converted to UTC"] * bool(shift.any())
+    clock = Clock(
+        tuple(columns), tuple(spellings), tuple(spans), dated, start, written[at], shift[at], zone, tuple(notes)
+    )
+    return stamps, clock
+
+
+def _kind(column: cells.Column) -> str:
+    if not cells.is_text(column):
+        return "stamp" if pa.types.is_temporal(column.type) else "number" if cells.is_numeric(column) else ""
+    sample = [cell.decode(errors="replace") for cell in column.drop_null()[:9].cast(pa.binary()).to_pylist()]
+    kinds = [
+        "stamp" if COMPACT.fullmatch(cell) or re.fullmatch(r"\d+ \w+ \d{4}", cell) else cell_kind(cell)
+        for cell in sample
+    ]
+    return max(kinds, key=kinds.count, default="")
+
+
+def _is_fraction(name: str) -> bool:
+    tokens = words(name)
+    return bool(tokens) and ("".join(tokens) in _FRACTIONS or (tokens[0] in _FRACTIONS and len(tokens[0]) > 3))
+
+
+def _counts_time(source: Source) -> bool:
+    """Whether a first column with no telling name is an epoch, or rises in even fractions of a second."""
+    values = cells.parse(source.head.column(0)[:1000], source.dialect.decimal)[0]
+    steps = np.diff(values := values[np.isfinite(values)])
+    if steps.size < 2 or np.mean(steps >= 0) < 0.95 or not (step := np.median(steps)) > 0:
+        return False
+    even = np.mean(np.abs(steps / step - 1) < 0.1) > 0.7
+    unnamed = source.header.names[0].lower() in ("", "index", "unnamed: 0", "x")
+    return bool(even and ((unnamed and step < 1) or (values[0] > 1e9 and (unnamed or step < 1e-6 * values[0]))))
+
+
+def _read(
+    source: Source, index: int, column: cells.Column, span: int | None, options: ReadOptions
+) -> tuple[Ints, Ints | None, Spelling]:
+    """One column. `span` is the part of the instant that it gives, if other columns come before it."""
+    if pa.types.is_temporal(column.type):
+        stamps, typed = read_typed(column)
+        return stamps, None, typed
+    name, decimal = source.header.names[index], source.dialect.decimal
+    if cells.is_text(column) and _kind(column) != "number":
+        return read_words(column, options.day_first)
+    said = [*words(name), split_unit(name)[1].lower(), source.header.units[index].strip("[]() ").lower()]
+    unit: float | None = next((_UNIT_WORDS[word] for word in said if word in _UNIT_WORDS), None)
+    if span is None:
+        unit = UNITS[options.time_unit] if options.time_unit else unit
+    elif unit is None:
+        top = np.nanmax(cells.parse(column, decimal)[0], initial=0)
+        bases = (1, 10**3, 10**6, 2**24, 10**9) if span == SECOND else (1, 86_400, 86_400_000)
+        base = next((base for base in bases if top < base), bases[-1])
+        unit = span // base if span % base == 0 else span / base
+    stamps, spelling = read_numbers(column, decimal, unit)
+    return stamps, None, spelling
+
+
+def _start_in_name(name: str) -> int:
+    match = re.search(r"(?<!\d)(?:19|20)\d{6}_\d{6}(?!\d)", name)
+    try:
+        return int(np.datetime64(datetime.strptime(match[0], "%Y%m%d_%H%M%S"), "ns").astype(np.int64)) if match else 0
+    except ValueError:
+        return 0
+
+
+def _clock_changes(written: Ints, direction: int) -> Ints:
+    """The rows at which the clock was set an hour on or back, on the hour and at night."""
+    jump = np.diff(written) - direction * HOUR
+    rows = np.flatnonzero((jump > 0) & (jump <= 60 * SECOND)) + 1
+    return rows[(written[rows] % HOUR <= 60 * SECOND) & ((written[rows] + HOUR) % DAY < 6 * HOUR)]
+
+
+def _check_local(written: Ints) -> Ints:
+    for direction, what in ((-1, "repeat"), (1, "skip")):
+        if (rows := _clock_changes(written, direction)).size:
+            raise InputError(
+                f"the stamps {what} an hour at {np.datetime64(int(written[rows[0]]) // SECOND, 's')}, as local time does:"
+                " give the time zone with --zone, such as America/Chicago, or UTC if the clock did not change"
+            )
+    return np.zeros(1, np.int64)
+
+
+def _local_offsets(written: Ints, name: str) -> Ints:
+    """Each local time's offset from UTC. In the repeated hour, rows after the clock goes back are in winter time."""
+    try:
+        zone = ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError) as error:
+        raise InputError(f"unknown time zone {name!r}: use a name such as America/Chicago or UTC") from error
+    quarters, which = np.unique(written // (HOUR // 4), return_inverse=True)
+    moments = (quarters * 900).astype("datetime64[s]").tolist()
+    early, late = (
+        np.array([moment.replace(tzinfo=zone, fold=fold).utcoffset().total_seconds() for moment in moments], np.int64)[
+            which
+        ]
+        for fold in (0, 1)
+    )
+    repeated = early > late
+    went_back = np.cumsum(np.r_[False, np.diff(written) < -HOUR // 60] & repeated)
+    # Counted afresh in each autumn, in case the file holds several.
+    before = np.maximum.accumulate(np.where(repeated, 0, went_back))
+    return np.where(repeated & (went_back > before), late, early) * SECOND

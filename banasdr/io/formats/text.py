@@ -1,0 +1,188 @@
+"""CSV and its relatives. Cells stay text, so that those which need no repair go out as they came."""
+
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from banasdr.errors import InputError
+from banasdr.io import cells
+from banasdr.io.header import SAMPLE_ROWS, Dialect, parse_lines
+from banasdr.io.options import ReadOptions
+from banasdr.io.source import Source
+
+if TYPE_CHECKING:
+    from banasdr.io.writing import Put, Target
+
+CHUNK = 1 << 23
+"""Characters that are parsed at a time."""
+_SAMPLE = 1 << 17
+_LONGEST_LINE = 1 << 22
+
+
+def read(path: Path, options: ReadOptions) -> Source:
+    with _open(path, "rt", options.encoding) as file:
+        lines = _first_lines(file)
+        newline = file.newlines if isinstance(file.newlines, str) else "\r\n" if file.newlines else "\n"
+    if any("\0" in line for line in lines[:3]):
+        raise InputError("it is binary, not a table of text; if it is text in UTF-16, add --encoding utf-16")
+    header, dialect = parse_lines(lines, options)
+    mark = "\ufeff" if lines[0].startswith("\ufeff") else ""
+    dialect = replace(dialect, preamble=mark + (dialect.preamble or ""), newline=newline, encoding=options.encoding)
+    width, skip = len(header.names), len(dialect.preamble or "")
+    with _open(path, "rt", options.encoding) as file:
+        file.read(skip)
+        text = _next_chunk(file)
+        more = bool(file.read(1))
+    empty = re.search(r"(?i)(?<=[,;\t|])(nan|n/?a|null)(?=[,;\t|\n])", text[:_SAMPLE])
+    dialect = replace(dialect, empty=empty[0] if empty else None)
+    rest = partial(_later_chunks, path, dialect, width, skip + len(text)) if more else None
+    # Bytes that are not text stay as they are in the preamble, but a name must be fit to print.
+    names, units = (tuple(map(_printable, row)) for row in (header.names, header.units))
+    header = replace(header, names=names, units=units, rows=[list(map(_printable, row)) for row in header.rows])
+    notes = [f"fields are separated by {dialect.separator!r}"] * (dialect.separator != ",")
+    notes += ["the decimal mark is a comma"] * (dialect.decimal == ",")
+    return Source(path, "text", header, _parse(text, dialect, width, None), rest, dialect, notes=tuple(notes))
+
+
+@contextmanager
+def sink(target: "Target", path: Path) -> Iterator["Put"]:
+    source = target.source
+    dialect = source.dialect
+    suffix, own = (Path(p.name.lower().removesuffix(".gz")).suffix for p in (path, source.path))
+    separator = dialect.separator if suffix == own else {".tsv": "\t", ".tab": "\t"}.get(suffix, dialect.separator)
+    if suffix == ".csv" != own and separator in "\t ":
+        separator = "," if dialect.decimal == "." else ";"
+    preamble = dialect.preamble
+    if preamble is None or separator != dialect.separator:
+        csv.writer(buffer := io.StringIO(), delimiter=separator, lineterminator="\n").writerows(source.header.rows)
+        preamble = buffer.getvalue()
+    dialect = replace(dialect, separator=separator)
+    with _open(path, "wt", dialect.encoding, dialect.newline) as file:
+        file.write(preamble)
+        yield lambda table: file.write(_join(table, dialect))
+
+
+def _open(path: Path, mode: str, encoding: str, newline: str | None = None) -> IO[str]:
+    opener = partial(gzip.open, compresslevel=3) if path.suffix.lower() == ".gz" else open
+    return opener(path, mode, encoding=encoding, errors="surrogateescape", newline=newline)  # type: ignore[operator]
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _first_lines(file: IO[str]) -> list[str]:
+    lines, size = [], 0
+    for line in islice(iter(partial(file.readline, _LONGEST_LINE), ""), SAMPLE_ROWS):
+        lines.append(line)
+        size += len(line)
+        if size > _LONGEST_LINE or (size > _SAMPLE and len(lines) > 40):
+            break
+    return lines
+
+
+def _next_chunk(file: IO[str]) -> str:
+    """Whole lines, and whole quoted cells where these span lines."""
+    text = file.read(CHUNK) + file.readline()
+    unclosed = '"' in text and text.count('"') % 2
+    for line in islice(file, 100) if unclosed else ():
+        text += line
+        if line.count('"') % 2:
+            break
+    return text
+
+
+def _later_chunks(
+    path: Path, dialect: Dialect, width: int, skip: int, columns: Sequence[int] | None
+) -> Iterator[pa.Table]:
+    try:
+        with _open(path, "rt", dialect.encoding) as file:
+            file.read(skip)
+            while text := _next_chunk(file):
+                yield _parse(text, dialect, width, columns)
+    except (EOFError, OSError, zlib.error) as error:
+        raise InputError(f"it is damaged or cut short ({error})") from error
+
+
+def _parse(text: str, dialect: Dialect, width: int, columns: Sequence[int] | None) -> pa.Table:
+    names = [str(k) for k in range(width)]
+    wanted = names if columns is None else [names[k] for k in columns]
+    if dialect.separator == " ":
+        text = re.sub(r"(?m)^ +| +$|(?<= ) +", "", text)
+
+    def arrow(text: str) -> pa.Table:
+        data = text.encode(errors="surrogateescape") or b"\n"
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            pyarrow.csv.ParseOptions(delimiter=dialect.separator, ignore_empty_lines=width > 1),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(wanted, pa.string()),
+                include_columns=wanted,
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+
+    try:
+        return arrow(text)
+    except pa.ArrowInvalid:
+        return arrow(_square(text, dialect.separator, width))
+
+
+def _square(text: str, separator: str, width: int) -> str:
+    """Give every row the same number of fields. Some writers leave out trailing empty ones, and some add them."""
+    rows = [row for row in csv.reader(io.StringIO(text), delimiter=separator) if len(row) > 1 or "".join(row).strip()]
+    rows = [row for row in rows if not row[0].startswith(("#", "```", "\x1a")) or len(row) == width]
+    if rows and len(rows[-1]) < width and not text.endswith("\n") and re.search(r"\d", rows[-1][0]):
+        raise InputError(f"it is cut short: its last line has {len(rows[-1])} of {width} fields; remove that line")
+    for row in rows:
+        if any(map(str.strip, row[width:])):
+            raise InputError(f"the row that starts {row[0][:40]!r} has {len(row)} fields, but the others have {width}")
+    writer = csv.writer(buffer := io.StringIO(), delimiter=separator, lineterminator="\n")
+    writer.writerows([*row, *[""] * (width - len(row))][:width] for row in rows)
+    return buffer.getvalue()
+
+
+def _join(table: pa.Table, dialect: Dialect) -> str:
+    if not table.num_rows:
+        return ""
+    empty = "NaN" if dialect.separator == " " else ""
+    fields = [_fields(column, dialect, k in dialect.quoted) for k, column in enumerate(table.columns)]
+    options = {"null_handling": "replace", "null_replacement": empty}
+    fields[-1] = pc.binary_join_element_wise(fields[-1], "", "\n", **options)
+    return str(_content(pc.binary_join_element_wise(*fields, dialect.separator, **options)), "utf-8", "surrogateescape")
+
+
+def _fields(column: cells.Column, dialect: Dialect, quoted: bool) -> pa.Array:
+    if pa.types.is_float32(column.type):  # its short spelling would read back as another double
+        column = column.cast(pa.float64())
+    text = cells.flat(column.cast(pa.string()))
+    content = bytes(_content(text))
+    special = [mark for mark in (dialect.separator, '"', "\n") if mark.encode() in content]
+    if not quoted and not special:
+        return text
+    wrapped = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return wrapped if quoted else pc.if_else(pc.match_substring_regex(text, f"[{''.join(special)}]"), wrapped, text)
+
+
+def _content(text: pa.Array) -> memoryview:
+    """The bytes of all cells, end to end."""
+    _, offsets, data = text.buffers()
+    start, stop = np.frombuffer(offsets, np.int32)[[text.offset, text.offset + len(text)]]
+    return memoryview(data or b"")[start:stop]

@@ -1,0 +1,217 @@
+"""Find the header among the first rows of a table, and how a text file spells its fields."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from banasdr.errors import InputError
+from banasdr.io.options import ReadOptions
+from banasdr.naming import CODES, split_unit, unit_quantity, words
+
+MAX_COLUMNS = 50_000
+SAMPLE_ROWS = 300
+"""The header must end within this many rows."""
+
+Rows = Sequence[Sequence[str]]
+
+TIME_WORDS = {"time", "times", "timestamp", "timestamps", "datetime", "date", "stamp", "epoch", "soc", "utc", "ticks"}
+_TIME_NAMES = {"t", "ts", "sec", "secs", "second", "seconds", "zeit", "datum", "tiempo", "temps", "fecha", "hora"}
+_NUMBER = re.compile(r"[+\-\u2212]?(\d[\d.,'\u00a0\u202f]*|[.,]\d+)([eE][+-]?\d+)?|0[xX][\da-fA-F]+")
+_STAMP = re.compile(r"[\w ,./-]{0,30}?\d:\d\d(?!\d).*|\d{8}[T_ -]\d{6}\S*|\d{1,4}([-/.])\w{1,3}\1\d{2,4}")
+_EMPTY = re.compile(r"|[-.?]+|nan|n/?a|null|none|bad|#\S+[!?A]|[+-]?inf(inity)?", re.I)
+
+
+@dataclass(frozen=True)
+class Header:
+    names: tuple[str, ...]
+    units: tuple[str, ...]
+    types: tuple[str, ...]
+    """The second row of JSIS-CSV: VPM, VPA, F and so on."""
+    groups: tuple[str, ...]
+    """The PMU or tag of each column, where the file states it apart from the name."""
+    rows: Rows
+    """Every row above the data, as it came."""
+
+    @classmethod
+    def of(
+        cls, names: Sequence[str], units: Sequence[str] = (), types: Sequence[str] = (), groups: Sequence[str] = ()
+    ) -> "Header":
+        """The header of a format that has no header rows of its own."""
+        if len(names) > MAX_COLUMNS:
+            raise InputError(f"{len(names):,} columns is past the limit of {MAX_COLUMNS:,}")
+        blank = [""] * len(names)
+        rows = [names, *(row for row in (types, units) if any(row))]
+        return cls(tuple(names), tuple(units or blank), tuple(types or blank), tuple(groups or blank), rows)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str = ","
+    decimal: str = "."
+    quoted: frozenset[int] = frozenset()
+    """The columns whose every cell is in quotes."""
+    empty: str | None = None
+    """How the file spells a missing reading, if not as an empty cell."""
+    preamble: str | None = None
+    """The text above the data."""
+    newline: str = "\n"
+    encoding: str = "utf-8"
+
+
+def names_time(name: str) -> bool:
+    tokens = words(split_unit(name)[0])
+    other = {"quality", "error", "zone", "base", "code", "delay", "constant", "sync", "flags", "offset"}
+    return not other & set(tokens) and (
+        bool(TIME_WORDS & set(tokens))
+        or "".join(tokens[:1]) in _TIME_NAMES
+        and (set(tokens[1:]) <= {"s", "sec", "ms", "us", "ns"})
+    )
+
+
+def cell_kind(cell: str) -> str:
+    """One of "" (no reading), "number", "stamp" and "text"."""
+    cell = cell.strip()
+    if _EMPTY.fullmatch(cell):
+        return ""
+    return "stamp" if _STAMP.fullmatch(cell) else "number" if _NUMBER.fullmatch(cell) else "text"
+
+
+def parse_lines(lines: Sequence[str], options: ReadOptions) -> tuple[Header, Dialect]:
+    """Header and dialect from the first lines of a text table, ends included. One row of data is enough."""
+    lines = [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
+    separator = _separator(lines, options.separator)
+    reader = csv.reader(
+        map(str.strip, lines) if separator == " " else lines, delimiter=separator, skipinitialspace=True
+    )
+    try:
+        numbered = [(row, reader.line_num) for row in reader]
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num} is not a row of a table: {error}") from error
+    header = find_header([row for row, _ in numbered])
+    skipped = numbered[len(header.rows) - 1][1] if header.rows else 0
+    cells = {cell.strip() for row, _ in numbered[len(header.rows) :][:30] for cell in row}
+    fields = re.findall(f'(?:^|[{separator}])("(?:[^"]|"")*"|[^{separator}]*)', lines[skipped].rstrip("\r\n"))
+    quoted = frozenset(k for k, field in enumerate(fields) if field[:1] == '"' and separator not in field)
+    decimal = options.decimal or _decimal(cells)
+    return header, Dialect(separator, decimal, quoted, preamble="".join(lines[:skipped]))
+
+
+def find_header(rows: Rows) -> Header:
+    """Tell titles, names, types and units from the data below them."""
+    if not any(cell.strip() for row in rows for cell in row):
+        raise InputError("it is empty")
+    if (widest := max(map(len, rows))) > MAX_COLUMNS:
+        raise InputError(f"{widest:,} columns is past the limit of {MAX_COLUMNS:,}")
+    kinds = _column_kinds(rows)
+    above = [[cell.strip() for cell in row] for row in rows[: _first_data_row(rows, kinds)]]
+    width = len(kinds)
+    measured = [k for k in range(width) if kinds[k] == "number" and (k or width == 1)] or list(range(width))
+    padded = [[*row, *[""] * width][:width] for row in above]
+    filled = [sum(bool(row[k]) for k in measured) if row[0][:1] != "#" or any(row[1:]) else 0 for row in padded]
+    full = [k for k, count in enumerate(filled) if count > 0.6 * max(filled)]
+    if not full:
+        blank = ("",) * width
+        return Header(blank, blank, blank, blank, rows[: len(above)])
+    named = [k for k in full if any(map(names_time, padded[k])) and "stamp" not in map(cell_kind, padded[k])]
+    at = named[0] if named else next((k for k in reversed(full) if not _are_units(padded[k], measured)), full[0])
+    if at - 1 in full and not named and _are_types(padded[at], measured):
+        at -= 1
+    if len(above[at]) < width and any(kinds[len(above[at]) :]):
+        raise InputError(f"its header has {len(above[at])} fields but its rows have {width}: check --separator")
+    below = padded[at + 1 :]
+    types = next((row for row in below if _are_types(row, measured)), [""] * width)
+    units = next((row for row in below if row is not types and _are_units(row, measured)), [""] * width)
+    names = [name.lstrip("#% ") if k == 0 else name for k, name in enumerate(padded[at])]
+    if len({names[k] for k in measured}) < len(measured) and not any(types):
+        names = _qualify(names, padded[at - 1] if at else [], [row for row in below if row is not units], measured)
+    return Header(tuple(names), tuple(units), tuple(types), ("",) * width, rows[: len(above)])
+
+
+def _qualify(names: list[str], over: Sequence[str], under: Rows, measured: list[int]) -> list[str]:
+    """Names that repeat may be told apart by a second row. A cell above reaches right, as merged cells do."""
+    if under:
+        return [f"{a}:{b}" if b and k in measured else a for k, (a, b) in enumerate(zip(names, under[0], strict=True))]
+    group, result = "", list(names)
+    for k in measured if any(over[1:]) else []:
+        group = over[k] or group
+        result[k] = f"{group}:{names[k]}" if group else names[k]
+    return result
+
+
+def _are_types(row: Sequence[str], measured: list[int]) -> bool:
+    cells = [row[k].lower() for k in measured if row[k]]
+    return 2 * sum(cell in CODES or cell in ("ifd", "efd", "spd", "stat") for cell in cells) > len(cells)
+
+
+def _are_units(row: Sequence[str], measured: list[int]) -> bool:
+    cells = [row[k] for k in measured if row[k]]
+    return 2 * sum(unit_quantity(cell) is not None for cell in cells) > len(cells)
+
+
+def _column_kinds(rows: Rows) -> list[str]:
+    """What each column holds, judged on the fullest rows towards the end of the sample."""
+    rows = [row for row in rows if any(row)]
+    late = sorted(rows[len(rows) // 2 :][::-1], key=lambda row: row.count("") - len(row))[:9]
+    judged = [kinds for row in late if "number" in (kinds := [cell_kind(cell) for cell in row])]
+    if not judged:
+        raise InputError("it has no rows of numbers")
+    width = Counter(map(len, judged)).most_common(1)[0][0]
+    columns = zip(*(kinds for kinds in judged if len(kinds) == width), strict=True)
+    return [Counter(filter(None, cells)).most_common(1)[0][0] if any(cells) else "" for cells in columns]
+
+
+def _first_data_row(rows: Rows, kinds: list[str]) -> int:
+    """The row after the last one that has words where the data has numbers or stamps."""
+    start, run = 0, 0
+    lead = next(k for k, kind in enumerate(kinds) if kind in ("number", "stamp"))
+    for number, row in enumerate(rows):
+        found = [cell_kind(cell) for cell in row]
+        fits = [kind == want for kind, want in zip(found, kinds, strict=False) if kind and want in ("number", "stamp")]
+        first = found[lead] if lead < len(row) else ""
+        timed = first == kinds[lead] and (first == "stamp" or run > 0 or len(set(row[1:])) <= 1)
+        if not any(found):
+            start += start == number and (len(row) < len(kinds) or any(kind == "stamp" for kind in kinds))
+        elif (timed or (first in ("", kinds[lead]) and 2 * sum(fits) > len(fits))) and not _counts_columns(row, number):
+            if (run := run + 1) == 3:
+                break
+        elif run and len(row) == len(kinds) and "number" in found:
+            break  # a row of totals
+        else:
+            start, run = number + 1, 0
+    if not run:
+        raise InputError("it has no rows of numbers")
+    return start
+
+
+def _counts_columns(row: Sequence[str], number: int) -> bool:
+    """pandas heads unnamed columns 0, 1, 2, ..."""
+    cells = list(row[1:] if row[0] == "" else row)
+    return number == 0 and len(row) > 1 and cells == [str(k) for k in range(len(cells))]
+
+
+def _separator(lines: Sequence[str], given: str | None) -> str:
+    """The character that splits the most lines into the same number of fields. A comma may be a decimal mark."""
+    if given is not None:
+        separator = {"\\t": "\t", "tab": "\t", "space": " "}.get(given, given)
+        if separator not in tuple(",;\t| :~"):
+            raise InputError(f"the separator must be one of , ; | : ~ tab space, not {given!r}")
+        return separator
+    bare = [re.sub(r'"[^"]*"', "", line) for line in lines if line.strip()][-30:]
+    for separator in "\t;|,":
+        if 2 * sum(separator in line for line in bare) > len(bare):
+            return separator
+    spaced = [line.split() for line in bare[-3:]]
+    return " " if spaced and all(len(row) > 1 and cell_kind(row[-1]) == "number" for row in spaced) else ","
+
+
+def _decimal(cells: set[str]) -> str:
+    commas = [cell for cell in cells if "," in cell and _NUMBER.fullmatch(cell)]
+    if not commas:
+        return "."
+    if not all(re.fullmatch(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", cell) for cell in commas):
+        return ","
+    if any("." in cell and cell_kind(cell) == "number" for cell in cells):
+        return "."
+    raise InputError(f"the comma in {min(commas)!r} may mark decimals or thousands: give the mark with --decimal")

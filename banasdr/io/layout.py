@@ -1,0 +1,182 @@
+"""Which columns are channels, which hold STAT words, and which only pass through."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from banasdr.channels import Channel
+from banasdr.errors import InputError
+from banasdr.io import cells
+from banasdr.io.clock import find_time_columns
+from banasdr.io.header import names_time
+from banasdr.io.options import ReadOptions
+from banasdr.io.source import Source
+from banasdr.io.status import Status, is_hexadecimal, word
+from banasdr.naming import describe, split_unit, unique, words
+
+MAX_CHANNELS = 30_000
+
+_STATUS = {"stat", "status", "statword", "statusword", "flag", "flags", "sf", "quality"}
+_NOT_STATUS = {"breaker", "brk", "bkr", "cb", "switch", "relay", "digital", "time", "gps", "trip"}
+_BOOKKEEPING = {
+    *("id", "idcode", "index", "idx", "row", "counter", "count", "packet", "timecode", "seq", "sequence", "frame"),
+    *("sample", "samples", "record", "no", "number", "num", "unnamed", "digital", "digitals", "dig", "dv", "qf"),
+    *("fracsec", "year", "month", "day", "hour", "minute", "ms", "millisecond", "milliseconds", "tq", "chk", "crc"),
+    *("lat", "latitude", "lon", "longitude", "satellites", "termid", "pmuid", "pointid", "signalid", "tagid"),
+    *_STATUS,
+}
+_KEYS = {"pmu", "terminal", "term", "station", "device", "tag", "point", "channel", "signal", "bus", "n", "#"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: tuple[str, ...]
+    """A name for every column, none repeated."""
+    time: tuple[int, ...]
+    measured: tuple[int, ...]
+    """The column of each channel."""
+    channels: tuple[Channel, ...]
+    status: tuple[Status, ...]
+    others: tuple[int, ...]
+    """The columns that pass through, those with STAT words included."""
+    sample: NDArray[np.float64]
+    """The channels' first readings, (channel, row)."""
+
+
+def find_layout(source: Source, options: ReadOptions) -> Layout:
+    header = source.header
+    names = _column_names(source)
+
+    def chosen(patterns: Sequence[str]) -> list[int]:
+        return [] if is_none(patterns) else select(patterns, header.names, names)
+
+    def marked(role: str) -> list[int]:
+        return [k for k, own in source.roles.items() if own == role]
+
+    time = chosen(options.time) if options.time else marked("time") or find_time_columns(source)
+    described = describe(names, header.units, header.types)
+    free = [k for k in range(len(names)) if k not in time]
+    guessed = (k for k in free if k not in source.roles and _is_status(source, k, described[k]))
+    status = sorted(chosen(options.status) if options.status else [*marked("status"), *guessed])
+    skipped = {*time, *status, *chosen(options.pass_through), *marked("other"), *marked("status")}
+    candidates = [k for k in sorted(chosen(options.channels)) or free if k not in skipped]
+    forced = set(candidates if options.channels else marked("channel"))
+    samples = {k: _readings(source, k, described[k], k in forced) for k in candidates}
+    readings = {k: values for k, values in samples.items() if values is not None}
+    if not readings:
+        raise InputError("none of its columns holds measurements: name them with --channels")
+    if len(readings) > MAX_CHANNELS:
+        raise InputError(f"{len(readings):,} channels is past the limit of {MAX_CHANNELS:,}: choose with --channels")
+    measured = tuple(readings)
+    words_of = _cover(source, names, status, measured, [described[k] for k in measured])
+    others = tuple(k for k in free if k not in readings)
+    channels = tuple(described[k] for k in measured)
+    return Layout(names, tuple(time), measured, channels, words_of, others, np.array(list(readings.values())))
+
+
+def is_none(patterns: Sequence[str]) -> bool:
+    return [pattern.lower() for pattern in patterns] == ["none"]
+
+
+def select(patterns: Sequence[str], *spellings: Sequence[str]) -> list[int]:
+    """The columns that the patterns name, in the patterns' order."""
+    found: dict[int, None] = {}
+    for pattern in patterns:
+        wanted = pattern.strip().lower().replace("[", "[[]")
+        hits = [k for names in spellings for k, name in enumerate(names) if fnmatchcase(name.lower(), wanted)]
+        if not hits:
+            raise InputError(f"no column is named {pattern!r}; the first are {', '.join(spellings[-1][:8])}")
+        found |= dict.fromkeys(sorted(hits))
+    return list(found)
+
+
+def _column_names(source: Source) -> tuple[str, ...]:
+    """JSIS-CSV gives all of a terminal's columns one name, and tells them apart by type."""
+    header = source.header
+    counts = Counter(header.names)
+    kinds = [channel.quantity for channel in describe(header.names, types=header.types)] if any(header.types) else []
+    names = [" ".join(name.split()) or f"column {k + 1}" for k, name in enumerate(header.names)]
+    for k, kind in enumerate(kinds):
+        if counts[header.names[k]] > 1 and header.types[k]:
+            names[k] += f":{header.types[k] if kind == 'other' else kind}"
+    return tuple(unique(names))
+
+
+def _bare_words(name: str) -> list[str]:
+    return [token.rstrip("0123456789") for token in words(split_unit(name)[0]) if not token.isdigit()]
+
+
+def _is_status(source: Source, index: int, channel: Channel) -> bool:
+    tokens = _bare_words(source.header.types[index] or channel.name)
+    tokens = tokens[:-1] if tokens[-1:] in (["word"], ["code"], ["hex"]) else tokens
+    named = bool(_STATUS & {*tokens[-1:], *tokens[:1]}) and channel.quantity == "other"
+    if not (named or re.search(r"^[^:]+:[A-Z]{3}S$", channel.name)) or _NOT_STATUS & set(tokens):
+        return False
+    values = _status_cells(source, index)
+    decoded = {word(value, is_hexadecimal(values)) for value in values}
+    if tokens[-1] == "quality":  # as a number, a historian's quality is no STAT word
+        return any(word(value) is not None and value.isalpha() for value in values)
+    # A breaker's position is 0 or 1. As a STAT word, 1 would give a reason for a trigger that did not happen.
+    return bool(decoded - {None} or not values) and not (1 in decoded and decoded <= {0, 1, None})
+
+
+def _status_cells(source: Source, index: int) -> list[str]:
+    return [str(cell) for cell in pc.unique(source.head.column(index).drop_null())[:100].to_pylist()]
+
+
+def _cover(
+    source: Source, names: Sequence[str], columns: list[int], measured: Sequence[int], channels: Sequence[Channel]
+) -> tuple[Status, ...]:
+    """A word covers the channels in its group, or else those that share its name's start, or else those beside it."""
+    groups, result = source.header.groups, []
+    spelled = [words(split_unit(channel.name)[0]) for channel in channels] if columns else []
+    leads = bool(columns) and columns[0] < measured[0]
+    for column, before, after in zip(columns, [-1, *columns], [*columns[1:], len(names)], strict=False):
+        own = words(re.sub(r":[A-Z]{3}S$", "", split_unit(names[column])[0]))
+        own = [token for token in own if token not in _STATUS and token not in ("word", "code", "hex")]
+        covered = [j for j, k in enumerate(measured) if groups[column] and groups[k] == groups[column]]
+        covered = covered or [j for j, tokens in enumerate(spelled) if own and tokens[: len(own)] == own]
+        if not covered:
+            low, high = (-1, len(names)) if len(columns) == 1 else (column, after) if leads else (before, column)
+            covered = [j for j, k in enumerate(measured) if low < k < high]
+        values = _status_cells(source, column)
+        hexadecimal = cells.is_text(source.head.column(column)) and is_hexadecimal(values)
+        example = next((value for value in values if word(value, hexadecimal) is not None), "0")
+        result.append(Status(column, tuple(covered), hexadecimal, example))
+    return tuple(result)
+
+
+def _readings(source: Source, index: int, channel: Channel, forced: bool) -> NDArray[np.float64] | None:
+    """The first readings of a column, or None if it does not hold measurements."""
+    column = source.head.column(index)[:5000]
+    if not (cells.is_text(column) or cells.is_numeric(column) or column.null_count == len(column)):
+        return None
+    values, text = cells.parse(column, source.dialect.decimal)
+    numbers = values[np.isfinite(values)]
+    if forced:
+        return values
+    known = channel.quantity != "other" or bool(channel.unit.strip("-") or source.header.types[index])
+    tokens = _bare_words(channel.name)
+    if tokens[-1:] and tokens[-1] in _BOOKKEEPING and not channel.unit:
+        return None
+    if text is not None and text.sum() > numbers.size:
+        # A dead channel says "Bad" throughout, but a flag says "True" and an id says "PMU-7".
+        spelled = {str(cell).lower() for cell in pc.unique(column.drop_null())[:9].cast("binary").to_pylist()}
+        dead = not any(re.search("true|false|yes|open|closed|'on'|'off'", cell) for cell in spelled)
+        return values if dead and (channel.quantity != "other" and len(channel.name) > 2 or numbers.size) else None
+    if known:
+        return values
+    if not numbers.size:
+        return values if source.header.names[index] else None
+    if names_time(channel.name) or (len(tokens) <= 1 and channel.name.lower() in _KEYS):
+        return None
+    whole = not (numbers % 1).any()
+    if whole and (_BOOKKEEPING & set(tokens) or (numbers.size > 2 and (np.diff(numbers) == 1).mean() > 0.9)):
+        return None
+    return None if whole and numbers.min() >= 0 and numbers.max() <= 1 and tokens != ["value"] else values

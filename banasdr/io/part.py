@@ -1,0 +1,213 @@
+"""One file, with its rows placed on a time grid."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from banasdr.errors import InputError
+from banasdr.flags import Reason
+from banasdr.io import cells, status
+from banasdr.io.clock import Clock, read_clock
+from banasdr.io.grid import NO_TIME, Grid, Ints, Snapped, resolution, snap
+from banasdr.io.layout import Layout, find_layout
+from banasdr.io.options import ReadOptions
+from banasdr.io.readings import HUGE, listing, markers, refine
+from banasdr.io.source import Source, open_source
+from banasdr.io.tall import Stack, pivot
+
+ASSUMED_RATE = 30.0
+
+
+@dataclass(frozen=True)
+class Part:
+    source: Source
+    layout: Layout
+    grid: Grid
+    frame: Ints
+    """The frame of each row, or -1."""
+    clock: Clock | None
+    lag: "Lag | None"
+    constants: dict[int, pa.Scalar]
+    """The value of each column that passes through and never varies."""
+    markers: tuple[list[tuple[float, float]], ...]
+    stack: Stack | None
+    """How to undo the pivot, if the file is a long table."""
+    options: ReadOptions
+    notes: tuple[str, ...]
+
+    def decode(self, table: pa.Table) -> tuple[NDArray[np.float64], NDArray[np.uint8]]:
+        """The readings in some rows, and the reason against each, both (channel, row)."""
+        layout = self.layout
+        values = np.empty((len(layout.measured), table.num_rows))
+        reasons = np.zeros(values.shape, np.uint8)
+        for j, k in enumerate(layout.measured):
+            row = values[j]
+            row[:], marked = cells.parse(table.column(k), self.source.dialect.decimal)
+            if marked is not None:
+                cells.check_words(table.column(k), marked, layout.names[k], self.options.missing)
+                reasons[j, marked] = Reason.MISSING_MARKER
+            least, most = np.fmin.reduce(row), np.fmax.reduce(row)
+            for low, high in (*self.markers[j], (-np.inf, -HUGE), (HUGE, np.inf)):
+                if low <= most and least <= high:
+                    marked = (row >= low) & (row <= high)
+                    row[marked], reasons[j, marked] = np.nan, Reason.MISSING_MARKER
+        reasons[np.isnan(values) & (reasons == 0)] = Reason.MISSING
+        for stat in layout.status:
+            words = stat.decode(table.column(stat.column))
+            for j in stat.channels if (words & 0xF000).any() else ():
+                doubted = status.INVALID | status.PMU_ERROR | (status.BAD_TIME if layout.channels[j].period else 0)
+                reasons[j, (words & doubted > 0) & (reasons[j] == 0)] = Reason.STATUS_WORD
+                values[j, words & status.INVALID > 0] = np.nan
+        return values, reasons
+
+
+@dataclass(frozen=True)
+class Lag:
+    """How a file's stamps differ from the grid's instants, so that restored rows can follow suit."""
+
+    step: int
+    truncated: bool
+    instants: Ints
+    drift: Ints
+    """The difference at `instants`, the edges of the gaps. It is zero where rounding explains it."""
+
+    @classmethod
+    def of(cls, stamps: Ints, snapped: Snapped) -> "Lag":
+        frames, rows = np.unique(snapped.frame, return_index=True)
+        frames, stamps = frames[frames >= 0], stamps[rows[frames >= 0]]
+        instants, step = snapped.grid.nanoseconds(frames), resolution(stamps)
+        lag = stamps - instants
+        gaps = np.flatnonzero(np.diff(frames) > 1)
+        edges = np.unique(np.r_[0, gaps, gaps + 1, frames.size - 1])
+        drifts = bool(np.abs(lag).max() > step)
+        return cls(step, not drifts and lag.mean() < -step / 8, instants[edges], lag[edges] * drifts)
+
+    def stamps(self, instants: Ints) -> Ints:
+        drift = np.rint(np.interp(instants - self.instants[0], self.instants - self.instants[0], self.drift))
+        instants = instants + drift.astype(np.int64) + (0 if self.truncated else self.step // 2)
+        return instants - instants % self.step
+
+
+class Rows:
+    """Reads a part's rows in the order of the grid, holding only those that a later frame still needs."""
+
+    def __init__(self, part: Part) -> None:
+        order = np.argsort(part.frame, kind="stable")
+        self._order = order[np.count_nonzero(part.frame < 0) :]
+        self._frames = part.frame[self._order]
+        self._chunks = part.source.chunks()
+        self._held, self._first = part.source.head.slice(0, 0), 0
+
+    def take(self, start: int, stop: int) -> tuple[pa.Table, NDArray[np.bool_]]:
+        """One row for each frame, and which of them the file has. Calls must move forward."""
+        low, high = np.searchsorted(self._frames, [start, stop])
+        rows, frames = self._order[low:high], self._frames[low:high] - start
+        self._hold(int(self._order[low:].min(initial=self._order.max() + 1)), int(rows.max(initial=-1)) + 1)
+        least = int(rows.min()) if rows.size else self._first
+        table = self._held.slice(least - self._first, int(rows.max(initial=least - 1)) + 1 - least)
+        present = np.zeros(stop - start, bool)
+        present[frames] = True
+        if table.num_rows == rows.size == present.size and present.all() and (np.diff(rows) == 1).all():
+            return table, present
+        # The first row of a frame is kept. The last fills its empty cells.
+        first, last = np.zeros((2, present.size), np.int64)
+        first[frames[::-1]], last[frames] = rows[::-1] - least, rows - least
+        picked = table.take(pa.array(first, mask=~present))
+        if rows.size > present.sum():
+            spare = table.take(pa.array(last, mask=~present))
+            picked = cells.table_of(map(pc.coalesce, picked.columns, spare.columns))
+        return picked, present
+
+    def _hold(self, low: int, high: int) -> None:
+        while True:
+            spent = min(low - self._first, self._held.num_rows)
+            self._held, self._first = self._held.slice(spent), self._first + spent
+            if self._first + self._held.num_rows >= high:
+                return
+            if (chunk := next(self._chunks, None)) is None:
+                raise InputError("it changed while it was being read")
+            self._held = pa.concat_tables([self._held, chunk])
+
+
+@contextmanager
+def blame(path: Path) -> Iterator[None]:
+    """Start each complaint with the name of its file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error.__cause__
+
+
+def open_part(path: Path, options: ReadOptions) -> Part:
+    """The first pass: it reads the time columns and those that pass through, but not the measurements."""
+    source = open_source(path, options)
+    layout, stack = find_layout(source, options), None
+    times, constants = _survey(source, layout)
+    if layout.time and (wide := pivot(source, layout, times, constants, options)):
+        source, layout, stack = wide
+        times, constants = _survey(source, layout)
+    channels, remarks = refine(source, layout, options)
+    layout = replace(layout, channels=channels)
+    clock, lag = None, None
+    if layout.time:
+        stamps, clock = read_clock(source, layout.time, times, options)
+        del times
+        snapped = _snap(stamps, clock.dated, layout, options)
+        lag = Lag.of(stamps, snapped)
+        notes = [*clock.notes, f"{snapped.grid.rate:.6g} frames a second" + " (--rate)" * (not options.rate)]
+    else:
+        snapped = _row_order(source, times.num_rows, options)
+        notes = ["no time column: rows are read as frames" + ", at an unknown rate (--rate)" * (not options.rate)]
+    notes = [*source.notes, *notes, *snapped.notes, *remarks]
+    if words := [layout.names[stat.column] for stat in layout.status]:
+        notes.append(f"STAT words (--status): {listing(words)}")
+    if passed := [layout.names[k] for k in layout.others if layout.names[k] not in words and stack is None]:
+        notes.append(f"not measurements, so passed through (--channels): {listing(passed)}")
+    ranges = tuple(markers(*pair, options) for pair in zip(channels, layout.sample, strict=True))
+    pa.default_memory_pool().release_unused()
+    return Part(
+        source, layout, snapped.grid, snapped.frame, clock, lag, constants, ranges, stack, options, tuple(notes)
+    )
+
+
+def _survey(source: Source, layout: Layout) -> tuple[pa.Table, dict[int, pa.Scalar]]:
+    """The time columns (or else the first column), whole; and the constants."""
+    time, times = list(layout.time) or [layout.measured[0]], []
+    seen = {k: source.head.column(k)[:0] for k in layout.others if not pa.types.is_nested(source.head.column(k).type)}
+    for table in source.chunks([*time, *seen]):
+        times.append(table.select(range(len(time))))
+        for k, column in zip(seen, table.columns[len(time) :], strict=True):
+            if len(seen[k]) < 2:
+                seen[k] = pa.chunked_array(
+                    [pc.unique(pa.chunked_array(seen[k].chunks + column.chunks, column.type)).drop_null()]
+                )
+    return pa.concat_tables(times), {k: values[0] for k, values in seen.items() if len(values) == 1}
+
+
+def _snap(stamps: Ints, dated: bool, layout: Layout, options: ReadOptions) -> Snapped:
+    order = np.argsort(stamps[: layout.sample.shape[1]], kind="stable")
+    repeats = np.flatnonzero((np.diff(stamps[order]) == 0) & (stamps[order][1:] != NO_TIME))
+    differ = (np.abs(layout.sample[:, order[repeats]] - layout.sample[:, order[repeats + 1]]) > 0).any(0)
+    copies = repeats.size > 0 and differ.mean() < 0.1
+    snapped = snap(stamps.view("datetime64[ns]" if dated else "timedelta64[ns]"), options.rate, copies=copies)
+    merged = differ & (snapped.frame[order[repeats]] == snapped.frame[order[repeats + 1]])
+    if merged.sum() > max(10, 0.2 * order.size):
+        raise InputError(
+            "many rows share a time stamp but not their readings: if they come from several signals or PMUs, name "
+            "the column that tells them apart with --tag; otherwise check --time and --rate"
+        )
+    return snapped
+
+
+def _row_order(source: Source, rows: int, options: ReadOptions) -> Snapped:
+    frame = np.arange(rows)
+    if source.rest is None:  # spreadsheets leave rows of bare separators below the data
+        used = np.any([cells.truth(column.is_valid()) for column in source.head.columns], axis=0)
+        frame[np.flatnonzero(used).max(initial=0) + 1 :] = -1
+    return Snapped(Grid(options.rate or ASSUMED_RATE, int(frame.max()) + 1), frame, ())

@@ -1,0 +1,131 @@
+"""What the readings themselves say about a channel: unnamed angles, radians, and numbers that mean "missing"."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from banasdr.channels import Channel, Quantity
+from banasdr.errors import InputError
+from banasdr.io import cells
+from banasdr.io.layout import Layout, is_none, select
+from banasdr.io.options import ReadOptions
+from banasdr.io.source import Source
+from banasdr.naming import describe, split_unit, unit_quantity
+
+Floats = NDArray[np.float64]
+
+HUGE = 1e30
+"""Nothing on a grid is this large. COMTRADE marks a missing value with the lowest float32."""
+_SENTINELS = (-9999.0, -9999.9, -9999.99, -99999.0, -999999.0, -32768.0, 99999.0, 999999.0)
+_LOST_ANGLE = {"rad": -3.2768, "deg": math.degrees(-3.2768)}  # the integer 0x8000, scaled
+_TURN = math.tau + 0.01
+
+
+def refine(source: Source, layout: Layout, options: ReadOptions) -> tuple[tuple[Channel, ...], list[str]]:
+    """The channels, with what their names left open settled by their readings and by the user."""
+    usual = [_usual(values) for values in layout.sample]
+    channels = [_recognise(*pair, source.path.stem) for pair in zip(layout.channels, usual, strict=True)]
+    guessed = [new for old, new in zip(layout.channels, channels, strict=True) if new != old]
+    notes = [
+        f"judged by {'its readings' if len(names) == 1 else 'their readings'} to be {what} (--quantity): {listing(names)}"
+        for what, kinds in (("frequency", ("f",)), ("an angle", ("va", "ia")))
+        if (names := [channel.name for channel in guessed if channel.quantity in kinds])
+    ]
+    spellings = [[source.header.names[k] for k in layout.measured], [channel.name for channel in channels]]
+    stated = [bool(unit_quantity(source.header.units[k]) or split_unit(layout.names[k])[1]) for k in layout.measured]
+    for name in ("quantity", "unit", "station"):
+        for pair in getattr(options, name):
+            pattern, _, value = pair.rpartition("=")
+            if not pattern or (name == "quantity" and value not in get_args(Quantity)):
+                allowed = f", with one of {' '.join(get_args(Quantity))}" * (name == "quantity")
+                raise InputError(f"--{name} takes COLUMN={name.upper()}{allowed}, not {pair!r}")
+            for j in select([pattern], *spellings):
+                channels[j] = replace(channels[j], **{name: value})
+                stated[j] |= name == "unit"
+    angles = [j for j, channel in enumerate(channels) if channel.quantity in ("va", "ia")]
+    unstated = [j for j in angles if not stated[j]]
+    unit = options.angle_unit or _angle_unit(
+        source, [layout.measured[j] for j in unstated], [usual[j] for j in unstated]
+    )
+    if unstated and not options.angle_unit:
+        notes.append(f"angles that state no unit are in {'radians' if unit == 'rad' else 'degrees'} (--angle-unit)")
+    for j, channel in enumerate(channels):
+        if j in angles:
+            own = "rad" if channel.unit.lower().startswith("rad") else "deg"
+            channels[j] = replace(channel, unit=own if stated[j] and not options.angle_unit else unit)
+        elif channel.period:
+            channels[j] = replace(channel, unit="")
+    return tuple(channels), notes
+
+
+def markers(channel: Channel, sample: Floats, options: ReadOptions) -> list[tuple[float, float]]:
+    """The ranges of values that stand for "no reading" in this channel."""
+    if is_none(options.missing):
+        return []
+    given = cells.parse(pa.array(options.missing, pa.string()))[0]
+    found = given[np.isfinite(given)].tolist()
+    usual = _usual(sample)
+    low, high = (usual.min(), usual.max()) if usual.size else (0.0, 0.0)
+    # A number is no marker in a channel that might really reach it, such as -9999 kW on a line that carries 10 MW.
+    found += [value for value in _SENTINELS if max(low - value, value - high) > high - low + 0.1 * abs(value)]
+    live = usual[usual != 0]
+    if channel.quantity == "f" and live.size and 40 < np.median(live) < 70:
+        found.append(0.0)
+    ranges = [(value - 1e-7 * abs(value), value + 1e-7 * abs(value)) for value in found]
+    if channel.period and low >= -0.501 * channel.period:
+        lost = _LOST_ANGLE[channel.unit]
+        ranges.append((lost * (1 + 2e-5), lost * (1 - 2e-5)))
+    return ranges
+
+
+def listing(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _usual(values: Floats) -> Floats:
+    """The readings, without any number that may be a marker."""
+    values = values[np.abs(values) < HUGE]
+    if values.size and (values.min() < -3 or values.max() > 9e4):
+        lost = np.array(list(_LOST_ANGLE.values()))
+        values = values[~np.isin(values, _SENTINELS) & (np.abs(values[:, None] / lost - 1) > 2e-5).all(1)]
+    return values
+
+
+def _recognise(channel: Channel, values: Floats, file: str) -> Channel:
+    if channel.quantity != "other" or channel.unit or values.size < 10:
+        return channel
+    if channel.name.lower() == "value" and (named := describe([file])[0]).period:
+        return replace(channel, quantity=named.quantity, unit=named.unit)
+    low, high = np.quantile(values, [0.1, 0.9])
+    if any(nominal - 0.5 < low < high < nominal + 0.5 for nominal in (50, 60)):
+        return replace(channel, quantity="f")
+    steps, span = np.abs(np.diff(values)), values.max() - values.min()
+    for turn in (
+        360,
+        math.tau,
+    ):  # a wrapped angle creeps, then jumps a whole turn from one end of its range to the other
+        in_range = any(abs(values.min() - start) < 0.03 * turn for start in (0, -turn / 2)) and span <= 1.0001 * turn
+        jumps = steps > 0.95 * turn
+        if in_range and jumps.any() and np.mean((steps < 0.05 * turn) | jumps) > 0.99 and np.unique(values).size > 20:
+            return replace(channel, quantity="va", unit="deg")
+    return channel
+
+
+def _angle_unit(source: Source, columns: list[int], samples: list[Floats]) -> str:
+    """Radians if no angle passes a turn of 2π. The suffix ":va" promises degrees, so there they must also fill one."""
+    if not columns or any(values.size and np.quantile(np.abs(values), 0.98) > _TURN for values in samples):
+        return "deg"
+    beyond, total, widest = 0, 0, 0.0
+    for table in source.chunks(columns):
+        for column in table.columns:
+            values = _usual(cells.parse(column, source.dialect.decimal)[0])
+            inside = values[np.abs(values) <= _TURN]
+            beyond, total = beyond + values.size - inside.size, total + values.size
+            widest = max(widest, np.abs(np.diff(inside)).max(initial=0))
+    promised = all(source.header.names[k].lower().endswith((":va", ":ia")) for k in columns)
+    return "rad" if beyond < 0.002 * total and (6 < widest <= _TURN or not promised) else "deg"
