@@ -49,7 +49,7 @@ def screen(values: np.ndarray, channels: Sequence[Channel], rate: float) -> Scre
 def _judge(values: np.ndarray, layout: Layout, rate: float) -> Verdicts:
     """The plainest faults go first, so that they do not hide the subtler ones."""
     raw = np.array(values.T, dtype=float, order="C")
-    np.clip(raw, -1e100, 1e100, out=raw)
+    np.clip(raw, -1e100, 1e100, out=raw)  # Room for sums and squares.
     verdicts = Verdicts(~np.isnan(raw))
     find_zeros(raw, layout, verdicts)
     find_frozen(verdicts.without_bad(raw), layout, verdicts)

@@ -58,8 +58,7 @@ def _odds(lengths: np.ndarray, run: int, change: np.ndarray, start: int, stop: i
     if stop < change.shape[1]:
         # A quantised channel leaves its level by one quantum. A frozen one has to catch up.
         size = np.abs(change)
-        quanta = np.fmax.reduce(size[:, stop] / np.fmin.reduce(np.where(size > 0, size, np.nan), axis=1))
-        odds *= 3.0 if quanta > 2.5 else 0.3
+        odds *= 3.0 if (size[:, stop] > 2.5 * np.fmin.reduce(np.where(size > 0, size, np.nan), axis=1)).any() else 0.3
     return float(odds)
 
 

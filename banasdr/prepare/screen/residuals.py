@@ -19,18 +19,23 @@ class Residuals(NamedTuple):
     """The harmonic mean of the distances to those two readings, in frames."""
     rise: np.ndarray
     """From the one reading to the other."""
+    noise: np.ndarray
+    """The usual size of `error`."""
+    at_end: np.ndarray
+    """True where there is a good reading on one side only."""
 
 
 class Predictor:
     """A leave-one-out regression for each channel, learnt from the good readings of a window."""
 
-    def __init__(self, values: np.ndarray, good: np.ndarray) -> None:
+    def __init__(self, values: np.ndarray, good: np.ndarray, quantum: np.ndarray) -> None:
+        from banasdr.prepare.screen.spikes import P
         self.values = values
         self.exclude(good)
         bend = self.bend
         weighted = np.nan_to_num(bend)
         # Weigh down the frames of an event, or they alone would set the coefficients.
-        weight = 1 / np.sqrt(1 + (weighted * weighted).mean(axis=0) / 9)
+        weight = 1 / np.sqrt(1 + (weighted * weighted).mean(axis=0) / P['ev'])
         weighted *= weight
         norm = np.sqrt((weighted * weighted).sum(axis=1)) + 1e-6
         unit = weighted / norm[:, None]
@@ -45,11 +50,11 @@ class Predictor:
         design = features * (known * weight)[:, None]
         gram = (design @ design.transpose(0, 2, 1)).astype(float)
         diagonal = np.arange(count + 1)
-        gram[:, diagonal, diagonal] *= 1.01 + 10 / (1 + known.sum(axis=1, keepdims=True))
+        gram[:, diagonal, diagonal] *= 1 + P['ridge'] + 10 / (1 + known.sum(axis=1, keepdims=True))
         gram[:, diagonal, diagonal] += 1e-6
         self.weights = np.linalg.solve(gram, design @ weighted[..., None])[..., 0].astype(np.float32)
         error = bend - (self.weights[:, None] @ features)[:, 0]
-        self.line_noise, self.error_noise = _noise(bend), _noise(error)
+        self.line_noise, self.error_noise = _noise(bend, quantum), _noise(error, quantum)
 
     def exclude(self, good: np.ndarray) -> None:
         """From now on, predict from these readings alone."""
@@ -98,12 +103,15 @@ class Predictor:
         error = line - (features * self.weights[channel]).sum(axis=1)
         at_end = before == after
         rise = np.where(at_end, 4 * (flat[last] - flat[first]), rise)
-        return Residuals(line, error, _span(cells, before, after) * (1 + at_end), rise)
+        absent = ~self.good.ravel()[cells[:, None] + shift]
+        unexplained = (absent * self.weights[channel, 1:] * self.line_noise[self.peers[channel]]).sum(axis=1)
+        noise = np.hypot(self.error_noise[channel], np.minimum(np.abs(unexplained), self.line_noise[channel]))
+        return Residuals(line, error, _span(cells, before, after) * (1 + at_end), rise, noise, at_end)
 
 
 def _span(cells: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return 2 / (1 / np.maximum(np.abs(cells - before), 1) + 1 / np.maximum(np.abs(after - cells), 1))
 
 
-def _noise(residuals: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(series.quantile(np.abs(residuals), 0.75) / 1.15, nan=1.0)
+def _noise(residuals: np.ndarray, quantum: np.ndarray) -> np.ndarray:
+    return np.fmax(series.quantile(np.abs(residuals), 0.75) / 1.15, np.maximum(0.45 * quantum, 0.01))

@@ -44,7 +44,7 @@ def find_shifts(raw: np.ndarray, signals: Signals, smooth: np.ndarray, layout: L
             elif len(members) == len(level):
                 continue  # A step, and no other PMU to say that it is not the grid's.
             cells = members[moved], slice(start, stop or start + MARGIN)
-            verdicts.mark(cells, (UNDECIDED if stop else UNDECIDED / 2) * ~verdicts.spared[cells], Reason.OFFSET)
+            verdicts.mark(cells, (UNDECIDED if stop else 0.8 * UNDECIDED) * ~verdicts.spared[cells], Reason.OFFSET)
 
 
 def _shift(level: np.ndarray, channel: np.ndarray, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -90,7 +90,7 @@ def _mark_clock(
     error = np.abs(held[:, 1:-1] - np.linspace(held[:, 0], held[:, -1], last - first + 2, axis=1)[:, 1:-1])
     voltage = series.mean(error[layout.quantity[members] == "va"], axis=0)
     turned = first + np.flatnonzero(voltage > 0.1 * np.median(voltage[start - first : stop - first]))
-    verdicts.mark((angles, slice(min(start, *turned), max(stop - 1, *turned) + 1)), CERTAIN, Reason.CLOCK_FAULT)
+    verdicts.mark((angles, slice(min([start, *turned]), max([stop - 1, *turned]) + 1)), CERTAIN, Reason.CLOCK_FAULT)
     for edge in (start, stop):
         near = slice(max(edge - SETTLING, 0), edge + SETTLING)
         values = signals.values[members]

@@ -36,6 +36,10 @@ class Layout:
         terminals = _group([(channel.station, channel.terminal) for channel in channels])
         alone = self.everything[self.unplaced, None]
         groups = [*self.stations, *(members for members in terminals if len(members) > 3), *alone]
+        magnitudes: dict = {(channel.terminal, channel.quantity): index for index, channel in enumerate(channels)}
+        partners = ((channel.terminal, {"va": "vm", "ia": "im"}.get(channel.quantity)) for channel in channels)
+        self.magnitude = np.array([magnitudes.get(partner, index) for index, partner in enumerate(partners)])
+        """For an angle, the channel that holds its phasor's length. For any other channel, itself."""
         self.devices = list({tuple(members): members for members in groups}.values())
         """Each set of channels that may fail as one. A station may hold a PMU for each terminal."""
 
@@ -93,7 +97,7 @@ class Signals:
         change = series.steps(values)
         change[layout.angle] = series.wrap(change[layout.angle])
         size = np.abs(change)
-        quantum = np.fmin.reduce(np.where(size > 1e-12 * layout.angle[:, None], size, np.nan), axis=1)
+        quantum = np.fmin.reduce(np.where(size > np.where(layout.angle, 1e-12, 1e-100)[:, None], size, np.nan), axis=1)
         if layout.angle.any():
             values[layout.angle] = _unwind(values[layout.angle], change[layout.angle])
             size[layout.angle] = np.abs(series.steps(values[layout.angle]))

@@ -42,7 +42,7 @@ def find_zeros(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
         verdicts.spared[channel] |= zero[channel]
 
     lasting = zero & (np.roll(zero, 1, axis=1) | np.roll(zero, -1, axis=1))
-    verdicts.spared |= lasting & telling[:, None]
+    verdicts.spared |= (lasting & telling[:, None])[layout.magnitude]  # A zero phasor's angle means nothing.
 
 
 def _dropout(
