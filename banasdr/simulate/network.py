@@ -34,7 +34,7 @@ class Network:
         rng = np.random.default_rng(seed)
         lines = np.zeros((buses, buses), complex)
         for bus in range(buses):
-            reach = [1, rng.integers(2, 8)] if bus % 3 == 0 else [1]
+            reach = [1, int(rng.integers(2, 8))] if bus % 3 == 0 else [1]
             for other in {(bus + step) % buses for step in reach} - {bus}:
                 lines[bus, other] = lines[other, bus] = 1 / ((0.1 + 1j) * 0.3 * 12 ** rng.random())
         loads = rng.uniform(0.6, 1.0, buses) * (1 - 0.25j)

@@ -1,0 +1,143 @@
+"""What the comparison methods share: tuning on held-out gaps, an error bar from the same gaps, and the Posterior."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from banasdr.errors import InputError
+from banasdr.flags import CLEARLY_BAD
+from banasdr.inference.posterior import FitTrace, Posterior, Problem, independent_draws
+from banasdr.prepare.gaps import find_runs
+
+Options = dict[str, Any]
+
+
+class Completion(NamedTuple):
+    mean: np.ndarray
+    variance: np.ndarray | float = 0.0
+    """Of the signal, where the method has one."""
+    bad: np.ndarray | bool = False
+    trace: FitTrace = FitTrace()
+
+
+@dataclass(frozen=True)
+class Method:
+    """An engine made from `candidates` and `complete`. Options left at None are tuned on `folds` held-out sets.
+
+    A `robust` method looks for bad readings itself. The others are told what the screen has found.
+    """
+
+    window: int | None = None
+    rank: int | None = None
+    folds: int = 2
+
+    frames: ClassVar[int] = 600
+    robust: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        for name, least in (("window", 1), ("rank", 1), ("folds", 0)):
+            value = getattr(self, name)
+            if not (value is None and least) and not (isinstance(value, Integral) and int(value) >= least):
+                raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}")
+
+    def candidates(self, gap: int) -> list[Options]:
+        """Six settings, which is every method's budget, for data that lose up to `gap` whole frames in a row."""
+        windows = (max(12, gap + 5), max(30, round(1.5 * gap) + 15))
+        return [{"window": window, "rank": rank} for window in windows for rank in (3, 8, 20)]
+
+    def complete(self, readings: np.ndarray, suspect: np.ndarray, window: int, rank: int) -> Completion:
+        """Estimate every cell of standardised readings. Only `suspect` cells may be judged bad."""
+        raise NotImplementedError
+
+    def __call__(self, problem: Problem) -> Posterior:
+        doubted = (problem.doubt >= CLEARLY_BAD) & ~problem.trusted
+        lost = np.isnan(problem.readings) | doubted
+        readings = problem.readings if self.robust else np.where(lost, np.nan, problem.readings)
+        folds = _held_out(lost, self.folds, np.random.default_rng(problem.seed))
+
+        def run(options: Options, hidden: np.ndarray) -> Completion:
+            shown = np.where(hidden, np.nan, readings)
+            fixed = replace(self, **options)
+            return fixed.complete(shown, ~problem.trusted & ~np.isnan(shown), options["window"], options["rank"])
+
+        settings = self._settings(lost)
+        trials = [[run(options, hidden) for hidden in folds] for options in settings]
+        errors = [
+            sum(abs(fit.mean - readings)[hidden].sum() for fit, hidden in zip(fits, folds, strict=True))
+            for fits in trials
+        ]
+        best = int(np.nan_to_num(errors, nan=np.inf).argmin()) if folds else len(settings) * 2 // 3
+        fit = run(settings[best], np.zeros_like(lost))
+
+        bad = np.broadcast_to(fit.bad, lost.shape) if self.robust else doubted
+        unknown = np.isnan(readings) | bad
+        noise = np.maximum(_channel_mean((fit.mean - readings) ** 2, ~(lost | bad)), 1e-12)
+        # The error that the method does not own up to is taken to grow with the distance from a reading.
+        excess, reach = np.zeros((2, lost.shape[1]))
+        for trial, hidden in zip(trials[best], folds, strict=True):
+            excess += _channel_mean((trial.mean - readings) ** 2 - trial.variance - noise, hidden)
+            reach += _channel_mean(_distance(lost | hidden), hidden)
+        growth = np.where(reach > 0, excess / np.maximum(reach, 1), excess.sum() / max(reach.sum(), 1)).clip(min=0)
+        signal = fit.variance + growth * _distance(unknown)
+        draw = partial(independent_draws, fit.mean, signal, noise)
+        probability = bad.astype(float) if self.robust else problem.doubt
+        return Posterior(fit.mean, signal + noise, noise, probability, draw, replace(fit.trace, chosen=settings[best]))
+
+    def _settings(self, lost: np.ndarray) -> list[Options]:
+        """The candidates that differ once the user's options are in, with no window over half of the data."""
+        gap = int(find_runs(lost.all(axis=1, keepdims=True)).length.max(initial=0))
+        settings: list[Options] = []
+        for candidate in self.candidates(gap):
+            options = {
+                name: value if getattr(self, name) is None else getattr(self, name) for name, value in candidate.items()
+            }
+            options["window"] = max(1, min(options["window"], len(lost) // 2))
+            if options not in settings:
+                settings.append(options)
+        return settings
+
+
+def interpolate(readings: np.ndarray) -> np.ndarray:
+    """Straight lines across gaps: the start of the iterative methods. A channel with no reading is at its level."""
+    time = np.arange(len(readings))
+    lines = [
+        np.interp(time, time[seen], column[seen]) if seen.any() else np.zeros(len(time))
+        for column, seen in zip(readings.T, ~np.isnan(readings.T), strict=True)
+    ]
+    return np.stack(lines, axis=1)
+
+
+def robust_spread(residual: np.ndarray) -> np.ndarray:
+    """Each channel's standard deviation, from the median size of its residuals. NaN is ignored."""
+    sizes = np.sort(abs(residual), axis=0)
+    middle = sizes[(~np.isnan(sizes)).sum(axis=0) // 2, np.arange(sizes.shape[1])]
+    return np.fmax(1.4826 * middle, 1e-6)
+
+
+def _held_out(lost: np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Readings to hide, in the shape of the real gaps moved along in time. Few gaps are joined by scattered cells."""
+    frames = len(lost)
+    folds = []
+    for fold in range(count):
+        hidden = np.roll(lost, round(frames * (fold + rng.uniform(0.8, 1.2)) / (count + 1)), axis=0) & ~lost
+        if hidden.mean() < 0.01:
+            hidden |= (rng.random(lost.shape) < 0.01) & ~lost
+        # Where much is lost already, hiding as much again would pose another problem.
+        hidden &= (np.arange(frames) * 8 // frames % 4 == fold % 4)[:, None] | (lost.mean() < 0.2)
+        folds.append(hidden & (~(lost | hidden)).any(axis=0))
+    return folds
+
+
+def _distance(lost: np.ndarray) -> np.ndarray:
+    """Frames from each cell to the nearest reading of its channel."""
+    time, far = np.arange(len(lost))[:, None], len(lost)
+    before = np.maximum.accumulate(np.where(lost, -far, time))
+    after = np.minimum.accumulate(np.where(lost, 2 * far, time)[::-1])[::-1]
+    return np.minimum(time - before, after - time)
+
+
+def _channel_mean(values: np.ndarray, where: np.ndarray) -> np.ndarray:
+    return np.where(where, values, 0).sum(axis=0) / np.maximum(where.sum(axis=0), 1)

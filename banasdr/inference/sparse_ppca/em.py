@@ -1,0 +1,142 @@
+"""Variational EM for T = X W + μ + ε, with sparse Gaussian rows of W and the missing cells of T as latent variables."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from banasdr.errors import InputError
+from banasdr.inference.sparse_ppca.support import Row, diagonal, divergence, greedy_support, project
+from banasdr.inference.subspace import leading_directions
+
+
+@dataclass(frozen=True)
+class Factors:
+    """A fitted model. Arrays about W are (component, feature), strongest component first."""
+
+    loadings: np.ndarray
+    """E[W]."""
+    loading_variance: np.ndarray
+    support: np.ndarray
+    evidence: np.ndarray
+    """The log Bayes factor for each feature's place in a component, taken alone."""
+    centre: np.ndarray
+    noise_variance: float
+    score_variance: np.ndarray
+    """Of each column of X, over the rows that were fitted."""
+    bound: np.ndarray
+    """The evidence lower bound after each sweep, up to a constant."""
+    converged: bool
+
+    def scores(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's X given its observed cells, and that X's covariance. An empty row keeps the scores' spread."""
+        seen, rank = ~np.isnan(table), len(self.loadings)
+        second_moment = self.loadings[:, None] * self.loadings
+        second_moment[np.arange(rank), np.arange(rank)] += self.loading_variance
+        precision = (seen @ second_moment.reshape(rank * rank, -1).T).reshape(-1, rank, rank) / self.noise_variance
+        covariance = np.linalg.inv(precision + np.diag(1 / self.score_variance))
+        pull = np.where(seen, table - self.centre, 0) @ self.loadings.T / self.noise_variance
+        return np.matvec(covariance, pull), covariance
+
+    def predict(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of X W + μ in every cell, with the uncertainty in W and in the row's scores."""
+        scores, covariance = self.scores(table)
+        variance = (scores**2 + np.einsum("nii->ni", covariance)) @ self.loading_variance
+        variance += covariance.reshape(len(table), -1) @ (self.loadings[:, None] * self.loadings).reshape(
+            -1, table.shape[1]
+        )
+        return scores @ self.loadings + self.centre, variance
+
+
+def fit(
+    table: np.ndarray,
+    rank: int,
+    size: int | None = None,
+    prior_covariance: ArrayLike | None = None,
+    max_iter: int = 200,
+    tol: float = 1e-5,
+) -> Factors:
+    """Fit `rank` components with `size` features each, or with those that the evidence supports. NaN is missing.
+
+    The fit stops when a sweep raises the bound by less than `tol` for each cell.
+    """
+    lost = np.isnan(table)
+    _check(lost, rank, size, max_iter)
+    centre = np.nanmean(table, axis=0)
+    filled = np.where(lost, 0, table - centre)  # kept about the current centre throughout
+    scale = (filled**2).mean() or 1.0
+    prior = _precision(scale if prior_covariance is None else prior_covariance, table.shape[1])
+    # Where the size is free, a feature must earn a Bayes factor of d, so that noise alone admits next to none.
+    cost = np.zeros(len(centre)) if size else 2 * np.log(len(centre)) - np.log(diagonal(prior))
+    scores, loadings = _start(filled, rank)
+    noise = max(((filled - scores @ loadings) ** 2).mean(), 1e-6 * scale)
+    rows: dict[int, Row] = {}
+    variance, evidence = np.zeros((2, *loadings.shape))
+    bound: list[float] = []
+    while len(bound) < max_iter and not _settled(bound, tol * table.size):
+        gram, pulls = scores.T @ scores / noise, scores.T @ filled / noise
+        for index in range(rank):
+            loadings[index] = variance[index] = 0
+            pull, strength = pulls[index] - gram[index] @ loadings, gram[index, index]
+            # The greedy support is not always the best, so the last one stays unless it is beaten.
+            supports = [greedy_support(pull, strength, prior, size, cost), *([rows[index].support] if bound else [])]
+            row = rows[index] = max((project(pull, strength, prior, s, cost) for s in supports), key=lambda r: r.value)
+            loadings[index, row.support], variance[index, row.support] = row.mean, diagonal(row.covariance)
+            spread = strength + diagonal(prior)
+            evidence[index] = (pull**2 / spread - np.log(spread / diagonal(prior))) / 2
+        second_moment = loadings @ loadings.T + np.diag(variance.sum(axis=1))
+        scores = filled @ (np.linalg.pinv(second_moment, hermitian=True) @ loadings).T  # (13), for all components
+        fitted = scores @ loadings
+        residual = (filled - fitted) * ~lost
+        shift = residual.sum(axis=0) / (~lost).sum(axis=0)
+        residual -= shift * ~lost
+        centre, filled = centre + shift, fitted + residual  # a missing cell takes its fitted value
+        # A missing cell's variance is σ² itself, so it cancels from the update of σ² and from the bound.
+        misfit, seen = np.vdot(residual, residual) + (scores**2).sum(axis=0) @ variance.sum(axis=1), (~lost).sum()
+        noise = max(misfit / seen, 1e-12 * scale)
+        penalty = sum(divergence(row, prior, cost) for row in rows.values())
+        bound.append(-(seen * np.log(2 * np.pi * noise) + misfit / noise) / 2 - penalty)
+
+    score_variance = np.maximum((scores**2).mean(axis=0), 1e-12)
+    order = np.argsort(-score_variance * (loadings**2).sum(axis=1), kind="stable")
+    loadings *= np.where(loadings.max(axis=1) < -loadings.min(axis=1), -1, 1)[:, None]
+    arrays = loadings[order], variance[order], variance[order] > 0, evidence[order]
+    return Factors(*arrays, centre, noise, score_variance[order], np.array(bound), _settled(bound, tol * table.size))
+
+
+def _settled(bound: list[float], gain: float) -> bool:
+    return len(bound) > 1 and bool(bound[-1] - bound[-2] < gain)
+
+
+def _start(filled: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """Principal components, turned by varimax: EM seldom unmixes components that start out mixed."""
+    directions = leading_directions(filled, rank)
+    turned = directions
+    for _ in range(30):
+        left, _, right = np.linalg.svd(directions.T @ (turned**3 - turned * (turned**2).mean(axis=0)))
+        turned = directions @ left @ right
+    scores = filled @ turned
+    spread = np.sqrt((scores**2).mean(axis=0))
+    return scores / np.where(spread > 0, spread, 1), (turned * spread).T.copy()
+
+
+def _precision(covariance: ArrayLike, features: int) -> np.ndarray:
+    matrix = np.asarray(covariance, float)
+    if matrix.shape not in ((), (features,), (features, features)):
+        raise InputError(f"prior_covariance must be a number, {features} variances or a matrix, not {matrix.shape}")
+    symmetric = np.isfinite(matrix).all() and np.allclose(matrix, matrix.T)
+    if not symmetric or (np.linalg.eigvalsh(matrix) if matrix.ndim == 2 else matrix).min() <= 0:
+        raise InputError("prior_covariance must be symmetric and positive definite")
+    return np.linalg.inv(matrix) if matrix.ndim == 2 else np.ones(features) / matrix
+
+
+def _check(lost: np.ndarray, rank: int, size: int | None, max_iter: int) -> None:
+    samples, features = lost.shape
+    if lost.all(axis=0).any():
+        raise InputError(f"column {lost.all(axis=0).argmax()} has no observed value")
+    if not 1 <= rank <= min(lost.shape):
+        raise InputError(f"cannot fit {rank} components to n_samples={samples}, n_features={features}")
+    if size is not None and not 1 <= size <= features:
+        raise InputError(f"cannot choose {size} features for a component from n_features={features}")
+    if max_iter < 1:
+        raise InputError(f"max_iter must be at least 1, not {max_iter}")
