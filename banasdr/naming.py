@@ -20,6 +20,9 @@ CODES: dict[str, Quantity] = {
 }
 """Words that name a quantity on their own, such as the types of JSIS-CSV and openHistorian."""
 
+TYPES = CODES | dict.fromkeys(["ifd", "efd", "spd", "stat", "other", "real", "imaginary"], "other")
+"""What a header's row of types may hold."""
+
 _UNITS: dict[str, Quantity] = {
     r"[km]?v(olts?)?(rms)?": "vm",
     r"k?a(mps?|mperes?)?(rms)?": "im",
@@ -28,7 +31,7 @@ _UNITS: dict[str, Quantity] = {
     r"m?hz ?(/|per) ?s(ec)?": "rocof",
     r"[kmg]?w(atts?)?": "p",
     r"[kmg]?vars?": "q",
-    r"[kmg]?va|p\.?u\.?|%|-|rad/s|rpm|[mnuµ]?s(ec(onds?)?)?": "other",
+    r"[kmg]?va|p\.?u\.?|%|-|none|rad/s|rpm|[mnuµ]?s(ec(onds?)?)?": "other",
 }
 _MAGNITUDE = {"mag", "magn", "magnitude", "rms", "amplitude", "abs", "modulus"}
 _ANGLE = {"ang", "angle", "phi", "theta", "arg"}
@@ -40,7 +43,7 @@ _QUANTITY_WORDS = {*CODES, *_MAGNITUDE, *_ANGLE, *_VOLTAGE, *_CURRENT, *_RECTANG
 _WORD = re.compile(r"(?i:d_?f\s*[/_]?\s*dt|mvar|kvar|kv|kw|hz)(?![a-z])|[A-Z]+\d*(?![a-z])|[A-Z]?[^\W\d_A-Z]+\d*|\d+")
 _PHASOR = re.compile(r"([vui])(?:[abcrybpnz]|[abc]n|ab|bc|ca|l?\d|pos|neg)", re.I)
 _PHASOR_PART = re.compile(r"(?<![a-z0-9])([vi])([abc012])p?([ma])$", re.I)  # VAPM, I1A
-_HISTORIAN = re.compile(r"(?P<place>.+)-P(?P<part>[MA])(?P<number>\d+)(?::\w*?(?P<kind>[VI])H?)?")
+_HISTORIAN = re.compile(r"(?P<place>.+)-P(?P<part>[MA])(?P<number>\d+)(?::(?P<suffix>\w*))?")
 _HISTORIAN_SCALAR = re.compile(r"(?P<place>[^:]+):[A-Z]{3}(?P<code>DF|F)")  # three letters for the vendor
 
 
@@ -74,7 +77,9 @@ def describe(names: Iterable[object], units: Sequence[str] = (), types: Sequence
     """
     labels = [str(name) for name in names]
     blank = [""] * len(labels)
-    parsed = [_parse(*cells) for cells in zip(labels, units or blank, types or blank, strict=True)]
+    historian = any(re.match(r"\[\d+\]", label) or _HISTORIAN.fullmatch(label) for label in labels)
+    rows = zip(labels, units or blank, types or blank, strict=True)
+    parsed = [_parse(label, unit, kind, historian) for label, unit, kind in rows]
     kinds = {name.stem: name.quantity[0] for name in parsed if name.quantity in ("vm", "im")}
     lowered = {label.lower() for label in labels}
     channels = []
@@ -86,7 +91,13 @@ def describe(names: Iterable[object], units: Sequence[str] = (), types: Sequence
             quantity = quantity if unit_quantity(unit) == "va" else CODES[quantity[0] + "m"]  # phase A, beside VB
         if quantity in ("va", "ia"):
             unit = "rad" if unit.lower().startswith("rad") else "deg"
-        channels.append(Channel(label, quantity, unit, _station(name.terminal, label), name.terminal))
+        # A historian's tag starts COMPANY_DEVICE, and the device is the station.
+        station = (
+            re.sub(r"(-[A-Z]{2}\d*)?(:.*)?$", "", split_unit(label)[0], count=1)
+            if historian
+            else _station(name.terminal, label)
+        )
+        channels.append(Channel(label, quantity, unit, station, name.terminal))
     return tuple(channels)
 
 
@@ -112,25 +123,25 @@ class _Name:
     """An angle that does not say whether it is a voltage's or a current's."""
 
 
-def _parse(label: str, unit: str, kind: str) -> _Name:
+def _parse(label: str, unit: str, kind: str, historian: bool) -> _Name:
     text, own_unit = split_unit(label)
     unit = unit.strip(" []()") or own_unit
     place, _, suffix = text.rpartition(":")
     by_unit = unit_quantity(unit)
-    if kind.strip().lower() in CODES:
-        stated = CODES[kind.strip().lower()]
+    if stated := TYPES.get(kind.strip().lower()):
         return _Name(stated, unit, place if suffix.lower() in CODES else _strip_quantity(text))
+    if match := _HISTORIAN.fullmatch(text):
+        current = re.search(r"IH?$|IPH[MA]|Current", match["suffix"] or "") or by_unit == "im"
+        terminal = f"{match['place']}-{match['number']}"
+        quantity = CODES[("i" if current else "v") + match["part"].lower()]
+        return _Name(quantity, unit, terminal, terminal, quantity == "va" and not match["suffix"])
     if place and suffix.lower() in CODES and by_unit not in ("vm", "im"):
         return _Name(CODES[suffix.lower()], unit, place)
-    if match := _HISTORIAN.fullmatch(text):
-        terminal = f"{match['place']}-{match['number']}"
-        quantity = CODES[((match["kind"] or "v") + match["part"]).lower()]
-        return _Name(quantity, unit, terminal)
-    if match := _HISTORIAN_SCALAR.fullmatch(text):
+    if historian and (match := _HISTORIAN_SCALAR.fullmatch(text)):
         return _Name(CODES[match["code"].lower()], unit, match["place"])
     if (match := _PHASOR_PART.search(text)) and by_unit is None:
         return _Name(CODES[(match[1] + match[3]).lower()], unit, text[: match.start()] + match[2])
-    tokens = words(text)
+    tokens = words(text) + words(kind)
     quantity, bare_angle = _quantity(tokens, by_unit)
     stem = " ".join(token for token in tokens if token not in _MAGNITUDE | _ANGLE)
     return _Name(quantity, unit, _strip_quantity(text), stem, bare_angle)
@@ -183,8 +194,6 @@ def _strip_quantity(text: str) -> str:
 
 
 def _station(terminal: str, label: str) -> str:
-    if re.match(r"\[\d+\]", label) or _HISTORIAN.fullmatch(label) or _HISTORIAN_SCALAR.fullmatch(label):
-        return re.split(r"[:-]", terminal)[0]  # a historian's tag starts COMPANY_DEVICE
     # A bare number belongs to the word before it: "Sub:1:Ln:2" is at "Sub:1".
     match = re.match(r"[^_:]+(?:[_:]\d+(?=[_:]|$))?", terminal)
     station = match[0] if match else ""

@@ -13,6 +13,7 @@ from banasdr.errors import InputError
 Column = pa.Array | pa.ChunkedArray
 
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+INTEGER = r"^\s*-?[1-8]?\d{1,18}\s*$"
 _GROUPED = {".": r"^[+-]?\d{1,3}([, ']\d{3})+(\.\d*)?$", ",": r"^[+-]?\d{1,3}([. ']\d{3})+(,\d*)?$"}
 _NOT_A_TYPO = r"^\D*$|#"  # "Bad", "I/O Timeout", "#DIV/0!" and "1.#QNAN" all say that there is no reading
 
@@ -42,6 +43,10 @@ def distinct(column: Column) -> tuple[list, NDArray[np.integer]]:
 
 def truth(mask: Column) -> NDArray[np.bool_]:
     return mask.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def all_match(column: Column, pattern: str) -> bool:
+    return pc.all(pc.match_substring_regex(column, pattern), min_count=0).as_py()
 
 
 def parse(column: Column, decimal: str = ".") -> tuple[NDArray[np.float64], NDArray[np.bool_] | None]:

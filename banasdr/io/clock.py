@@ -16,7 +16,7 @@ from banasdr.io.header import cell_kind, names_time
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 from banasdr.io.stamps import COMPACT, DAY, UNITS, Numbers, Spelling, read_numbers, read_typed, read_words
-from banasdr.naming import split_unit, words
+from banasdr.naming import describe, split_unit, words
 
 HOUR = 3600 * SECOND
 _UNIT_WORDS = {
@@ -143,8 +143,8 @@ def _counts_time(source: Source) -> bool:
     if steps.size < 2 or np.mean(steps >= 0) < 0.95 or not (step := np.median(steps)) > 0:
         return False
     even = np.mean(np.abs(steps / step - 1) < 0.1) > 0.7
-    unnamed = source.header.names[0].lower() in ("", "index", "unnamed: 0", "x")
-    return bool(even and ((unnamed and step < 1) or (values[0] > 1e9 and (unnamed or step < 1e-6 * values[0]))))
+    unnamed = describe(source.header.names[:1], source.header.units[:1])[0].quantity == "other"
+    return bool(even and ((unnamed and step < 1) or (values[0] > 1e9 and step < 1e-6 * values[0])))
 
 
 def _read(

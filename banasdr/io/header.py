@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from banasdr.errors import InputError
 from banasdr.io.options import ReadOptions
-from banasdr.naming import CODES, split_unit, unit_quantity, words
+from banasdr.naming import TYPES, describe, split_unit, unit_quantity, words
 
 MAX_COLUMNS = 50_000
 SAMPLE_ROWS = 300
@@ -16,7 +16,20 @@ SAMPLE_ROWS = 300
 
 Rows = Sequence[Sequence[str]]
 
-TIME_WORDS = {"time", "times", "timestamp", "timestamps", "datetime", "date", "stamp", "epoch", "soc", "utc", "ticks"}
+TIME_WORDS = {
+    "time",
+    "times",
+    "timestamp",
+    "timestamps",
+    "datetime",
+    "date",
+    "stamp",
+    "epoch",
+    "soc",
+    "utc",
+    "ticks",
+    "datenum",
+}
 _TIME_NAMES = {"t", "ts", "sec", "secs", "second", "seconds", "zeit", "datum", "tiempo", "temps", "fecha", "hora"}
 _NUMBER = re.compile(r"[+\-\u2212]?(\d[\d.,'\u00a0\u202f]*|[.,]\d+)([eE][+-]?\d+)?|0[xX][\da-fA-F]+")
 _STAMP = re.compile(r"[\w ,./-]{0,30}?\d:\d\d(?!\d).*|\d{8}[T_ -]\d{6}\S*|\d{1,4}([-/.])\w{1,3}\1\d{2,4}")
@@ -29,21 +42,25 @@ class Header:
     units: tuple[str, ...]
     types: tuple[str, ...]
     """The second row of JSIS-CSV: VPM, VPA, F and so on."""
-    groups: tuple[str, ...]
-    """The PMU or tag of each column, where the file states it apart from the name."""
     rows: Rows
     """Every row above the data, as it came."""
+    stations: Sequence[str] = ()
+    tags: Sequence[str] = ()
+    """In a pivoted long table, the tag of each column."""
 
     @classmethod
     def of(
-        cls, names: Sequence[str], units: Sequence[str] = (), types: Sequence[str] = (), groups: Sequence[str] = ()
+        cls, names: Sequence[str], units: Sequence[str] = (), types: Sequence[str] = (), stations: Sequence[str] = ()
     ) -> "Header":
-        """The header of a format that has no header rows of its own."""
+        """The header of a format that has no header rows. It gets rows of types and units if they add to the names."""
         if len(names) > MAX_COLUMNS:
             raise InputError(f"{len(names):,} columns is past the limit of {MAX_COLUMNS:,}")
-        blank = [""] * len(names)
-        rows = [names, *(row for row in (types, units) if any(row))]
-        return cls(tuple(names), tuple(units or blank), tuple(types or blank), tuple(groups or blank), rows)
+        blank, rows = [""] * len(names), [names]
+        if any(types) or any(units):
+            pairs = zip(describe(names), describe(names, units, types), strict=True)
+            if any((bare.quantity, bare.unit) != (told.quantity, told.unit) for bare, told in pairs):
+                rows += [row for row in (types, units) if any(row)]
+        return cls(tuple(names), tuple(units or blank), tuple(types or blank), rows, stations)
 
 
 @dataclass(frozen=True)
@@ -94,7 +111,7 @@ def parse_lines(lines: Sequence[str], options: ReadOptions) -> tuple[Header, Dia
     cells = {cell.strip() for row, _ in numbered[len(header.rows) :][:30] for cell in row}
     fields = re.findall(f'(?:^|[{separator}])("(?:[^"]|"")*"|[^{separator}]*)', lines[skipped].rstrip("\r\n"))
     quoted = frozenset(k for k, field in enumerate(fields) if field[:1] == '"' and separator not in field)
-    decimal = options.decimal or _decimal(cells)
+    decimal = options.decimal or decimal_mark(cells)
     return header, Dialect(separator, decimal, quoted, preamble="".join(lines[:skipped]))
 
 
@@ -113,7 +130,7 @@ def find_header(rows: Rows) -> Header:
     full = [k for k, count in enumerate(filled) if count > 0.6 * max(filled)]
     if not full:
         blank = ("",) * width
-        return Header(blank, blank, blank, blank, rows[: len(above)])
+        return Header(blank, blank, blank, rows[: len(above)])
     named = [k for k in full if any(map(names_time, padded[k])) and "stamp" not in map(cell_kind, padded[k])]
     at = named[0] if named else next((k for k in reversed(full) if not _are_units(padded[k], measured)), full[0])
     if at - 1 in full and not named and _are_types(padded[at], measured):
@@ -126,7 +143,7 @@ def find_header(rows: Rows) -> Header:
     names = [name.lstrip("#% ") if k == 0 else name for k, name in enumerate(padded[at])]
     if len({names[k] for k in measured}) < len(measured) and not any(types):
         names = _qualify(names, padded[at - 1] if at else [], [row for row in below if row is not units], measured)
-    return Header(tuple(names), tuple(units), tuple(types), ("",) * width, rows[: len(above)])
+    return Header(tuple(names), tuple(units), tuple(types), rows[: len(above)])
 
 
 def _qualify(names: list[str], over: Sequence[str], under: Rows, measured: list[int]) -> list[str]:
@@ -142,7 +159,7 @@ def _qualify(names: list[str], over: Sequence[str], under: Rows, measured: list[
 
 def _are_types(row: Sequence[str], measured: list[int]) -> bool:
     cells = [row[k].lower() for k in measured if row[k]]
-    return 2 * sum(cell in CODES or cell in ("ifd", "efd", "spd", "stat") for cell in cells) > len(cells)
+    return 2 * sum(cell in TYPES for cell in cells) > len(cells)
 
 
 def _are_units(row: Sequence[str], measured: list[int]) -> bool:
@@ -206,7 +223,7 @@ def _separator(lines: Sequence[str], given: str | None) -> str:
     return " " if spaced and all(len(row) > 1 and cell_kind(row[-1]) == "number" for row in spaced) else ","
 
 
-def _decimal(cells: set[str]) -> str:
+def decimal_mark(cells: set[str]) -> str:
     commas = [cell for cell in cells if "," in cell and _NUMBER.fullmatch(cell)]
     if not commas:
         return "."

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -23,6 +23,7 @@ from banasdr.naming import describe, split_unit, unique, words
 MAX_CHANNELS = 30_000
 
 _STATUS = {"stat", "status", "statword", "statusword", "flag", "flags", "sf", "quality"}
+_GENERIC = {*_STATUS, "word", "code", "hex"}
 _NOT_STATUS = {"breaker", "brk", "bkr", "cb", "switch", "relay", "digital", "time", "gps", "trip"}
 _BOOKKEEPING = {
     *("id", "idcode", "index", "idx", "row", "counter", "count", "packet", "timecode", "seq", "sequence", "frame"),
@@ -76,7 +77,8 @@ def find_layout(source: Source, options: ReadOptions) -> Layout:
     measured = tuple(readings)
     words_of = _cover(source, names, status, measured, [described[k] for k in measured])
     others = tuple(k for k in free if k not in readings)
-    channels = tuple(described[k] for k in measured)
+    stated = header.stations or [""] * len(names)
+    channels = tuple(replace(described[k], station=stated[k] or described[k].station) for k in measured)
     return Layout(names, tuple(time), measured, channels, words_of, others, np.array(list(readings.values())))
 
 
@@ -115,10 +117,12 @@ def _bare_words(name: str) -> list[str]:
 def _is_status(source: Source, index: int, channel: Channel) -> bool:
     tokens = _bare_words(source.header.types[index] or channel.name)
     tokens = tokens[:-1] if tokens[-1:] in (["word"], ["code"], ["hex"]) else tokens
-    named = bool(_STATUS & {*tokens[-1:], *tokens[:1]}) and channel.quantity == "other"
-    if not (named or re.search(r"^[^:]+:[A-Z]{3}S$", channel.name)) or _NOT_STATUS & set(tokens):
+    named = _STATUS & {*tokens[-1:], *tokens[:1]} or re.search(r"^[^:]+:([A-Z]{3})?S$", channel.name)
+    if not named or channel.quantity != "other" or _NOT_STATUS & set(tokens):
         return False
     values = _status_cells(source, index)
+    if any(re.search(r"\.\d*[1-9]", value) and "e" not in value.lower() for value in values):
+        return False
     decoded = {word(value, is_hexadecimal(values)) for value in values}
     if tokens[-1] == "quality":  # as a number, a historian's quality is no STAT word
         return any(word(value) is not None and value.isalpha() for value in values)
@@ -133,16 +137,30 @@ def _status_cells(source: Source, index: int) -> list[str]:
 def _cover(
     source: Source, names: Sequence[str], columns: list[int], measured: Sequence[int], channels: Sequence[Channel]
 ) -> tuple[Status, ...]:
-    """A word covers the channels in its group, or else those that share its name's start, or else those beside it."""
-    groups, result = source.header.groups, []
+    """A word covers the channels of its tag, or else those that share its name's start, or else those beside it."""
+    tags, result = source.header.tags, []
     spelled = [words(split_unit(channel.name)[0]) for channel in channels] if columns else []
-    leads = bool(columns) and columns[0] < measured[0]
-    for column, before, after in zip(columns, [-1, *columns], [*columns[1:], len(names)], strict=False):
-        own = words(re.sub(r":[A-Z]{3}S$", "", split_unit(names[column])[0]))
-        own = [token for token in own if token not in _STATUS and token not in ("word", "code", "hex")]
-        covered = [j for j, k in enumerate(measured) if groups[column] and groups[k] == groups[column]]
-        covered = covered or [j for j, tokens in enumerate(spelled) if own and tokens[: len(own)] == own]
-        if not covered:
+    stations = list(dict.fromkeys(channel.station for channel in channels))
+    leads, huddled = (
+        bool(columns) and columns[0] < measured[0],
+        len(columns) > 1 and not any(columns[0] < k < columns[-1] for k in measured),
+    )
+    for n, (column, before, after) in enumerate(zip(columns, [-1, *columns], [*columns[1:], len(names)], strict=False)):
+        name = split_unit(names[column])[0]
+        owners = [
+            [token for token in words(text) if token.rstrip("0123456789") not in _GENERIC]
+            for text in (name, name.partition(":")[0])
+        ]
+        covered = [j for j, k in enumerate(measured) if tags and tags[k] == tags[column]]
+        for own in filter(None, owners):
+            covered = covered or [j for j, tokens in enumerate(spelled) if tokens[: len(own)] == own]
+        if not covered and huddled:
+            covered = [
+                j
+                for j, c in enumerate(channels)
+                if len(stations) in (1, len(columns)) and c.station == stations[n % len(stations)]
+            ]
+        elif not covered and not (owners[0] and ":" in name and any(stations)):  # that would be another PMU's word
             low, high = (-1, len(names)) if len(columns) == 1 else (column, after) if leads else (before, column)
             covered = [j for j, k in enumerate(measured) if low < k < high]
         values = _status_cells(source, column)
@@ -161,7 +179,11 @@ def _readings(source: Source, index: int, channel: Channel, forced: bool) -> NDA
     numbers = values[np.isfinite(values)]
     if forced:
         return values
-    known = channel.quantity != "other" or bool(channel.unit.strip("-") or source.header.types[index])
+    known = (
+        channel.quantity != "other"
+        or bool(channel.unit.strip("-"))
+        or source.header.types[index].lower() not in ("", "d", "digital")
+    )
     tokens = _bare_words(channel.name)
     if tokens[-1:] and tokens[-1] in _BOOKKEEPING and not channel.unit:
         return None
@@ -177,6 +199,8 @@ def _readings(source: Source, index: int, channel: Channel, forced: bool) -> NDA
     if names_time(channel.name) or (len(tokens) <= 1 and channel.name.lower() in _KEYS):
         return None
     whole = not (numbers % 1).any()
+    if whole and re.search(r":([A-Z]{3})?D\d+$", channel.name):  # a historian's digital word
+        return None
     if whole and (_BOOKKEEPING & set(tokens) or (numbers.size > 2 and (np.diff(numbers) == 1).mean() > 0.9)):
         return None
     return None if whole and numbers.min() >= 0 and numbers.max() <= 1 and tokens != ["value"] else values

@@ -45,10 +45,14 @@ class Source:
 
 def format_of(path: Path) -> str:
     """The module under `formats` that handles a file. Whatever has no known suffix is taken for text."""
-    suffix = path.suffix.lower()
-    if suffix == ".dat" and any(path.with_suffix(other).is_file() for other in (".cfg", ".CFG")):
-        return "comtrade"
-    return _FORMATS.get(suffix, "text")
+    return "comtrade" if comtrade_header(path) else _FORMATS.get(path.suffix.lower(), "text")
+
+
+def comtrade_header(data: Path) -> Path | None:
+    """The .cfg beside a .dat file: the one with its name, or else with its name up to the last underscore."""
+    stems = (data.stem, data.stem.rpartition("_")[0]) if data.suffix.lower() == ".dat" else ()
+    beside = (data.with_name(stem + suffix) for stem in stems for suffix in (".cfg", ".CFG"))
+    return next((path for path in beside if path.is_file()), None)
 
 
 def handler(path: Path) -> ModuleType:

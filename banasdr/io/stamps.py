@@ -133,7 +133,7 @@ def read_numbers(column: cells.Column, decimal: str, unit: float | None) -> tupl
         text = pc.ascii_trim_whitespace(column.filter(pa.array(known)))
         lengths = {len(re.sub(r"^[^.,]*[.,]?", "", cell)) for cell in text[:300].to_pylist()}
         spelling.digits, spelling.decimal = lengths.pop() if len(lengths) == 1 else None, decimal
-        if pc.all(pc.match_substring_regex(text, r"^-?[1-8]?\d{1,18}$")).as_py():
+        if cells.all_match(text, cells.INTEGER):
             exact = np.zeros(len(values), np.int64)
             exact[known] = text.cast(pa.int64()).to_numpy()
     elif pa.types.is_integer(column.type):

@@ -71,7 +71,7 @@ def pivot(
     note = f"a long table of {tags:,} tags in {' + '.join(repr(layout.names[k]) for k in keys)} (--tag)"
     notes = (*source.notes, note, *[f"{np.count_nonzero(~tagged):,} rows without a tag dropped"] * (not tagged.all()))
     stack = Stack(
-        replace(source, head=source.head.slice(0, 0), rest=None),
+        source,
         layout,
         columns,
         bool(np.mean(np.diff(tag) == 0) > 0.5),
@@ -148,7 +148,12 @@ def _widen(
         columns.append([place[k] for k in range(table.num_columns)])
     names, units, types, groups = zip(*heads, strict=True)
     wide = Source(
-        source.path, source.format, Header.of(names, units, types, groups), cells.table_of(data), None, source.dialect
+        source.path,
+        source.format,
+        Header(names, units, types, [], tags=groups),
+        cells.table_of(data),
+        None,
+        source.dialect,
     )
     wide = replace(wide, roles=dict.fromkeys(passed, "other") | dict.fromkeys(range(len(layout.time)), "time"))
     status = {place[stat.column]: "status" for place in columns for stat in layout.status}

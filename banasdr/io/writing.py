@@ -4,10 +4,12 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from banasdr.errors import InputError
@@ -29,6 +31,35 @@ class Target:
     part: Part
     source: Source
     layout: Layout
+
+    def typed(self, table: pa.Table) -> pa.Table:
+        """For formats that have types: text becomes numbers where its column's first rows are all numbers."""
+        columns, decimal = table.columns, self.source.dialect.decimal
+        for k, column in enumerate(columns):
+            kind = self._types[k] if cells.is_text(column) else None
+            if kind == pa.float64():
+                values = cells.parse(column, decimal)[0]
+                columns[k] = pa.array(values, mask=np.isnan(values))
+            elif kind == pa.int64():
+                if not cells.all_match(column, cells.INTEGER):
+                    raise InputError(f"column {self.layout.names[k]!r} mixes whole numbers with other text: write .csv")
+                columns[k] = pc.ascii_trim_whitespace(column).cast(kind)
+        return cells.table_of(columns)
+
+    @cached_property
+    def _types(self) -> list[pa.DataType | None]:
+        types = []
+        for k, column in enumerate(self.source.head.columns):
+            if not cells.is_text(column) or k in self.layout.measured:
+                types.append(pa.float64())
+            elif any(stat.column == k and stat.hexadecimal for stat in self.layout.status) or not column.drop_null():
+                types.append(None)
+            elif cells.all_match(column, cells.INTEGER):
+                types.append(pa.int64())
+            else:
+                words = cells.parse(column, self.source.dialect.decimal)[1]
+                types.append(pa.float64() if words is None else None)
+        return types
 
 
 def output_suffix(path: PathLike) -> str:

@@ -1,0 +1,207 @@
+"""How complete and how sound a recording is, judged without a fit."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from banasdr.flags import CLEARLY_BAD, Reason
+from banasdr.io import Block, Export
+from banasdr.prepare.screen import CONTEXT, screen
+
+_DOUBTFUL = 0.3
+_LISTED_GAPS = 10
+
+
+@dataclass(frozen=True)
+class ChannelQuality:
+    name: str
+    quantity: str
+    unit: str
+    station: str
+    missing: int
+    availability: float
+    longest_gap: int
+    """In frames."""
+    suspect: int
+    """Readings that are clearly bad, or that their STAT word doubts."""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A run of frames that some channels lack together."""
+
+    start: str | float
+    frame: int
+    frames: int
+    seconds: float | None
+    channels: list[str]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    files: list[str]
+    rate: float | None
+    frames: int
+    start: str | float
+    end: str | float
+    """ISO stamps; or seconds, where there are no dates; or frame numbers, where there is no rate."""
+    seconds: float | None
+    missing: int
+    """Cells without a usable reading."""
+    availability: float
+    missing_by_reason: dict[str, int]
+    suspect: int
+    suspect_by_reason: dict[str, int]
+    doubtful: int
+    """Further readings that look odd, but that a repair would keep."""
+    channels: list[ChannelQuality]
+    gaps: list[Gap]
+    """The longest, longest first."""
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def to_text(self) -> str:
+        pace = "an unknown rate" if self.rate is None else f"{self.rate:.6g}/s, {self.seconds:,.2f} s"
+        lines = [
+            ", ".join(self.files),
+            f"{len(self.channels):,} channels, {self.frames:,} frames at {pace}, from {self.start} to {self.end}",
+            f"Available: {_percent(self.availability)}. Missing cells: {_counts(self.missing_by_reason)}",
+            f"Suspect readings: {_counts(self.suspect_by_reason)}. Doubtful but kept: {self.doubtful:,}",
+            "",
+        ]
+        rows = [
+            (c.name, c.quantity, c.unit, c.station, _percent(c.availability), c.missing, c.longest_gap, c.suspect)
+            for c in self.channels
+        ]
+        lines += _table(
+            ("Channel", "Quantity", "Unit", "Station", "Available", "Missing", "Longest gap", "Suspect"), rows, 4
+        )
+        if self.gaps:
+            gaps = [(gap.start, self._whose(gap), gap.frame, gap.frames, gap.seconds or "") for gap in self.gaps]
+            lines += ["", *_table(("Longest gaps", "Channels", "First frame", "Frames", "Seconds"), gaps, 2)]
+        return "\n".join([*lines, "", "How it was read:", *(f"  {note}" for note in self.notes)])
+
+    def _whose(self, gap: Gap) -> str:
+        others = len(gap.channels) - 1
+        return "all" if others == len(self.channels) - 1 else gap.channels[0] + f" and {others:,} more" * bool(others)
+
+
+def inspect(export: Export) -> Inspection:
+    """Go through an export in blocks, and count its gaps and suspect readings."""
+    width, frames, rate = len(export.channels), export.frames, export.rate
+    missing, suspect, doubtful = np.zeros(width, int), np.zeros(width, int), 0
+    why_missing, why_suspect, runs = Counter[int](), Counter[int](), _Runs(width)
+    for (start, values, reasons), probability, verdicts in _screened(export):
+        lost = np.isnan(values)
+        flagged = (reasons == Reason.STATUS_WORD) & ~lost
+        bad = flagged | (probability >= CLEARLY_BAD)
+        missing += lost.sum(0)
+        suspect += bad.sum(0)
+        doubtful += int(np.count_nonzero((probability >= _DOUBTFUL) & ~bad))
+        why_missing.update(dict(enumerate(np.bincount(reasons[lost]).tolist())))
+        why_suspect.update(dict(enumerate(np.bincount(np.where(flagged, reasons, verdicts)[bad]).tolist())))
+        runs.add(start, lost, last=start + len(lost) == frames)
+    names = [channel.name for channel in export.channels]
+    counts = zip(missing.tolist(), runs.longest.tolist(), suspect.tolist(), strict=True)
+    return Inspection(
+        files=[str(path) for path in export.paths],
+        rate=rate,
+        frames=frames,
+        start=_when(export, 0),
+        end=_when(export, frames - 1),
+        seconds=rate and frames / rate,
+        missing=int(missing.sum()),
+        availability=float(1 - missing.sum() / (frames * width)),
+        missing_by_reason=_named(why_missing),
+        suspect=int(suspect.sum()),
+        suspect_by_reason=_named(why_suspect),
+        doubtful=doubtful,
+        channels=[
+            ChannelQuality(c.name, c.quantity, c.unit, c.station, lacks, 1 - lacks / frames, longest, doubts)
+            for c, (lacks, longest, doubts) in zip(export.channels, counts, strict=True)
+        ],
+        gaps=[
+            Gap(
+                _when(export, first), first, length, rate and round(length / rate, 3), [names[j] for j in sorted(whose)]
+            )
+            for (length, first), whose in runs.top.items()
+        ],
+        notes=list(export.notes),
+    )
+
+
+class _Runs:
+    """The runs of missing cells, gathered block by block."""
+
+    def __init__(self, width: int) -> None:
+        self.longest = np.zeros(width, int)
+        self.top: dict[tuple[int, int], list[int]] = {}
+        """The channels of the longest runs, by length and first frame."""
+        self._since = np.full(width, -1)
+
+    def add(self, start: int, lost: NDArray[np.bool_], last: bool) -> None:
+        padded = np.zeros((lost.shape[1], len(lost) + 3), np.int8)
+        padded[:, 1], padded[:, 2:-1] = self._since >= 0, lost.T
+        channel, edge = np.nonzero(np.diff(padded))
+        channel, first, stop = channel[::2], edge[::2] + start - 1, edge[1::2] + start - 1
+        first = np.where(first < start, self._since[channel], first)
+        ongoing = (stop == start + len(lost)) & (not last)
+        self._since[:] = -1
+        self._since[channel[ongoing]] = first[ongoing]
+        channel, first, length = channel[~ongoing], first[~ongoing], (stop - first)[~ongoing]
+        np.maximum.at(self.longest, channel, length)
+        for k in np.lexsort((first, -length))[: _LISTED_GAPS * len(self.longest)]:
+            self.top.setdefault((int(length[k]), int(first[k])), []).append(int(channel[k]))
+        self.top = dict(sorted(self.top.items(), key=lambda item: (-item[0][0], item[0][1]))[:_LISTED_GAPS])
+
+
+def _screened(export: Export) -> Iterator[tuple[Block, NDArray, NDArray]]:
+    """Each block, with the verdicts that the screen gives it as part of the whole."""
+    blocks = export.blocks(CONTEXT * max(export.block_frames // CONTEXT * 2, 4))
+    block: Block | None = next(blocks)
+    before = np.empty((0, len(export.channels)))
+    while block is not None:
+        following = next(blocks, None)
+        after = before[:0] if following is None else following.values[:CONTEXT]
+        found = screen(np.concatenate([before, block.values, after]), export.channels, export.grid.rate)
+        own = slice(len(before), len(before) + len(block.values))
+        yield block, found.probability[own], found.reason[own]
+        before, block = block.values[-CONTEXT:], following
+
+
+def _when(export: Export, frame: int) -> str | float:
+    if export.rate is None:
+        return frame
+    time, clock = export.grid.times(frame, frame + 1)[0], export.parts[0].clock
+    if not export.grid.dated:
+        return round(float(time), 6)
+    return str(np.datetime_as_string(time + np.timedelta64(500, "us"), "ms")) + "Z" * bool(clock and clock.zone)
+
+
+def _named(counts: Counter[int]) -> dict[str, int]:
+    return {Reason(code).name.lower(): count for code, count in counts.most_common() if count}
+
+
+def _counts(named: dict[str, int]) -> str:
+    parts = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in named.items())
+    return f"{sum(named.values()):,}" + f" ({parts})" * bool(set(named) - {"missing"})
+
+
+def _percent(share: float) -> str:
+    return f"{min(share, 0.9999) if share < 1 else 1:.2%}"  # only a complete channel reads 100%
+
+
+def _table(head: tuple[str, ...], rows: list[Any], left: int) -> list[str]:
+    """Aligned lines, with the first `left` columns to the left."""
+    text = [head, *([f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*text, strict=True)]
+    return [
+        "  ".join(cell.ljust(widths[k]) if k < left else cell.rjust(widths[k]) for k, cell in enumerate(row)).rstrip()
+        for row in text
+    ]
