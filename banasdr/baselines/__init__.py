@@ -2,7 +2,7 @@
 
 from banasdr.baselines.bayesian import BHMC, BHMCS, BRHMC, BRHMCS
 from banasdr.baselines.kmc import KMC
-from banasdr.baselines.method import Method
+from banasdr.baselines.method import Line, Method
 from banasdr.baselines.projections import AMFIHT, SAP
 from banasdr.baselines.streaming import SDR, SDRK
 
@@ -18,4 +18,4 @@ METHODS: dict[str, type[Method]] = {
     "sdr-k": SDRK,
 }
 
-__all__ = ["AMFIHT", "BHMC", "BHMCS", "BRHMC", "BRHMCS", "KMC", "METHODS", "SAP", "SDR", "SDRK", "Method"]
+__all__ = ["AMFIHT", "BHMC", "BHMCS", "BRHMC", "BRHMCS", "KMC", "METHODS", "SAP", "SDR", "SDRK", "Line", "Method"]

@@ -100,6 +100,17 @@ class Method:
         return settings
 
 
+@dataclass(frozen=True)
+class Line(Method):
+    """Straight lines across gaps: the reference that any model should beat."""
+
+    def candidates(self, gap: int) -> list[Options]:
+        return [{"window": 1, "rank": 1}]
+
+    def complete(self, readings: np.ndarray, suspect: np.ndarray, window: int, rank: int) -> Completion:
+        return Completion(interpolate(readings))
+
+
 def interpolate(readings: np.ndarray) -> np.ndarray:
     """Straight lines across gaps: the start of the iterative methods. A channel with no reading is at its level."""
     time = np.arange(len(readings))

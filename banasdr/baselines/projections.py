@@ -71,7 +71,7 @@ class SAP(Method):
 
 
 def _tangent_svd(target: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Project onto the tangent space at U, V and cut back to rank r. The projection has rank 2r, so its SVD is small."""
+    """Project onto the tangent space at U, V and cut back to rank r. The projection has rank 2r: its SVD is small."""
     rank, down, across = right.shape[1], target @ right, target.T @ left
     core = left.T @ down
     more_left, below = np.linalg.qr(down - left @ core)

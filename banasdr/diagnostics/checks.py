@@ -1,0 +1,90 @@
+"""Predictive checks: do recordings drawn from a model look like the real one?"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from banasdr.channels import Channel
+from banasdr.errors import InputError
+from banasdr.prepare.angles import periods, shortest
+from banasdr.prepare.table import as_table
+from banasdr.result import Result
+from banasdr.settings import find_channels
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+STATISTICS = ("spread", "roughness", "smoothness", "largest step")
+"""The standard deviation; that of the steps between frames; the correlation of each step with the next; the largest."""
+
+
+def predictive_check(source: Any, draws: Any = None, *, span: Any = None) -> pd.DataFrame:
+    """For each channel and statistic, the share of draws in which it exceeds the recording's. Near 0 or 1 is a misfit.
+
+    `source` is a Result, for a posterior check over `span`; or a recording, with any `draws` as (draw, time, channel).
+    Only the cells that the recording has are compared.
+    """
+    channels, _, observed, replicates = _aligned(source, draws, span)
+    shares = (_statistics(replicates) > _statistics(observed)[:, None]).mean(axis=1)
+    shares[np.isnan(_statistics(observed))] = np.nan
+    return pd.DataFrame(shares.T, pd.Index([channel.name for channel in channels], name="channel"), list(STATISTICS))
+
+
+def plot_predictive_check(source: Any, draws: Any = None, *, channels: Any = None, span: Any = None) -> "Figure":
+    """The recording in black over the draws in blue, and the statistics of `predictive_check`, for a few channels."""
+    from matplotlib import pyplot
+
+    described, seconds, observed, replicates = _aligned(source, draws, span)
+    columns = range(len(described))[:4] if channels is None else find_channels(channels, described, "channels")
+    real, drawn = _statistics(observed), _statistics(replicates)
+    figure = pyplot.figure(figsize=(13, 1.9 * len(columns) + 0.6), layout="constrained")
+    axes = figure.subplots(len(columns), 1 + len(STATISTICS), squeeze=False, width_ratios=[3.5, 1, 1, 1, 1])
+    for (paths, *panels), column in zip(axes, columns, strict=True):
+        paths.plot(seconds, replicates[:20, :, column].T, color="C0", alpha=0.3, linewidth=0.7)
+        paths.plot(seconds, observed[:, column], color="black", linewidth=0.8)
+        paths.set_ylabel(described[column].name, parse_math=False)
+        for panel, value, values in zip(panels, real[:, column], drawn[..., column], strict=True):
+            if np.isfinite(value):
+                panel.hist(values[np.isfinite(values)], 15, color="C0")
+                panel.axvline(value, color="black")
+            panel.set_yticks([])
+            panel.locator_params(axis="x", nbins=2)
+    for panel, title in zip(axes[0], ("recording (black) and draws (blue)", *STATISTICS), strict=True):
+        panel.set_title(title)
+    axes[-1, 0].set_xlabel("seconds")
+    return figure
+
+
+def _aligned(source: Any, draws: Any, span: Any) -> tuple[tuple[Channel, ...], np.ndarray, np.ndarray, np.ndarray]:
+    """Channels, times, the recording and its replicates: angles unwrapped, and the same cells empty in both."""
+    if isinstance(source, Result) != (draws is None):
+        raise InputError("give a Result alone, or a recording and its draws")
+    if draws is None:
+        from banasdr.diagnostics.export import to_tree
+
+        tree = to_tree(source, 100, (None, None) if span is None else span, None)
+        channels, rate = source.settings.channels, source.settings.rate
+        observed, draws = tree["observed_data/reading"].to_numpy(), tree["posterior_predictive/reading"][0]
+    else:
+        table = as_table(source)
+        channels, rate, observed = table.channels, table.layout.timeline.rate, np.asarray(table.values, float)
+    replicates = np.asarray(draws, float)
+    if replicates.shape[1:] != observed.shape:
+        raise InputError(f"the draws have the shape {replicates.shape}, not (draws, *{observed.shape})")
+    both = np.where(np.isnan(observed), np.nan, np.concatenate([observed[None], replicates]))
+    for column in np.flatnonzero(~np.isnan(period := periods(channels)) & ~np.isnan(observed).all(axis=0)):
+        seen = ~np.isnan(observed[:, column])
+        turns = np.unwrap(both[:, seen, column], period=period[column])
+        offset = turns[:, :1] - turns[0, 0]
+        both[:, seen, column] = turns - offset + shortest(offset, period[column])
+    return channels, np.arange(len(observed)) / rate, both[0], both[1:]
+
+
+def _statistics(values: np.ndarray) -> np.ndarray:
+    """(statistic, ..., channel) from (..., time, channel)."""
+    level = np.ma.masked_invalid(values)
+    steps = np.ma.diff(level, axis=-2)
+    steps = steps - steps.mean(axis=-2, keepdims=True)
+    smoothness = (steps[..., 1:, :] * steps[..., :-1, :]).mean(axis=-2) / steps.var(axis=-2)
+    return np.ma.stack([level.std(axis=-2), steps.std(axis=-2), smoothness, abs(steps).max(axis=-2)]).filled(np.nan)
