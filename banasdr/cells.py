@@ -1,6 +1,6 @@
 """The repair of consecutive frames as plain arrays: a whole recording in memory, or one piece of a long file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +34,12 @@ class Cells:
         sheet = Sheet(0, values, np.empty(values.shape, np.uint8), np.empty(values.shape, np.float32))
         return cls(sheet, fits=[], **{name: np.empty(values.shape, kind) for name, kind in ARRAYS.items()})
 
+    @classmethod
+    def join(cls, parts: Sequence["Cells"]) -> "Cells":
+        fits = {window.core.start: (window, fit) for part in parts for window, fit in part.fits}
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in ARRAYS}
+        return cls(Sheet.join([part.sheet for part in parts]), fits=list(fits.values()), **arrays)
+
     @property
     def frames(self) -> range:
         return range(self.sheet.start, self.sheet.stop)
@@ -61,8 +67,7 @@ class Cells:
 
     def interval(self, level: float, where: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The central interval of a reading, for every cell, or flat for those in the mask `where`."""
-        if not 0 < level < 1:
-            raise InputError(f"an interval's level must lie between 0 and 1, such as 0.9, not {level!r}")
+        check_level(level)
         multiple, floor = np.full((2, *self.mean.shape), np.nan)
         for rows, owned, fit in self.by_window():
             np.copyto(multiple[rows], standard_quantile((1 + level) / 2, fit.degrees_of_freedom), where=owned)
@@ -87,6 +92,11 @@ class Cells:
 
 def overlap(one: range, other: range) -> range:
     return range(max(one.start, other.start), min(one.stop, other.stop))
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"an interval's level must lie between 0 and 1, such as 0.9, not {level!r}")
 
 
 def standard_quantile(probability: float, degrees_of_freedom: float) -> float:

@@ -35,15 +35,14 @@ def make_engine(model: Any = "dynamics", **options: Any) -> Engine:
 
 def record_engine(engine: Engine) -> dict[str, Any]:
     """The engine as JSON. It is `portable` if `make_engine` can build it again from that alone."""
-    kind, default = type(engine), None
-    name = next((name for name, home in _HOMES.items() if kind.__name__ == home[1]), None)
-    if name is None and kind.__module__.startswith("banasdr.baselines"):
-        methods = import_module("banasdr.baselines").METHODS
-        kin = [name for name, method in methods.items() if kind in (method, type(method))]
-        name = next((name for name in kin if methods[name] == engine), kin[0] if kin else None)
-    if name is not None:
-        default = make_engine(name)
-    options = {key: value for key, value in _options(engine).items() if value != getattr(default, key, ...)}
+    kind = type(engine)
+    name = next((name for name, home in _HOMES.items() if kind.__name__ == home[1] and kind is _named(name)), None)
+    if kind.__module__.startswith("banasdr.baselines"):
+        name = next(
+            (name for name, method in import_module("banasdr.baselines").METHODS.items() if kind is method), None
+        )
+    defaults = _options(kind()) if name else {}
+    options = {key: value for key, value in _options(engine).items() if repr(value) != repr(defaults.get(key, ...))}
     plain = json.loads(json.dumps(options, default=lambda value: getattr(value, "__qualname__", repr(value))))
     return {"model": name or kind.__name__, "options": plain, "portable": name is not None and plain == options}
 

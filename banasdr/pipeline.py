@@ -33,8 +33,6 @@ def repair(sheets: Iterable[Sheet], frames: int, settings: Settings, workers: Wo
     """Screen, cut into windows, fit the damaged ones, and give the verdict on each cell."""
     if frames < MIN_READINGS:
         raise InputError(f"the recording is too short: it has {frames} frames, and a repair needs {MIN_READINGS}")
-    if frames <= 1.5 * settings.engine.frames:
-        workers = Workers()
 
     def task(job: Job) -> tuple[Job, tuple | None]:
         whole = len(job.window.core) == len(job.window.span) == frames

@@ -137,9 +137,8 @@ class Result:
 
     def summary(self) -> pd.DataFrame:
         """One row per channel: what was kept, filled, corrected and left empty, and how sure the fills are."""
-        return self._tally.table().set_axis(
-            self._layout.columns.set_names("channel") if self._layout.columns.nlevels == 1 else self._layout.columns
-        )
+        table = self._tally.table()
+        return table.set_axis(self._layout.columns.to_flat_index().rename("channel"))
 
     def sample(self, count: int = 100, *, signal: bool = False, span: Any = None, seed: int | None = None) -> Any:
         """Whole trajectories, (draw, time, channel), joint over time and channels.
@@ -167,9 +166,12 @@ class Result:
 
     def plot(self, channels: Any = None, *, span: Any = None, level: float = 0.9) -> "Figure":
         """Readings, repair, band and flags. By default, of the six channels with the most damage."""
+        from matplotlib import pyplot
+
         from banasdr.diagnostics.plots import plot_repair
 
-        return plot_repair(self._cells.rows(self._frames(span)), self._layout.timeline, self.settings, channels, level)
+        cells = self._cells.rows(self._frames(span))
+        return plot_repair(cells, self._layout.timeline, self.settings, channels, level, pyplot.figure())
 
     def report(self, path: str | PathLike, title: str = "Recording") -> None:
         """Write one self-contained HTML page on the repair."""
@@ -177,8 +179,8 @@ class Result:
 
         digest = Digest(self._layout.timeline, self.settings)
         for piece in self._pieces():
-            digest.add(piece)
-        write_report(path, title, digest, self.validate())
+            digest.add(piece.cells)
+        write_report(path, title, self._tally, digest, self.validate())
 
     def save(self, path: str | PathLike) -> None:
         """Keep the whole result in netCDF, for `banasdr.load`."""

@@ -1,9 +1,11 @@
 """Run tasks in order: here, on this machine's cores, or on a Dask cluster."""
 
+import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -12,6 +14,7 @@ from banasdr.errors import InputError
 LARGE_JOB = 1_500_000
 """Cells. Below this, starting processes costs more than they save."""
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_IDLE_SECONDS = 30
 
 Tag = TypeVar("Tag")
 
@@ -34,12 +37,16 @@ class Workers:
         import loky
 
         count = workers or loky.cpu_count()
-        return cls(loky.get_reusable_executor(count, env=_ONE_THREAD).submit, count) if count > 1 else cls()
+        if count == 1:
+            return cls()
+        executor = loky.get_reusable_executor(count, env=_ONE_THREAD, initializer=_start, timeout=_IDLE_SECONDS)
+        executor.submit(int)  # the processes start now, while the caller reads
+        return cls(executor.submit, count)
 
     def map(
         self, function: Callable[..., Any], tasks: Iterable[tuple[Tag, tuple | None]], depth: int
     ) -> Iterator[tuple[Tag, Any]]:
-        """Each tag with `function(*arguments)`, or with None if it has none. At most `depth` a worker wait in memory."""
+        """Each tag with `function(*arguments)`, or with None if it has none. `depth` tasks a worker are in flight."""
         if self.submit is None:
             yield from ((tag, None if arguments is None else function(*arguments)) for tag, arguments in tasks)
             return
@@ -60,3 +67,8 @@ class Workers:
             for _, future in waiting:
                 if future is not None:
                     future.cancel()
+
+
+def _start() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to handle
+    import_module("banasdr.pipeline")

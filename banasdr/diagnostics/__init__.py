@@ -7,6 +7,8 @@ from typing import Any
 _HOMES = {
     "average_variance": "uncertainty",
     "nee": "uncertainty",
+    "plot_rank_curves": "rank",
+    "rank_curves": "rank",
 }
 __all__ = list(_HOMES)
 

@@ -52,6 +52,40 @@ class Layout:
             frame.insert(position, column.name, column)
         return frame
 
+    def restore_draws(self, draws: np.ndarray, frames: range) -> Any:
+        """Draws of some frames, at the input's rows: an array for an array, and otherwise a DataArray."""
+        rows, inside = self._within(frames)
+        draws = draws if self.rows is None else draws[:, rows]
+        if self.kind == "array":
+            return draws[..., 0] if self.flat else draws
+        import xarray as xr
+
+        if self.kind == "xarray":
+            time = _time_dim(self.template)
+            like = self.template.isel({time: inside}).transpose(time, ...)
+            return like.expand_dims(draw=len(draws)).copy(data=draws[..., 0] if self.flat else draws)
+        coords = {"time": self.index[inside].rename("time"), "channel": self.columns.to_flat_index().to_numpy()}
+        labelled = xr.DataArray(draws, coords, ("draw", "time", "channel"))
+        return labelled.isel(channel=0) if self.flat else labelled
+
+    def labels(self, frames: range) -> pd.Index:
+        """The time of each frame: the input's own label where it has a row."""
+        rows, inside = self._within(frames)
+        own = _as_times(self.index[inside])
+        if own.dtype.kind not in "Mmiuf":
+            return self.timeline.labels(frames)
+        if self.rows is None:
+            return own
+        absent = np.setdiff1d(np.arange(len(frames)), rows)
+        made = self.timeline.labels(absent + frames.start)
+        return own.append(made)[np.argsort(np.r_[rows, absent])]
+
+    def _within(self, frames: range) -> tuple[np.ndarray, np.ndarray]:
+        """The input's rows in these frames: where they lie among the frames, and where in the input."""
+        rows = np.arange(len(self.index)) if self.rows is None else self.rows
+        inside = np.flatnonzero((rows >= frames.start) & (rows < frames.stop))
+        return rows[inside] - frames.start, inside
+
 
 @dataclass(frozen=True)
 class Table:
@@ -98,7 +132,7 @@ def as_table(data: Any, rate: float | None = None, angles: Any = None) -> Table:
         table = _from_array(data, rate)
     if not table.channels:
         raise InputError("the recording has no channels")
-    return table if angles is None else replace(table, channels=_with_angles(table.channels, angles))
+    return table if angles is None else replace(table, channels=with_angles(table.channels, angles))
 
 
 def _from_array(data: Any, rate: float | None) -> Table:
@@ -186,7 +220,7 @@ def _as_times(index: pd.Index) -> pd.Index:
         raise InputError(f"the index holds text such as {index[0]!r}: parse it into times, or pass the file") from error
 
 
-def _with_angles(channels: tuple[Channel, ...], angles: Any) -> tuple[Channel, ...]:
+def with_angles(channels: tuple[Channel, ...], angles: Any) -> tuple[Channel, ...]:
     """Exactly these channels are angles. A mapping gives each its unit; otherwise it is degrees, or the name's."""
     units: dict[int, str] = {}
     for wanted, unit in angles.items() if isinstance(angles, Mapping) else [(angles, None)]:

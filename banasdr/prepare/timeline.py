@@ -32,13 +32,14 @@ class Timeline:
             return cls(0, 1, rate or DEFAULT_RATE, len(index)), None
         if index.hasnans:
             raise InputError(f"the time in row {np.argmax(index.isna())} is missing")
+        step: float
         if index.dtype.kind in "iu" and index.name is None:
             rows = np.asarray(index - index.min(), int)
-            step, rate = max(float(np.gcd.reduce(rows)), 1), rate or DEFAULT_RATE
-            rows //= int(step)
+            step, rate = max(int(np.gcd.reduce(rows)), 1), rate or DEFAULT_RATE
+            rows = rows // step
             check_size(int(rows.max()) + 1, len(rows), rate)
         else:
-            snapped = snap(index.values if index.dtype.kind in "Mm" else index.to_numpy(float), rate)
+            snapped = snap(naive(index)[0] if index.dtype.kind in "Mm" else index.to_numpy(float), rate)
             rows, step, rate = snapped.frame, 1 / snapped.grid.rate, snapped.grid.rate
         if np.array_equal(rows, np.arange(len(rows))):
             return cls(index[0], step, rate, len(rows)), None
@@ -49,10 +50,15 @@ class Timeline:
         return cls(index[rows.argmin()], step, rate, int(rows.max()) + 1), rows
 
     def labels(self, frames: np.ndarray | range) -> pd.Index:
-        offsets = np.asarray(frames) * self.step
+        offsets = np.asarray(frames, int) * self.step
         if isinstance(self.origin, pd.Timestamp | pd.Timedelta):
             return self.origin + pd.to_timedelta(np.round(offsets * 1e9).astype(np.int64), unit="ns")
         return pd.Index(self.origin + offsets)
+
+    def caption(self) -> str:
+        if isinstance(self.origin, pd.Timestamp):
+            return f"Time ({self.origin.tz})" if self.origin.tz else "Time"
+        return "Seconds" if np.isclose(self.step * self.rate, 1) else "Row"
 
     def span(self, span: Any) -> range:
         """The frames from one label to another, both included. With dates, a number is seconds from the start."""
@@ -75,6 +81,12 @@ class Timeline:
         elif isinstance(moment, pd.Timestamp) and self.origin.tz is None:
             moment = moment.tz_convert(None)
         return float(_seconds(moment - self.origin)) / self.step
+
+
+def naive(index: pd.Index) -> tuple[np.ndarray, str]:
+    """Time labels that NumPy, netCDF and ArviZ can hold: a zone is set apart, and the times are then UTC."""
+    zone = getattr(index, "tz", None)
+    return (index.tz_convert(None).to_numpy(), str(zone)) if zone else (index.to_numpy(), "")
 
 
 def _seconds(delta: Any) -> np.ndarray:

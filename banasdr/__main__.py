@@ -1,0 +1,5 @@
+import sys
+
+from banasdr.cli import main
+
+sys.exit(main())

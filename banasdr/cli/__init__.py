@@ -1,0 +1,61 @@
+"""The command line. Each command is a module here with `add_arguments(parser)` and `run(arguments) -> status`."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from banasdr import __version__
+from banasdr.errors import FitError, InputError
+
+COMMANDS = {
+    "recover": "fill the gaps of recordings and replace their bad readings",
+    "inspect": "report on a recording's quality, without a fit",
+}
+FAILURES = (InputError, OSError, FitError, MemoryError)
+"""These get one line. Anything else is a bug, and keeps its traceback."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 on success, 2 for bad input, and 1 for a fit that failed."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads: many small solves run best on one thread
+    argv = sys.argv[1:] if argv is None else argv
+    parser = _Parser(prog="banasdr", description="Repair gaps and bad values in synchrophasor recordings.")
+    parser.add_argument("--version", action="version", version=f"banasdr {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, purpose in COMMANDS.items():
+        command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        if name in argv[:1]:  # a command's module is loaded only to run it
+            module = import_module(f"banasdr.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    # Being told to stop unwinds as Ctrl-C does, so that no partial file stays behind.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        arguments = parser.parse_args(argv)
+        return int(arguments.run(arguments))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush would fail too
+        return 141
+    except FAILURES as error:
+        return complain(error)
+    except KeyboardInterrupt:
+        print("banasdr: interrupted", file=sys.stderr)
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def complain(error: BaseException, subject: str = "") -> int:
+    """Print a failure as one line, and return its exit status."""
+    message = " ".join(str(error).split()) or type(error).__name__
+    print(f"banasdr: {'' if subject in message else f'{subject}: '}{message}", file=sys.stderr)
+    return 2 if isinstance(error, InputError | OSError) else 1

@@ -1,0 +1,130 @@
+"""banasdr recover"""
+
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from threading import Event
+from typing import Any, get_args
+
+from banasdr.cli import FAILURES, complain
+from banasdr.cli.files import FileRepair, timeline_of
+from banasdr.cli.options import add_model_options, add_read_options, model_options, read_options
+from banasdr.cli.paths import Targets, find_inputs, plan_targets
+from banasdr.engines import make_engine
+from banasdr.errors import InputError
+from banasdr.io import open_export
+from banasdr.prepare.table import with_angles
+from banasdr.recovery import configure
+from banasdr.settings import MAX_GAP, MAX_OUTAGE, BadData
+from banasdr.workers import Workers
+
+_BYTES_A_CELL = 8
+_FILES_AT_ONCE = 8
+_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", metavar="IN", help="recordings, or folders of them")
+    parser.add_argument("--merge", action="store_true", help="join the files in time, so that each helps the others")
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", metavar="OUT", help="a file, or a folder for several (default: IN.repaired.EXT beside IN)")
+    add("--report", type=Path, metavar="FILE", help="write an HTML report, with the validation")
+    add("--plot", type=Path, metavar="FILE", help="draw the repair, as PNG, SVG or PDF")
+    add("--save", type=Path, metavar="FILE", help="keep the whole result in netCDF, for banasdr.load")
+    add("--validate", action="store_true", help="hide intact data, and print error and coverage by gap length")
+    add("--progress", action=BooleanOptionalAction, default=True, help="show progress on long work")
+    add = parser.add_argument_group("what may change").add_argument
+    many: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "NAME"}
+    add("--bad-data", choices=get_args(BadData), default="correct", help="replace, only mark, or trust bad readings")
+    add(
+        "--protect",
+        action="append",
+        nargs=2,
+        type=_moment,
+        metavar=("START", "END"),
+        help="never judge the readings in this span bad; times as in the file, or seconds from a dated file's start",
+    )
+    add("--leave-empty", **many, help="channels or stations that are never filled")
+    seconds: dict[str, Any] = {"type": float, "metavar": "SECONDS"}
+    add("--max-gap", **seconds, default=MAX_GAP, help="a longer gap on all channels stays empty (%(default)g)")
+    add("--max-outage", **seconds, default=MAX_OUTAGE, help="a longer gap on one channel stays empty (%(default)g)")
+    add("--angles", **{**many, "nargs": "*"}, help="the channels that are angles, whatever their names say")
+    add_model_options(parser)
+    add = parser.add_argument_group("scale").add_argument
+    add("--workers", type=int, metavar="N", help="processes to use (default: one a core on large jobs)")
+    add("--scheduler", metavar="ADDRESS", help="run the fits on the Dask cluster at this address")
+    add_read_options(parser)
+
+
+def run(arguments: Namespace) -> int:
+    extras = {kind: getattr(arguments, kind) for kind in ("report", "plot", "save") if getattr(arguments, kind)}
+    if arguments.plot and arguments.plot.suffix.lower() not in _PICTURES:
+        raise InputError(f"cannot draw {arguments.plot}: choose one of {', '.join(_PICTURES)}")
+    engine, inputs = make_engine(**model_options(arguments)), find_inputs(arguments.inputs)
+    plans = plan_targets(inputs, arguments.output, arguments.merge, extras)
+    size = sum(path.stat().st_size for path in inputs if path.is_file()) // _BYTES_A_CELL
+    statuses, stop = [], Event()
+    tolerated: tuple[type[Exception], ...] = FAILURES if len(plans) == 1 else (Exception,)  # no file stops a batch
+    with ExitStack() as stack:
+        client = stack.enter_context(_connect(arguments.scheduler)) if arguments.scheduler else None
+        at_once = min(Workers.hire(size, arguments.workers, client).count, len(plans), _FILES_AT_ONCE)
+
+        def repair(targets: Targets) -> list[str]:
+            export = open_export(targets.inputs, **read_options(arguments))
+            channels = export.channels
+            if arguments.angles is not None:
+                channels = with_angles(channels, dict.fromkeys(arguments.angles, arguments.angle_unit))
+            rules = {name: getattr(arguments, name) for name in ("bad_data", "max_gap", "max_outage", "seed")}
+            timeline = timeline_of(export)
+            settings = configure(channels, timeline, engine, arguments.protect, arguments.leave_empty, **rules)
+            workers = Workers.hire(max(size, export.frames * len(channels)), arguments.workers, client)
+            job = FileRepair(export, timeline, settings, targets, read_options(arguments), workers)
+            return job.run(arguments.validate, arguments.progress, stop)
+
+        for targets, outcome in zip(plans, _outcomes(repair, plans, at_once, stop, stack), strict=True):
+            try:
+                print("\n".join(outcome()), flush=True)
+                statuses.append(0)
+            except BrokenPipeError:
+                raise
+            except tolerated as error:
+                statuses.append(complain(error, targets.inputs[0].name if len(targets.inputs) == 1 else ""))
+    if len(plans) > 1:
+        failed = [str(plan.inputs[0]) for plan, status in zip(plans, statuses, strict=True) if status]
+        print(f"Repaired {len(plans) - len(failed)} of {len(plans)} files.", end="")
+        print(f" Failed: {', '.join(failed)}" if failed else "")
+    return max(statuses)
+
+
+def _outcomes(
+    repair: Callable[[Targets], list[str]], plans: list[Targets], at_once: int, stop: Event, stack: ExitStack
+) -> Iterator[Callable[[], list[str]]]:
+    """Threads read and write several files at once, so that short files too keep all the workers busy."""
+    if at_once == 1:
+        return (partial(repair, targets) for targets in plans)
+    threads = ThreadPoolExecutor(at_once)
+    stack.callback(threads.shutdown, cancel_futures=True)
+    stack.callback(stop.set)
+    return iter([threads.submit(repair, targets).result for targets in plans])
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise InputError("--scheduler needs Dask: pip install 'banasdr[dask]'") from error
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+    return client
+
+
+def _moment(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text

@@ -1,0 +1,139 @@
+"""Can the repair be trusted on this recording? Hide some of its intact data, and see."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from banasdr.cells import check_level, standard_quantile
+from banasdr.errors import InputError
+from banasdr.fitting import fit_window
+from banasdr.flags import Reason
+from banasdr.inference.windows import Window
+from banasdr.pipeline import Piece
+from banasdr.prepare.angles import periods, shortest, unwrap
+from banasdr.prepare.sheet import DOUBTFUL, Sheet
+from banasdr.settings import Settings
+from banasdr.workers import Workers
+
+LENGTHS = (1, 5, 20, 90)
+ROUNDS = 4
+"""Fits for each kind and length of gap, each on another excerpt if the recording is long enough."""
+_HIDDEN_SHARE = 0.08
+_SHORTEST_EXCERPT = 40
+_COLUMNS = ["lost", "frames", "seconds", "cells", "error", "line_error", "gain", "coverage"]
+
+
+class Excerpts:
+    """Picks windows spread evenly over a recording, as its pieces go by."""
+
+    def __init__(self, frames: int) -> None:
+        self.sheets: list[Sheet] = []
+        self._targets = [(index + 0.5) * frames / ROUNDS for index in range(ROUNDS)]
+        self._spare: Sheet | None = None
+
+    def add(self, piece: Piece) -> None:
+        if len(piece.window.span) >= _SHORTEST_EXCERPT:
+            self._spare = piece.context.rows(piece.window.span.start, piece.window.span.stop)
+        if self._spare and self._targets and self._targets[0] < piece.window.core.stop:
+            sheet, self._spare = self._spare, None
+            self.sheets.append(Sheet(sheet.start, sheet.values.copy(), sheet.cause.copy(), sheet.doubt.copy()))
+            self._targets = [target for target in self._targets if target >= piece.window.core.stop]
+
+
+def validate(
+    sheets: Sequence[Sheet],
+    settings: Settings,
+    workers: Workers,
+    lengths: Iterable[int] | None = None,
+    level: float = 0.9,
+) -> pd.DataFrame:
+    """One row for each kind and length of gap that fits five times into an excerpt."""
+    check_level(level)
+    lengths = LENGTHS if lengths is None else tuple(lengths)
+    if not all(isinstance(length, Integral) and length > 0 for length in lengths):
+        raise InputError(f"lengths must be whole numbers of frames, not {lengths!r}")
+    tasks = []
+    for lost, groups in _groups(settings).items():
+        for length in lengths:
+            roomy = [sheet for sheet in sheets if len(sheet.values) >= 5 * length]
+            for turn in range(ROUNDS if roomy else 0):
+                rng = np.random.default_rng([settings.seed, len(groups), length, turn])
+                sheet = roomy[turn % len(roomy)]
+                tasks.append(((lost, length), (sheet, _hide(sheet, groups, length, rng), settings, level)))
+    sums: dict[tuple[str, int], np.ndarray] = {}
+    for key, scores in workers.map(_score, tasks, depth=4):
+        sums[key] = sums.get(key, 0) + scores
+    rows = [(*key, key[1] / settings.rate, *_figures(*total)) for key, total in sums.items() if total[0].any()]
+    return pd.DataFrame(rows, columns=_COLUMNS).set_index(["lost", "frames"])
+
+
+def _groups(settings: Settings) -> dict[str, list[np.ndarray]]:
+    """For each kind of gap, the sets of channels that may be lost together."""
+    stations = np.array([channel.station for channel in settings.channels])
+    groups = {"all channels": [np.arange(len(stations))]}
+    if len(set(stations)) > 1:
+        groups["one PMU"] = [np.flatnonzero(stations == station) for station in np.unique(stations)]
+    elif len(stations) > 1:
+        groups["one channel"] = list(np.arange(len(stations))[:, None])
+    return groups
+
+
+def _hide(sheet: Sheet, groups: list[np.ndarray], length: int, rng: np.random.Generator) -> np.ndarray:
+    """Gaps that are well apart, and away from the excerpt's ends."""
+    frames, hidden = len(sheet.values), np.zeros(sheet.values.shape, bool)
+    count = max(1, round(frames * _HIDDEN_SHARE * min(len(groups), 3) / (length + 2)))
+    edges = np.linspace(0.05 * frames, 0.95 * frames, count + 1).astype(int)
+    for first, last in pairwise(edges):
+        start = rng.integers(first + 1, max(last - length, first + 2))
+        hidden[start : start + length, groups[rng.integers(len(groups))]] = True
+    return hidden
+
+
+def _score(sheet: Sheet, hidden: np.ndarray, settings: Settings, level: float) -> np.ndarray:
+    """Per channel: cells scored, squared error, the straight line's, and cells covered."""
+    frames, width = range(sheet.start, sheet.stop), hidden.shape[1]
+    window = Window(frames, frames, np.full(width, frames.start), np.full(width, frames.stop))
+    damaged = replace(
+        sheet,
+        values=np.where(hidden, np.nan, sheet.values),
+        cause=np.where(hidden, Reason.MISSING.value, sheet.cause),
+        doubt=np.where(hidden, 0, sheet.doubt),
+    )
+    estimate = fit_window(window, damaged, settings)
+    if isinstance(estimate.fit.error, InputError):
+        raise estimate.fit.error
+    good = ~np.isnan(sheet.values) & (sheet.doubt < DOUBTFUL)
+    scored = hidden & good & ~np.isnan(estimate.mean) & (estimate.fit.scale > 0)
+    line, known, time = damaged.values.copy(), good & ~hidden, np.arange(len(frames))
+    unwrap(line, known, settings.channels, settings.rate)
+    for column in np.flatnonzero(scored.any(axis=0)):
+        line[:, column] = np.interp(time, time[known[:, column]], line[known[:, column], column])
+    error, line_error = (shortest(guess - sheet.values, periods(settings.channels)) for guess in (estimate.mean, line))
+    covered = np.abs(error) <= estimate.std * standard_quantile((1 + level) / 2, estimate.fit.degrees_of_freedom)
+    scale = np.where(estimate.fit.scale > 0, estimate.fit.scale, 1)
+    return np.sum([scored, (error / scale) ** 2, (line_error / scale) ** 2, covered], axis=1, where=scored)
+
+
+def _figures(cells: np.ndarray, squares: np.ndarray, line_squares: np.ndarray, covered: np.ndarray) -> tuple:
+    """Errors are geometric means over channels, so that the noisiest does not decide alone."""
+    scored = cells > 0
+    error, line_error = (np.sqrt(total[scored] / cells[scored]) for total in (squares, line_squares))
+    # A lucky exact fill of a coarsely quantised channel would send a geometric mean to zero.
+    floor = np.maximum(np.maximum(error, line_error) / 50, 1e-12)
+    error, line_error = (np.exp(np.log(np.maximum(rms, floor)).mean()) for rms in (error, line_error))
+    return int(cells.sum()), error, line_error, line_error / error, covered.sum() / cells.sum()
+
+
+def overall(validation: pd.DataFrame) -> str:
+    """A validation at the usual level, in one sentence. Every kind and length of gap counts the same."""
+    if validation.empty:
+        return "There was too little intact data to validate on."
+    gain, coverage = np.exp(np.log(validation["gain"]).mean()), validation["coverage"].mean()
+    return (
+        f"On hidden intact data, the error was {1 / gain:.2f} times a straight line's, "
+        f"and the 90% intervals held {coverage:.0%} of the true values."
+    )

@@ -1,0 +1,69 @@
+"""What a report needs of a repair, gathered piece by piece in constant memory."""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from banasdr.cells import Cells, overlap
+from banasdr.channels import Channel
+from banasdr.diagnostics.plots import Strip
+from banasdr.flags import Flag
+from banasdr.prepare.gaps import find_runs
+from banasdr.prepare.timeline import Timeline
+from banasdr.settings import Settings
+
+_BINS = 450
+_SHOWN = 6
+_LEAST_CONTEXT = 25
+
+
+class Suspect(NamedTuple):
+    score: float
+    """The gap's relative spread, summed over its cells: long and vague gaps come first."""
+    column: int
+    gap: range
+    strip: Strip
+
+
+class Digest:
+    def __init__(self, timeline: Timeline, settings: Settings) -> None:
+        self.timeline, self.settings = timeline, settings
+        self.bin_frames = -(-timeline.frames // _BINS)
+        self.counts = np.zeros((len(Flag), -(-timeline.frames // self.bin_frames), len(settings.channels)), int)
+        """(flag, bin of time, channel). Kept cells are not counted."""
+        self._suspects: list[Suspect] = []
+        self._recent: deque[Cells] = deque(maxlen=3)
+
+    def add(self, cells: Cells) -> None:
+        row, column = np.nonzero(cells.flags)
+        np.add.at(self.counts, (cells.flags[row, column], (row + cells.sheet.start) // self.bin_frames, column), 1)
+        # A piece is examined once the next has come, so that its pictures have context on both sides.
+        self._recent.append(cells)
+        if len(self._recent) > 1:
+            self._examine(self._recent[-2])
+        if cells.sheet.stop == self.timeline.frames:
+            self._examine(cells)
+
+    def least_certain(self) -> list[tuple[Channel, Strip]]:
+        return [(self.settings.channels[suspect.column], suspect.strip) for suspect in self._suspects]
+
+    def _examine(self, cells: Cells) -> None:
+        replaced = cells.replaced()
+        runs = find_runs(replaced)
+        total = np.vstack([np.zeros(replaced.shape[1]), np.where(replaced, cells.relative_std(), 0).cumsum(axis=0)])
+        scores = total[runs.stop, runs.channel] - total[runs.start, runs.channel]
+        for index in np.argsort(-scores, kind="stable")[: _SHOWN * replaced.shape[1]]:
+            if len(self._suspects) == _SHOWN and scores[index] <= self._suspects[-1].score:
+                return
+            gap = range(cells.sheet.start + runs.start[index], cells.sheet.start + runs.stop[index])
+            if sum(bool(overlap(gap, suspect.gap)) for suspect in self._suspects) < 2:  # not one blackout six times
+                column = int(runs.channel[index])
+                self._suspects.append(Suspect(scores[index], column, gap, self._strip(column, gap)))
+                self._suspects = sorted(self._suspects, key=lambda suspect: -suspect.score)[:_SHOWN]
+
+    def _strip(self, column: int, gap: range) -> Strip:
+        room = max(len(gap), _LEAST_CONTEXT)
+        shown = range(gap.start - room, gap.stop + room)
+        parts = [Strip.of(cells.rows(rows), column) for cells in self._recent if (rows := overlap(cells.frames, shown))]
+        return Strip(*map(np.concatenate, zip(*parts, strict=True)))

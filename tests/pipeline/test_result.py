@@ -1,0 +1,126 @@
+import base64
+import re
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy import stats
+
+from banasdr import InputError, load, recover
+from banasdr.diagnostics import export
+from banasdr.flags import Flag
+
+
+@pytest.fixture
+def data(recording):
+    data = recording(900)
+    data = data.set_axis(pd.Timestamp("2024-03-01", tz="America/Chicago") + pd.to_timedelta(data.index, "s"))
+    data.iloc[100:110] = data.iloc[400:600] = data.iloc[700:730, :3] = np.nan
+    data.iloc[250, 0] += 9000
+    return data
+
+
+def test_draws_keep_good_readings_and_spread_as_the_result_says(data, line):
+    result = recover(data, model=line(), angles=[], bad_data="off")
+    draws, filled = result.sample(400), (result.flags == Flag.FILLED).to_numpy()
+    assert draws.dims == ("draw", "time", "channel")
+    np.testing.assert_array_equal(draws.values[7][~filled], result.repaired.to_numpy()[~filled])
+    scores = ((draws.values - result.mean.to_numpy()) / result.std.to_numpy())[:, filled]
+    assert (scores.mean(), scores.std()) == pytest.approx((0, 1), abs=0.02)
+    xr.testing.assert_identical(result.sample(3), result.sample(3))
+    assert not result.sample(3).equals(result.sample(3, seed=1))
+    assert (result.sample(3, signal=True, span=(0, 1)).std("draw") > 0).sum() == 31 * 6
+    with pytest.raises(InputError, match="GB"):
+        result.sample(10**7)
+
+
+@pytest.mark.parametrize("kind", ["frame", "array", "xarray", "absent rows"])
+def test_a_saved_result_loads_whole(data, line, tmp_path, kind):
+    labelled = xr.DataArray(data.tz_convert(None), dims=("time", "channel"))
+    given = {"frame": data, "array": data.to_numpy(), "xarray": labelled, "absent rows": data.dropna(how="all")}[kind]
+    result = recover(given, model=line(), protect=(0, 1), leave_empty=[2])
+    result.save(tmp_path / "result.nc")
+    loaded = load(tmp_path / "result.nc", model=line())
+    assert loaded.settings == result.settings
+    for name in ("repaired", "mean", "std", "flags", "reasons", "bad_probability", "uncertainty_index", "elbo"):
+        assert type(getattr(loaded, name)) is type(getattr(result, name))
+        np.testing.assert_array_equal(getattr(loaded, name), getattr(result, name))
+    if kind in ("frame", "absent rows"):
+        pd.testing.assert_frame_equal(loaded.interval()[0], result.interval()[0])
+    np.testing.assert_array_equal(loaded.sample(2), result.sample(2))
+    with pytest.raises(InputError, match="pass it again"):
+        load(tmp_path / "result.nc").sample(2)
+
+
+def test_a_named_model_is_rebuilt_and_other_files_are_refused(data, tmp_path):
+    result, path = recover(data.iloc[:200], window=8), tmp_path / "result.nc"
+    result.save(path)
+    assert load(path).settings.engine == result.settings.engine
+    np.testing.assert_allclose(load(path).sample(2), result.sample(2))
+    xr.load_dataset(path).assign_attrs(banasdr_format=99).to_netcdf(tmp_path / "later.nc")
+    (tmp_path / "text.nc").write_text("time,a")
+    for name, message in [("later", "format 99"), ("text", "not a whole netCDF"), ("none", "no such file")]:
+        with pytest.raises(InputError, match=message):
+            load(tmp_path / f"{name}.nc")
+
+
+def test_arviz_works_on_the_export(data, line, tmp_path):
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        import arviz
+    result = recover(data.iloc[90:130, :2], model=line())
+    exported = result.to_inference_data(60)
+    signal, likelihood = exported.posterior["signal"], exported.log_likelihood["reading"]
+    assert signal.sizes == {"chain": 1, "draw": 60, "time": 40, "channel": 2}
+    assert exported.posterior_predictive["reading"].dims == signal.dims
+    np.testing.assert_allclose(exported.observed_data["reading"], data.iloc[90:130, :2])
+    assert likelihood.sizes["cell"] == 60
+    noise = 0.01 * data.iloc[90:130, 0].std(ddof=0)
+    np.testing.assert_allclose(likelihood[0, :, 0], stats.norm.logpdf(data.iloc[90, 0], signal[0, :, 0, 0], noise))
+    assert len(arviz.summary(exported, kind="stats")) == 80
+    assert arviz.hdi(exported)["signal"].size == 160
+    exported.to_netcdf(tmp_path / "posterior.nc")
+    xr.testing.assert_equal(arviz.from_netcdf(tmp_path / "posterior.nc").posterior["signal"], signal)
+
+
+def test_a_long_export_is_sized_to_the_damage(data, line, monkeypatch):
+    monkeypatch.setattr(export, "DENSE_CELLS", 1000)
+    tree = export.to_tree(recover(data, model=line()), 5, None, None)
+    assert tree["posterior"]["signal"].shape == (1, 5, 12 * 6 + 32 * 3 + 3)
+    assert np.isfinite(tree["log_likelihood"]["reading"]).all()
+    assert tree["log_likelihood"].sizes["cell"] == 2 * (6 + 3 + 1)
+
+
+def test_validation_finds_that_a_straight_line_gains_nothing_and_is_overconfident(recording, line):
+    table = recover(recording(900, drift=0), model=line()).validate([1, 30, 500])
+    assert table.index.tolist() == [(lost, length) for lost in ("all channels", "one PMU") for length in (1, 30)]
+    np.testing.assert_allclose(table.gain, 1)
+    assert (table.coverage[:, 1] > 0.99).all()
+    assert (table.coverage[:, 30] < 0.6).all()
+
+
+def test_validation_shows_the_default_bridging_an_oscillation(recording):
+    table = recover(recording()).validate([20])
+    assert (table.gain > 2).all()
+
+
+def test_the_plot_shows_readings_repair_band_and_flags(data, line):
+    from matplotlib import pyplot
+
+    figure = recover(data, model=line()).plot(["A:vm", "B:va"])
+    labels = [text.get_text() for text in figure.legends[0].texts]
+    assert labels == ["reading", "90% interval", "repair", "bad reading", "left empty"]
+    assert [axes.get_title("left") for axes in figure.axes] == ["A:vm", "B:va (deg, unwrapped)"]
+    pyplot.close(figure)
+
+
+def test_the_report_is_one_offline_page_in_which_names_stay_text(data, line, tmp_path):
+    hostile = data.rename(columns={"A:vm": "<script>$x^$</script>"})
+    recover(hostile, model=line()).report(tmp_path / "report.html", title="<b>trip</b>")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert not re.search("<script|<b>|http[s:]|<link", page)
+    assert "&lt;script&gt;" in page
+    assert page.index("Use with care: 1,200 cells were left empty") < page.index("Availability")
+    pictures = re.findall('src="data:image/png;base64,(.*?)"', page)
+    assert [base64.b64decode(picture)[1:4] for picture in pictures] == [b"PNG"] * 2
