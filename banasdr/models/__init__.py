@@ -4,7 +4,21 @@ from importlib import import_module
 from typing import Any
 
 # Names load on first use, so that `hankel` and `kernels` can be imported without JAX.
-_HOMES: dict[str, str] = {}
+_HOMES = {
+    "Data": "inputs",
+    "Hyperparameters": "inputs",
+    "cells": "paper",
+    "gaussian_noise": "paper",
+    "lifted_low_rank": "paper",
+    "noise_scale": "paper",
+    "observe": "paper",
+    "paper_guide": "guide",
+    "paper_model": "paper",
+    "random_walk_signal": "paper",
+    "sparse_errors": "paper",
+    "student_noise": "paper",
+    "white_signal": "paper",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ those of `atoms` are the dictionary's u, and those of `coefficients` are v.
 
 from collections.abc import Callable
 
-from banasdr.models.hankel import Array
+from banasdr.models.hankel import Array, hankel
 
 Kernel = Callable[[Array, Array, Array], Array]
 
@@ -52,15 +52,17 @@ KERNELS: dict[str, Kernel] = {
 }
 
 
-def expected_gaussian(a: Array, a_variance: Array, b: Array, b_variance: Array, width: Array) -> Array:
-    """E k(a, b) = ∏ √(c / s) exp(-(a - b)² / 2s) over coordinates, where s = c + var a + var b.
+def expected_gaussian(a: Array, a_variance: Array, b: Array, b_variance: Array, width: Array, window: int = 1) -> Array:
+    """E k(x, b) = ∏ √(c / s) exp(-(x - b)² / 2s) over coordinates, where s = c + var x + var b.
 
-    `a_variance` is a scalar or one per entry of a. `b_variance` is a scalar, which keeps this to matrix products.
+    The x are the Hankel columns of a, so the rows of a itself by default. `a_variance` is a scalar or one per entry
+    of a. `b_variance` is a scalar, which keeps this to matrix products.
     """
     xp = a.__array_namespace__()
     precision = xp.broadcast_to(1 / (width + a_variance + b_variance), a.shape)
-    own = (xp.log(width * precision) - precision * a * a).sum(-1)
-    return xp.exp((own[:, None] - precision @ (b * b).T) / 2 + (precision * a) @ b.T)
+    own = hankel((xp.log(width * precision) - precision * a * a).sum(-1, keepdims=True), window).sum(-1)
+    cross = hankel(precision * a, window) @ b.T - hankel(precision, window) @ (b * b / 2).T
+    return xp.exp(own[:, None] / 2 + cross)
 
 
 def lifted_misfit(own: Array, cross: Array, gram: Array, coefficients: Array) -> Array:

@@ -1,0 +1,101 @@
+"""`model="paper"`: choose the kernel and the way to fit, fit, calibrate, and judge the suspect readings."""
+
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import ClassVar
+
+import jax
+import numpy as np
+
+from banasdr.errors import FitError
+from banasdr.inference.paper.calibration import Spread, draw, held_out
+from banasdr.inference.paper.fit import Fit
+from banasdr.inference.paper.options import PaperOptions, Program
+from banasdr.inference.paper.start import choose_window, model_inputs
+from banasdr.inference.paper.stock import fit_nuts, fit_svi
+from banasdr.inference.paper.tuned import fit_tuned
+from banasdr.inference.posterior import Posterior, Problem
+from banasdr.models.guide import paper_guide
+from banasdr.models.kernels import KERNELS
+from banasdr.models.paper import NOISE_MODELS, SIGNAL_PRIORS, NoiseModel, SignalPrior, paper_model
+from banasdr.prepare.sheet import DOUBTFUL
+
+_STEPS = {"tuned": 30, "svi": 1500, "nuts": 200}
+
+
+@dataclass(frozen=True)
+class PaperEngine(PaperOptions):
+    """Ba-NSDR, or a variant of it. `PaperOptions` describes the fields."""
+
+    frames: ClassVar[int] = 600
+
+    def __call__(self, problem: Problem) -> Posterior:
+        readings = problem.readings
+        suspect = (problem.doubt >= DOUBTFUL) & ~problem.trusted & ~np.isnan(readings)
+        lost = np.isnan(readings) | suspect
+        held = held_out(lost, np.random.default_rng(problem.seed))
+        engine, spread = replace(self, window=self.window or choose_window(lost)), Spread.none(lost)
+        if self.kernel == "auto":
+            candidates = [replace(engine, kernel=name) for name in (KERNELS if held.any() else ["gaussian"])]
+        else:
+            candidates = [engine]
+        engine = candidates[0]
+        if held.any() and (self.calibrate or self.kernel == "auto"):
+            shown = np.where(held, np.nan, readings)
+            trials = [candidate._fit(shown, suspect, problem.seed) for candidate in candidates]
+            best = int(np.argmin([_held_out_loss(trial, readings, held) for trial in trials]))
+            engine = candidates[best]
+            spread = Spread.measure(trials[best], readings, lost, held) if self.calibrate else spread
+        fit = engine._fit(readings, suspect, problem.seed)
+        variance = fit.variance + spread.variance + fit.noise_variance
+        probability = self._bad_probability(problem, suspect, readings - fit.mean, variance)
+        return Posterior(fit.mean, variance, fit.noise_variance, probability, partial(draw, fit, spread), fit.trace)
+
+    def _fit(self, readings: np.ndarray, suspect: np.ndarray, seed: int) -> Fit:
+        method = self.method
+        if method == "nuts":  # it cannot cross the funnel between E and β, so it sees no suspect reading
+            readings = np.where(suspect, np.nan, readings)
+        data, hyper = model_inputs(readings, suspect, self)
+        steps = int(self.steps or _STEPS[method])
+        with jax.enable_x64(True):
+            if method == "tuned":
+                fit = fit_tuned(data, hyper, steps, self.tolerance, self.prune)
+            elif method == "nuts":
+                fit = fit_nuts(self._program(), data, replace(hyper, collapsed=True), steps, seed)
+            else:
+                guide = self.guide or (paper_guide if self.is_tunable else None)
+                hyper = replace(hyper, collapsed=guide is None)
+                fit = fit_svi(self._program(), guide, data, hyper, steps, float(self.learning_rate), seed)
+        if not all(np.isfinite(part).all() for part in (*fit[:3], fit.trace.objective[-1])):
+            raise FitError(f"the {method} fit gave numbers that are not finite")
+        kernel = self.kernel if isinstance(self.kernel, str) else "custom"
+        numbers = {
+            name: getattr(hyper, name) for name in ("window", "width", "weight", "reading_weight", "noise_shape")
+        }
+        return fit._replace(trace=replace(fit.trace, chosen={"inference": method, "kernel": kernel, **numbers}))
+
+    def _program(self) -> Program:
+        prior = SIGNAL_PRIORS[self.signal_prior] if isinstance(self.signal_prior, str) else self.signal_prior
+        return self.model or _variant(prior, NOISE_MODELS[self.noise] if isinstance(self.noise, str) else self.noise)
+
+    def _bad_probability(
+        self, problem: Problem, suspect: np.ndarray, errors: np.ndarray, variance: np.ndarray
+    ) -> np.ndarray:
+        """A mixture whose prior is the screen's doubt: a good reading is Gaussian, a bad one Cauchy and 3 times as wide."""
+        squares = np.where(suspect, errors, 0) ** 2 / variance
+        log_ratio = squares / 2 - np.log1p(squares / 9) - np.log(3 * np.sqrt(np.pi / 2))
+        # The model cannot foresee an event, so its surprise counts for little, and for nothing on a small error.
+        ratio = np.exp(np.minimum(log_ratio, np.where(np.abs(errors) > self.error_threshold, np.log(20), 0)))
+        doubt = np.where(problem.trusted | np.isnan(problem.readings), 0, problem.doubt)
+        return np.where(suspect, doubt * ratio / (doubt * ratio + 1 - doubt), doubt)
+
+
+@cache
+def _variant(signal_prior: SignalPrior, noise: NoiseModel) -> Program:
+    """One function for each choice of parts, so that every window reuses its compiled program."""
+    return partial(paper_model, signal_prior=signal_prior, noise=noise)
+
+
+def _held_out_loss(trial: Fit, readings: np.ndarray, held: np.ndarray) -> float:
+    """Ranks as the geometric mean of the channels' errors does, so that a noisy channel does not decide."""
+    return np.log((np.where(held, trial.mean - readings, 0) ** 2).sum(0) + 1e-12).sum()

@@ -1,0 +1,110 @@
+"""From a window of readings to the arguments of a model: the start, and the constants that the data decide."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+
+from banasdr.inference.paper.bridges import Bridges
+from banasdr.inference.paper.options import PaperOptions
+from banasdr.models.hankel import Array, hankel
+from banasdr.models.inputs import Data, Hyperparameters
+from banasdr.models.kernels import KERNELS, gaussian
+from banasdr.prepare.gaps import find_runs
+
+_WINDOWS = (10, 30, 60)
+"""Few, because each compiles a program."""
+_RANK = 30
+_WIDTH_PER_ENTRY = 20.0
+_STIFFNESS = 2.0
+_LENGTH_STEP = 320
+_LEAST_VARIANCE = 1e-6
+
+
+def choose_window(lost: np.ndarray) -> int:
+    """The shortest that reaches across every blackout, with readings to spare."""
+    blackout = find_runs(lost.all(axis=1, keepdims=True)).length.max(initial=0)
+    fitting = [window for window in _WINDOWS if 4 * window <= len(lost)] or [max(len(lost) // 4, 1)]
+    return next((window for window in fitting if window >= blackout + 4), fitting[-1])
+
+
+def model_inputs(
+    readings: np.ndarray, suspect: np.ndarray | None = None, options: PaperOptions | None = None
+) -> tuple[Data, Hyperparameters]:
+    """The arguments of `paper_model` and `paper_guide`.
+
+    `readings` is (time, channel) and standardised, with NaN gaps. `suspect` readings get a bad-data term.
+    """
+    options = options or PaperOptions()
+    observed = ~np.isnan(readings)
+    suspect = observed & (False if suspect is None else suspect)
+    good = observed & ~suspect
+    frames, channels = readings.shape
+    start = Bridges.over(good).interpolate(np.where(good, readings, 0.0))
+    window = int(min(options.window or choose_window(~good), max(frames // 2, 1)))
+    rank = int(min(options.rank or _RANK, frames - window + 1))
+    width = options.width or _WIDTH_PER_ENTRY * window * channels
+    anchors, misfit = _anchors(hankel(start, window), rank, width)
+    # The misfit is |residual|² / c, so this weight gives each entry of a column the precision of its residual.
+    weight = options.weight or _STIFFNESS / (misfit / (window * channels) + _LEAST_VARIANCE / width)
+    reading_weight = options.reading_weight or window
+    noise = _noise_variance(np.where(good, readings, np.nan))
+    # The factor has no normaliser, so a vague prior would let γy fall until the signal is flat and all else is noise.
+    noise_shape = options.noise_shape or reading_weight * frames
+    hyper = Hyperparameters(
+        kept=np.ones(rank, bool),
+        width=float(width),
+        weight=float(weight),
+        reading_weight=float(reading_weight),
+        signal_precision=float(options.signal_precision),
+        atom_precision=float(options.atom_precision),
+        coefficient_precision=float(options.coefficient_precision),
+        noise_shape=float(noise_shape),
+        noise_rate=np.full(channels, options.noise_rate or noise_shape * noise, float),
+        error_shape=float(options.error_shape),
+        error_rate=float(options.error_rate),
+        window=window,
+        kernel=KERNELS[options.kernel] if isinstance(options.kernel, str) else _Pairwise(options.kernel),
+        bad_data=bool(suspect.any()),
+    )
+    return Data(np.nan_to_num(readings), observed, suspect, start, noise, np.ones(frames, bool), anchors), hyper
+
+
+def padded(data: Data) -> Data:
+    """Lengthened by frames that no term but their prior reads, so that most lengths share a compiled program."""
+    extra = -len(data.real) % _LENGTH_STEP
+    per_frame = {name: getattr(data, name) for name in ("readings", "observed", "suspect", "start", "real")}
+    return data._replace(
+        **{name: np.pad(array, [(0, extra), (0, 0)][: array.ndim]) for name, array in per_frame.items()}
+    )
+
+
+def _anchors(columns: np.ndarray, rank: int, width: float) -> tuple[np.ndarray, float]:
+    """Columns that span the rest in the lifted space, by a pivoted Cholesky factor; and the mean misfit left."""
+    misfit, factor = np.ones(len(columns)), np.zeros((len(columns), rank))
+    anchors = np.zeros(rank, int)
+    for atom in range(rank):
+        anchors[atom] = anchor = misfit.argmax()
+        novel = gaussian(columns, columns[anchor, None], width)[:, 0] - factor @ factor[anchor]
+        factor[:, atom] = novel / np.sqrt(max(misfit[anchor], 0) + 1e-12)
+        misfit -= factor[:, atom] ** 2
+    return anchors, max(misfit.mean(), 0)
+
+
+def _noise_variance(readings: np.ndarray) -> np.ndarray:
+    """From second differences, in which a smooth signal nearly cancels and white noise has six times its variance."""
+    squares = np.diff(readings, 2, axis=0) ** 2 / 6
+    count = (~np.isnan(squares)).sum(0)
+    return np.where(count > 0, np.nansum(squares, 0) / np.maximum(count, 1), 1e-3) + _LEAST_VARIANCE
+
+
+@dataclass(frozen=True)
+class _Pairwise:
+    """A user's function of two columns as a kernel. Equal functions give equal kernels, which compile once."""
+
+    function: Callable[[Array, Array], Array]
+
+    def __call__(self, a: Array, b: Array, width: Array) -> Array:
+        function = jnp.vectorize(self.function, signature="(d),(d)->()")
+        return function(a[..., :, None, :] / width**0.5, b[..., None, :, :] / width**0.5)

@@ -1,0 +1,96 @@
+"""Stock SVI and NUTS, for any NumPyro model of `(data, hyper)` that has a "signal" site.
+
+A "noise_variance" site, per cell or per channel, gives the noise. Without one it is `data.noise`.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro.diagnostics import split_gelman_rubin
+from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, init_to_median
+from numpyro.infer.autoguide import AutoNormal
+from numpyro.optim import Adam
+
+from banasdr.errors import InputError
+from banasdr.inference.paper.fit import Fit
+from banasdr.inference.paper.options import Program
+from banasdr.inference.posterior import FitTrace
+from banasdr.models.hankel import Array
+from banasdr.models.inputs import Data, Hyperparameters
+from banasdr.models.mean_field import first_guess
+
+_SITES = ("signal", "noise_variance")
+_SVI_DRAWS = 200
+
+
+def fit_svi(
+    model: Program, guide: Program | None, data: Data, hyper: Hyperparameters, steps: int, rate: float, seed: int
+) -> Fit:
+    """`Trace_ELBO` with Adam, whose rate falls a hundredfold. Without a guide, each site gets independent normals."""
+    losses, sites = jax.device_get(_run_svi(model, guide, steps, data, hyper, rate, jax.random.key(seed)))
+    tenth = max(steps // 10, 1)
+    late, earlier = np.median(losses[-tenth:]), np.median(losses[-2 * tenth :][:tenth])
+    converged = steps >= 20 and abs(earlier - late) < 0.01 * abs(losses[0] - late)
+    return _summarise(sites, data, FitTrace(-losses, bool(converged), hyper.rank))
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _run_svi(
+    model: Program, guide: Program | None, steps: int, data: Data, hyper: Hyperparameters, rate: float, key: Array
+) -> tuple[Array, dict[str, Array]]:
+    guide = guide or AutoNormal(model, init_loc_fn=_start(data, hyper), init_scale=1e-3)
+    svi = SVI(model, guide, Adam(lambda step: rate * 0.01 ** (step / steps) ** 2), Trace_ELBO())
+    fit_key, draw_key = jax.random.split(key)
+    result = svi.run(fit_key, steps, data, hyper, progress_bar=False)
+    predictive = Predictive(model, guide=guide, params=result.params, num_samples=_SVI_DRAWS, return_sites=_SITES)
+    return result.losses, predictive(draw_key, data, hyper)
+
+
+def fit_nuts(model: Program, data: Data, hyper: Hyperparameters, steps: int, seed: int) -> Fit:
+    """One chain. Convergence is judged on the signal alone, because atoms swap labels."""
+    sampler = NUTS(model, init_strategy=_start(data, hyper), max_tree_depth=7)
+    mcmc = MCMC(sampler, num_warmup=steps, num_samples=steps, progress_bar=False)
+    mcmc.run(jax.random.key(seed), data, hyper, extra_fields=("potential_energy", "diverging"))
+    sites, extra = jax.device_get((mcmc.get_samples(), mcmc.get_extra_fields()))
+    fit = _summarise(sites, data, FitTrace())
+    mixed = steps >= 4 and np.quantile(split_gelman_rubin(sites["signal"][None]), 0.99) < 1.1
+    return fit._replace(
+        trace=FitTrace(-extra["potential_energy"], bool(mixed and not extra["diverging"].any()), hyper.rank)
+    )
+
+
+def _start(data: Data, hyper: Hyperparameters) -> Any:
+    """An init strategy: sites that are named and shaped like the paper's start as they do, others at their median."""
+    q = first_guess(data, hyper)
+    values = {
+        "signal": q.signal_mean,
+        "atoms": q.atom_mean,
+        "coefficients": q.coefficient_mean,
+        "noise_precision": q.noise_precision,
+        "errors": q.error_mean,
+        "error_precision": q.error_precision,
+    }
+
+    def strategy(site: dict[str, Any]) -> Any:
+        value = values.get(site["name"])
+        if (
+            site["type"] == "sample"
+            and not site["is_observed"]
+            and value is not None
+            and value.shape == site["fn"].shape()
+        ):
+            return value
+        return init_to_median(site)
+
+    return partial(strategy)
+
+
+def _summarise(sites: dict[str, np.ndarray], data: Data, trace: FitTrace) -> Fit:
+    shape = data.readings.shape
+    if "signal" not in sites or sites["signal"].shape[1:] != shape:
+        raise InputError(f'the model needs a sample or deterministic site named "signal", of shape {shape}')
+    signal = sites["signal"]
+    noise = np.broadcast_to(sites.get("noise_variance", data.noise[None]).mean(0), shape).mean(0)
+    return Fit(signal.mean(0), signal.var(0), noise, trace, signal)
