@@ -6,6 +6,9 @@ import numpy as np
 
 from banasdr.models.hankel import Array
 
+RIDGE = 1e-3
+"""The precision of what is left of the white prior (16). It bounds a lost cell that the dynamics leave free."""
+
 
 class Dynamics(NamedTuple):
     """weights[t] * (Σₖ taps[k] y[t - k] - offset) is standard normal, independently in each frame t."""
@@ -20,6 +23,18 @@ class Dynamics(NamedTuple):
     @property
     def lags(self) -> int:
         return len(self.taps) - 1
+
+
+class Lifted(NamedTuple):
+    """The constants of the kernel factor (14), with V integrated out."""
+
+    window: int
+    columns: np.ndarray
+    """Which Hankel columns it binds."""
+    atoms: np.ndarray
+    width: float
+    weight: float
+    ridge: float
 
 
 def with_history(y: Array, lags: int) -> Array:

@@ -105,15 +105,15 @@ def squared_errors(q: MeanField, data: Data) -> Array:
 
 
 def first_guess(data: Data, hyper: Hyperparameters) -> MeanField:
-    """The start that all fits share: Y at `data.start`, U among its columns, and the rest at their optimum for those."""
+    """The start that all fits share: Y at `data.start`, U among its columns, and the rest at their optimum."""
     factor_pull, reading_pull = hyper.weight / hyper.width, hyper.reading_weight / data.noise
     columns = hyper.real_columns(data) * 1.0
     copies = jnp.convolve(columns, jnp.ones(hyper.window))[:, None]
     signal_precision = hyper.signal_precision + factor_pull * copies + reading_pull * (data.observed & ~data.suspect)
     q = MeanField(*[jnp.zeros(())] * len(MeanField._fields))._replace(
-        signal_mean=data.start,
+        signal_mean=jnp.asarray(data.start),
         signal_log_variance=-jnp.log(signal_precision),
-        atom_mean=hankel(data.start, hyper.window)[data.anchors],
+        atom_mean=hankel(jnp.asarray(data.start), hyper.window)[data.anchors],
         atom_log_variance=-jnp.log(hyper.atom_precision + factor_pull * columns.sum() / hyper.rank),
         error_mean=data.suspect * (data.readings - data.start),
         error_log_variance=data.suspect * -jnp.log(reading_pull),

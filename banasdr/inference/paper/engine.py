@@ -81,7 +81,7 @@ class PaperEngine(PaperOptions):
     def _bad_probability(
         self, problem: Problem, suspect: np.ndarray, errors: np.ndarray, variance: np.ndarray
     ) -> np.ndarray:
-        """A mixture whose prior is the screen's doubt: a good reading is Gaussian, a bad one Cauchy and 3 times as wide."""
+        """A mixture with the screen's doubt as prior. Good readings are Gaussian; bad ones Cauchy, 3 times as wide."""
         squares = np.where(suspect, errors, 0) ** 2 / variance
         log_ratio = squares / 2 - np.log1p(squares / 9) - np.log(3 * np.sqrt(np.pi / 2))
         # The model cannot foresee an event, so its surprise counts for little, and for nothing on a small error.

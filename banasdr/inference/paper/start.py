@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from banasdr.inference.paper.bridges import Bridges
 from banasdr.inference.paper.options import PaperOptions
@@ -49,7 +50,9 @@ def model_inputs(
     # The misfit is |residual|² / c, so this weight gives each entry of a column the precision of its residual.
     weight = options.weight or _STIFFNESS / (misfit / (window * channels) + _LEAST_VARIANCE / width)
     reading_weight = options.reading_weight or window
-    noise = _noise_variance(np.where(good, readings, np.nan))
+    noise = np.array(
+        [_noise_variance(np.flatnonzero(use), row[use]) for row, use in zip(readings.T, good.T, strict=True)]
+    )
     # The factor has no normaliser, so a vague prior would let γy fall until the signal is flat and all else is noise.
     noise_shape = options.noise_shape or reading_weight * frames
     hyper = Hyperparameters(
@@ -92,11 +95,14 @@ def _anchors(columns: np.ndarray, rank: int, width: float) -> tuple[np.ndarray, 
     return anchors, max(misfit.mean(), 0)
 
 
-def _noise_variance(readings: np.ndarray) -> np.ndarray:
-    """From second differences, in which a smooth signal nearly cancels and white noise has six times its variance."""
-    squares = np.diff(readings, 2, axis=0) ** 2 / 6
-    count = (~np.isnan(squares)).sum(0)
-    return np.where(count > 0, np.nansum(squares, 0) / np.maximum(count, 1), 1e-3) + _LEAST_VARIANCE
+def _noise_variance(time: np.ndarray, values: np.ndarray) -> float:
+    """From divided differences of five readings in a row, in which any cubic cancels and white noise is left."""
+    if len(time) < 5:
+        return 1e-3
+    times = sliding_window_view(time, 5)
+    weights = 1 / (times[:, :, None] - times[:, None, :] + np.eye(5)).prod(2)
+    squares = (weights * sliding_window_view(values, 5)).sum(1) ** 2 / (weights**2).sum(1)
+    return squares.mean() + _LEAST_VARIANCE
 
 
 @dataclass(frozen=True)
