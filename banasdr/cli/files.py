@@ -1,7 +1,6 @@
 """Repair one export from disk to disk, piece by piece, with its side files and its summary."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from threading import Event, Lock
 from typing import Any
 
@@ -14,6 +13,7 @@ from banasdr.cli.sidefiles import open_changes, record_text
 from banasdr.diagnostics.tally import Tally
 from banasdr.diagnostics.validation import Excerpts, overall, validate
 from banasdr.flags import Flag
+from banasdr.inference.windows import Window
 from banasdr.io import Export, open_writer
 from banasdr.io.atomic import atomic_path
 from banasdr.pipeline import Piece, repair
@@ -39,93 +39,95 @@ def timeline_of(export: Export) -> Timeline:
     return Timeline(origin, 1 / export.rate, export.rate, export.frames)
 
 
-@dataclass
 class FileRepair:
-    export: Export
-    timeline: Timeline
-    settings: Settings
-    targets: Targets
-    read_options: dict[str, Any]
-    workers: Workers
+    """Keeps of each piece only what the targets need."""
 
-    def run(self, validating: bool, progress: bool, stop: Event) -> list[str]:
-        """Write every target, and return the lines to print."""
-        export, settings, extras = self.export, self.settings, self.targets.extras
-        name = export.paths[0].name + (f" and {len(export.paths) - 1} more" if len(export.paths) > 1 else "")
-        tally, excerpts, windows, whole, digest = Tally(settings), Excerpts(export.frames), [], None, None
+    def __init__(self, export: Export, settings: Settings, targets: Targets, workers: Workers) -> None:
+        self.export, self.settings, self.targets, self.workers = export, settings, targets, workers
+        self.name = export.paths[0].name + (f" and {len(export.paths) - 1} more" if len(export.paths) > 1 else "")
+        self.tally, self.excerpts = Tally(settings), Excerpts(export.frames)
+        self.digest: Any = None
+        self.whole: Cells | None = None
+        self.windows: list[Window] = []
         shape = (export.frames, len(settings.channels))
-        if "save" in extras or ("plot" in extras and np.prod(shape) <= _PLOTTED_CELLS):
-            whole = Cells.blank(np.empty(shape))
-        if extras.keys() & {"report", "plot"}:
+        if targets.save or (targets.plot and np.prod(shape) <= _PLOTTED_CELLS):
+            self.whole = Cells.blank(np.empty(shape))
+        if targets.report or targets.plot:
             from banasdr.report import Digest
 
-            digest = Digest(self.timeline, settings)
+            self.digest = Digest(timeline_of(export), settings)
 
+    def write(self, read_options: dict[str, Any], progress: bool, stop: Event) -> None:
+        """The repaired file and its side files. They appear together, or not at all."""
+        export, settings = self.export, self.settings
         sheets = (checked(Sheet.raw(*block), settings.channels) for block in export.blocks())
         pieces = repair(sheets, export.frames, settings, self.workers)
         if progress:
-            pieces = with_progress(pieces, export.frames, name)
+            pieces = with_progress(pieces, export.frames, self.name)
         with (
             atomic_path(self.targets.record) as record,
             open_changes(self.targets.changes, export) as log_changes,
             open_writer(export, self.targets.outputs) as writer,
         ):
-            for batch in _batches(pieces, export.block_frames):
-                if stop.is_set():
-                    raise KeyboardInterrupt
-                cells = Cells.join([piece.cells for piece in batch])
+            for cells in _batches((self._note(piece, stop) for piece in pieces), export.block_frames):
                 writer.write(cells.mean, cells.flags != Flag.KEPT.value)
                 log_changes(cells)
-                tally.add(cells)
-                for piece in batch:
-                    excerpts.add(piece)
-                    if digest is not None:
-                        digest.add(piece.cells)
-                    if whole is not None:
-                        whole.paste(piece.cells)
-                        windows.append(piece.window)
-            record.write_text(record_text(export, settings, self.read_options, tally), "utf-8")
+                self.tally.add(cells)
+            record.write_text(record_text(export, settings, read_options, self.tally), "utf-8")
 
-        rate = f"{export.rate:.6g}/s" if export.rate else f"an assumed {DEFAULT_RATE:g}/s"
-        lines = [*(f"Note: {note}" for note in export.notes), *tally.lines()]
-        if validating or "report" in extras:
-            validation = validate(excerpts.sheets, settings, self.workers)
+    def finish(self, validating: bool) -> list[str]:
+        """Write the other targets, and return the lines to print."""
+        export, targets = self.export, self.targets
+        lines = [*(f"Note: {note}" for note in export.notes), *self.tally.lines()]
+        if validating or targets.report:
+            validation = validate(self.excerpts.sheets, self.settings, self.workers)
             if validating and not validation.empty:
                 lines += validation.reset_index().to_string(index=False, float_format="{:.3g}".format).splitlines()
             lines.append(overall(validation))
         with _DRAWING:
-            if digest is not None and "report" in extras:
+            if targets.report:
                 from banasdr.report import write_report
 
-                write_report(extras["report"], name, tally, digest, validation)
-            if "plot" in extras:
-                self._plot(whole, digest)
-        if whole is not None and "save" in extras:
-            layout = as_table(export.label(whole.sheet.values), export.rate).layout
-            Result(whole, windows, layout, settings).save(extras["save"])
-        lines.append(f"Wrote {', '.join(map(str, self.targets.written))}")
-        return [f"{name}: {shape[0]:,} frames x {shape[1]:,} channels at {rate}", *(f"  {line}" for line in lines)]
+                write_report(targets.report, self.name, self.tally, self.digest, validation)
+            if targets.plot:
+                with atomic_path(targets.plot) as scratch:
+                    self._figure().savefig(scratch, dpi=130)
+        if targets.save and self.whole is not None:
+            layout = as_table(export.label(self.whole.sheet.values), export.rate).layout
+            Result(self.whole, self.windows, layout, self.settings).save(targets.save)
+        lines.append(f"Wrote {', '.join(map(str, targets.written))}")
+        rate = f"{export.rate:.6g}/s" if export.rate else f"an assumed {DEFAULT_RATE:g}/s"
+        heading = f"{self.name}: {export.frames:,} frames x {len(export.channels):,} channels at {rate}"
+        return [heading, *(f"  {line}" for line in lines)]
 
-    def _plot(self, whole: Cells | None, digest: Any) -> None:
+    def _note(self, piece: Piece, stop: Event) -> Cells:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        self.excerpts.add(piece)
+        if self.digest is not None:
+            self.digest.add(piece.cells)
+        if self.whole is not None:
+            self.whole.paste(piece.cells)
+            self.windows.append(piece.window)
+        return piece.cells
+
+    def _figure(self) -> Any:
         from matplotlib.figure import Figure
 
         from banasdr.diagnostics.plots import plot_repair, plot_strips
 
-        if whole is None:
-            figure = plot_strips(digest.least_certain(), self.timeline, 0.9, Figure())
-        else:
-            figure = plot_repair(whole, self.timeline, self.settings, None, 0.9, Figure())
-        with atomic_path(self.targets.extras["plot"]) as scratch:
-            figure.savefig(scratch, dpi=130)
+        if self.whole is None:
+            return plot_strips(self.digest.least_certain(), self.digest.timeline, 0.9, Figure())
+        return plot_repair(self.whole, self.digest.timeline, self.settings, None, 0.9, Figure())
 
 
-def _batches(pieces: Iterable[Piece], frames: int) -> Iterator[list[Piece]]:
+def _batches(parts: Iterable[Cells], frames: int) -> Iterator[Cells]:
     """Writing costs much the same for each call, so pieces are written many at a time."""
-    batch: list[Piece] = []
-    for piece in pieces:
-        batch.append(piece)
-        if piece.window.core.stop - batch[0].window.core.start >= frames:
-            yield batch
-            batch = []
+    batch: list[Cells] = []
+    for cells in parts:
+        batch.append(cells)
+        if cells.sheet.stop - batch[0].sheet.start >= frames:
+            joined, batch = Cells.join(batch), []
+            yield joined
     if batch:
-        yield batch
+        yield Cells.join(batch)

@@ -20,12 +20,13 @@ class Targets:
     outputs: list[Path]
     changes: Path
     record: Path
-    extras: dict[str, Path]
-    """The report, plot and saved result, where they were asked for."""
+    report: Path | None = None
+    plot: Path | None = None
+    save: Path | None = None
 
     @property
     def written(self) -> list[Path]:
-        return [*self.outputs, self.changes, self.record, *self.extras.values()]
+        return [*self.outputs, self.changes, self.record, *filter(None, (self.report, self.plot, self.save))]
 
 
 def find_inputs(names: Sequence[str]) -> list[Path]:
@@ -62,7 +63,7 @@ def plan_targets(inputs: list[Path], output: str | None, merge: bool, extras: di
         base = outputs[0].parent / (_stem(outputs[0]) if len(group) == 1 else "merged")
         prefix = f"{_stem(group[0])}." if len(groups) > 1 else ""
         own = {kind: path.parent / (prefix + path.name) for kind, path in extras.items()}
-        plans.append(Targets(group, outputs, Path(f"{base}.changes.csv"), Path(f"{base}.settings.json"), own))
+        plans.append(Targets(group, outputs, Path(f"{base}.changes.csv"), Path(f"{base}.settings.json"), **own))
     _check([path for plan in plans for path in plan.written], inputs, folder)
     if folder is not None and any(path.exists() for path in inputs):
         folder.mkdir(parents=True, exist_ok=True)

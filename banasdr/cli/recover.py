@@ -15,6 +15,7 @@ from banasdr.cli.options import add_model_options, add_read_options, model_optio
 from banasdr.cli.paths import Targets, find_inputs, plan_targets
 from banasdr.engines import make_engine
 from banasdr.errors import InputError
+from banasdr.inference.posterior import Engine
 from banasdr.io import open_export
 from banasdr.prepare.table import with_angles
 from banasdr.recovery import configure
@@ -65,38 +66,39 @@ def run(arguments: Namespace) -> int:
         raise InputError(f"cannot draw {arguments.plot}: choose one of {', '.join(_PICTURES)}")
     engine, inputs = make_engine(**model_options(arguments)), find_inputs(arguments.inputs)
     plans = plan_targets(inputs, arguments.output, arguments.merge, extras)
-    size = sum(path.stat().st_size for path in inputs if path.is_file()) // _BYTES_A_CELL
-    statuses, stop = [], Event()
+    cells = sum(path.stat().st_size for path in inputs if path.is_file()) // _BYTES_A_CELL
     tolerated: tuple[type[Exception], ...] = FAILURES if len(plans) == 1 else (Exception,)  # no file stops a batch
+    failures, stop = {}, Event()
     with ExitStack() as stack:
         client = stack.enter_context(_connect(arguments.scheduler)) if arguments.scheduler else None
-        at_once = min(Workers.hire(size, arguments.workers, client).count, len(plans), _FILES_AT_ONCE)
-
-        def repair(targets: Targets) -> list[str]:
-            export = open_export(targets.inputs, **read_options(arguments))
-            channels = export.channels
-            if arguments.angles is not None:
-                channels = with_angles(channels, dict.fromkeys(arguments.angles, arguments.angle_unit))
-            rules = {name: getattr(arguments, name) for name in ("bad_data", "max_gap", "max_outage", "seed")}
-            timeline = timeline_of(export)
-            settings = configure(channels, timeline, engine, arguments.protect, arguments.leave_empty, **rules)
-            workers = Workers.hire(max(size, export.frames * len(channels)), arguments.workers, client)
-            job = FileRepair(export, timeline, settings, targets, read_options(arguments), workers)
-            return job.run(arguments.validate, arguments.progress, stop)
-
+        workers = Workers.hire(cells, arguments.workers, client)
+        repair = partial(_repair, arguments, engine, workers, stop)
+        at_once = min(workers.count, len(plans), _FILES_AT_ONCE)
         for targets, outcome in zip(plans, _outcomes(repair, plans, at_once, stop, stack), strict=True):
             try:
-                print("\n".join(outcome()), flush=True)
-                statuses.append(0)
-            except BrokenPipeError:
-                raise
+                lines = outcome()
             except tolerated as error:
-                statuses.append(complain(error, targets.inputs[0].name if len(targets.inputs) == 1 else ""))
+                failures[targets.inputs[0]] = complain(error, "" if arguments.merge else targets.inputs[0].name)
+            else:
+                print("\n".join(lines), flush=True)
     if len(plans) > 1:
-        failed = [str(plan.inputs[0]) for plan, status in zip(plans, statuses, strict=True) if status]
-        print(f"Repaired {len(plans) - len(failed)} of {len(plans)} files.", end="")
-        print(f" Failed: {', '.join(failed)}" if failed else "")
-    return max(statuses)
+        failed = f" Failed: {', '.join(map(str, failures))}" if failures else ""
+        print(f"Repaired {len(plans) - len(failures)} of {len(plans)} files.{failed}")
+    return max(failures.values(), default=0)
+
+
+def _repair(arguments: Namespace, engine: Engine, workers: Workers, stop: Event, targets: Targets) -> list[str]:
+    export = open_export(targets.inputs, **read_options(arguments))
+    channels = export.channels
+    if arguments.angles is not None:
+        channels = with_angles(channels, dict.fromkeys(arguments.angles, arguments.angle_unit))
+    rules = {name: getattr(arguments, name) for name in ("bad_data", "max_gap", "max_outage", "seed")}
+    settings = configure(channels, timeline_of(export), engine, arguments.protect, arguments.leave_empty, **rules)
+    if workers.submit is None:  # a compressed file is a larger job than its size says
+        workers = Workers.hire(export.frames * len(channels), arguments.workers)
+    job = FileRepair(export, settings, targets, workers)
+    job.write(read_options(arguments), arguments.progress, stop)
+    return job.finish(arguments.validate)
 
 
 def _outcomes(
@@ -117,10 +119,9 @@ def _connect(address: str) -> Any:
     except ImportError as error:
         raise InputError("--scheduler needs Dask: pip install 'banasdr[dask]'") from error
     try:
-        client = Client(address, set_as_default=False)
+        return Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
-    return client
 
 
 def _moment(text: str) -> float | str:

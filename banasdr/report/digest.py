@@ -22,7 +22,7 @@ class Suspect(NamedTuple):
     score: float
     """The gap's relative spread, summed over its cells: long and vague gaps come first."""
     column: int
-    gap: range
+    shown: range
     strip: Strip
 
 
@@ -57,13 +57,14 @@ class Digest:
             if len(self._suspects) == _SHOWN and scores[index] <= self._suspects[-1].score:
                 return
             gap = range(cells.sheet.start + runs.start[index], cells.sheet.start + runs.stop[index])
-            if sum(bool(overlap(gap, suspect.gap)) for suspect in self._suspects) < 2:  # not one blackout six times
-                column = int(runs.channel[index])
-                self._suspects.append(Suspect(scores[index], column, gap, self._strip(column, gap)))
+            column = int(runs.channel[index])
+            showing = [suspect.column for suspect in self._suspects if overlap(gap, suspect.shown)]
+            if len(showing) < 2 and column not in showing:  # not one blackout six times
+                room = max(len(gap), _LEAST_CONTEXT)
+                shown = range(gap.start - room, gap.stop + room)
+                self._suspects.append(Suspect(scores[index], column, shown, self._strip(column, shown)))
                 self._suspects = sorted(self._suspects, key=lambda suspect: -suspect.score)[:_SHOWN]
 
-    def _strip(self, column: int, gap: range) -> Strip:
-        room = max(len(gap), _LEAST_CONTEXT)
-        shown = range(gap.start - room, gap.stop + room)
+    def _strip(self, column: int, shown: range) -> Strip:
         parts = [Strip.of(cells.rows(rows), column) for cells in self._recent if (rows := overlap(cells.frames, shown))]
         return Strip(*map(np.concatenate, zip(*parts, strict=True)))
