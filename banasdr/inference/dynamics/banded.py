@@ -1,0 +1,137 @@
+"""The exact posterior of the lost cells under the dynamics prior.
+
+The innovations are r + J x, where x moves the lost cells. So x is Gaussian with precision JᵀJ = L Lᵀ. A cell reaches
+only `lags` frames ahead, which makes JᵀJ block tridiagonal over blocks of frames. Each block is as large as the number
+of cells lost in it, so intact stretches cost nothing and one blackout does not widen the band elsewhere.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.linalg import lapack
+
+from banasdr.errors import FitError
+from banasdr.models.autoregression import RIDGE, Dynamics, innovations
+
+_BLOCK_FRAMES, _BLOCK_CELLS = 48, 24
+"""Blocks are as short as the lags allow, but grow to one of these, so that Python's overhead stays small."""
+_ROUNDING = 1e-11
+
+
+class _Block(NamedTuple):
+    cells: slice
+    later: slice
+    """The lost cells of the next block of frames."""
+    inverse: np.ndarray
+    """Of this block on the diagonal of L."""
+    coupling: np.ndarray
+    """The block of Lᵀ to its right."""
+
+
+class BandedGaussian:
+    """Vectors run over the lost cells in the order of `y[lost]`, along their first axis."""
+
+    def __init__(self, dynamics: Dynamics, lost: np.ndarray) -> None:
+        frames, width = lost.shape
+        self._span = span = max(dynamics.lags + 1, min(_BLOCK_FRAMES, _BLOCK_CELLS * frames // max(int(lost.sum()), 1)))
+        self._count = count = -(-frames // span) + 1
+        # response[channel, span + lead] is what a cell does to the innovations of a block that starts `lead` later.
+        padded = np.zeros((width, 3 * span, width))
+        padded[:, span : span + dynamics.lags + 1] = dynamics.taps.transpose(2, 0, 1)
+        response = sliding_window_view(padded.reshape(width, -1), span * width, axis=1)[:, ::width]
+        weights = self._by_block(dynamics.weights[None])[0]
+        time, channel = np.nonzero(lost)
+        edges = np.searchsorted(time, np.arange(-1, count + 1) * span).tolist()
+
+        self.size, self._dynamics, self._lost = len(time), dynamics, lost
+        self._jacobians: list[tuple[int, slice, np.ndarray]] = []
+        self._blocks: list[_Block] = []
+        carried = np.empty((0, 0))
+        for index in range(count):
+            first, middle, last = edges[index : index + 3]
+            if first == last:
+                continue
+            cells = slice(first, last)
+            jacobian = response[channel[cells], (index + 1) * span - time[cells]]
+            if index == 0:  # the first frames are also their own history
+                jacobian -= response[channel[cells], span + time[cells]]
+                jacobian[time[cells] == 0] = _first_frame_response(dynamics, span)[channel[cells][time[cells] == 0]]
+            jacobian *= weights[index]
+            self._jacobians.append((index, cells, jacobian))
+            gram, own = jacobian @ jacobian.T, middle - first
+            if own:
+                inverse = _inverse_cholesky(gram[:own, :own] + carried)
+                coupling = inverse @ gram[:own, own:]
+                self._blocks.append(_Block(slice(first, middle), slice(middle, last), inverse, coupling))
+                gram = gram[own:, own:] - coupling.T @ coupling
+            carried = gram
+
+    def fill(self, guess: np.ndarray) -> np.ndarray:
+        """A copy of `guess`, (time, channel), with the posterior mean in the lost cells."""
+        pull = self._pull(innovations(guess, self._dynamics)[None])[:, 0] - RIDGE * guess[self._lost]
+        filled = guess.copy()
+        filled[self._lost] += self.colour(self.colour_adjoint(pull))
+        return filled
+
+    def absorb(self, shocks: np.ndarray) -> np.ndarray:
+        """The move that best cancels each set of innovations: (set, time, innovation) to (cell, set)."""
+        return self.colour(self.colour_adjoint(self._pull(shocks)))
+
+    def log_evidence(self, filled: np.ndarray) -> float:
+        """The log density of the readings, up to a constant. The guide is exact, so this is the ELBO."""
+        taps, _, weights = self._dynamics
+        squares = (innovations(filled, self._dynamics) ** 2).sum() + RIDGE * (filled[self._lost] ** 2).sum()
+        volume = sum(np.log(block.inverse.diagonal()).sum() for block in self._blocks)
+        return float(np.log(weights).sum() + len(weights) * np.linalg.slogdet(taps[0])[1] + volume - squares / 2)
+
+    def colour(self, white: np.ndarray) -> np.ndarray:
+        """L⁻ᵀ white, which turns standard normal noise into a joint draw about the mean."""
+        moves = white.copy()
+        for cells, later, inverse, coupling in reversed(self._blocks):
+            moves[cells] = inverse.T @ (moves[cells] - coupling @ moves[later])
+        return moves
+
+    def colour_adjoint(self, gradient: np.ndarray) -> np.ndarray:
+        """L⁻¹ gradient"""
+        white = gradient.copy()
+        for cells, later, inverse, coupling in self._blocks:
+            white[cells] = inverse @ white[cells]
+            white[later] -= coupling.T @ white[cells]
+        return white
+
+    def variance(self) -> np.ndarray:
+        variance, covariance = np.empty(self.size), np.empty((0, 0))
+        for cells, _, inverse, coupling in reversed(self._blocks):
+            gain = inverse.T @ coupling
+            covariance = inverse.T @ inverse + (gain @ covariance @ gain.T if gain.size else 0)
+            variance[cells] = covariance.diagonal()
+        return variance
+
+    def _pull(self, shocks: np.ndarray) -> np.ndarray:
+        by_block, pull = self._by_block(shocks), np.zeros((self.size, len(shocks)))
+        for index, cells, jacobian in self._jacobians:
+            pull[cells] -= jacobian @ by_block[:, index].T
+        return pull
+
+    def _by_block(self, values: np.ndarray) -> np.ndarray:
+        sets, frames, width = values.shape
+        padded = np.zeros((sets, self._count * self._span, width))
+        padded[:, :frames] = values
+        return padded.reshape(sets, self._count, -1)
+
+
+def _first_frame_response(dynamics: Dynamics, span: int) -> np.ndarray:
+    """Every frame of the history holds the first frame twice."""
+    taps = dynamics.taps
+    response = np.zeros((span, *taps.shape[1:]))
+    response[: len(taps)] = 2 * taps[::-1].cumsum(axis=0)[::-1] - taps
+    return response.transpose(2, 0, 1).reshape(taps.shape[2], -1)
+
+
+def _inverse_cholesky(precision: np.ndarray) -> np.ndarray:
+    precision.flat[:: len(precision) + 1] = precision.diagonal() * (1 + _ROUNDING) + RIDGE
+    factor, failed = lapack.dpotrf(precision.T, lower=True, clean=True, overwrite_a=True)
+    if failed:
+        raise FitError("the precision of the lost cells is not positive definite")
+    return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]

@@ -1,0 +1,58 @@
+"""One posterior for a group of channels, from the three priors that were learned for it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from banasdr.inference.dynamics import volatility
+from banasdr.inference.dynamics.banded import BandedGaussian
+from banasdr.inference.dynamics.learning import Learner, Member
+from banasdr.inference.dynamics.volatility import K
+from banasdr.models.autoregression import innovations
+
+
+class Blend(NamedTuple):
+    filled: np.ndarray
+    """(time, channel)"""
+    lost: np.ndarray
+    variance: np.ndarray
+    """Of each lost cell."""
+    guide: Member
+    """The member whose correlations the draws have."""
+    agreed: bool
+    """Whether the members' fills lie within their own error bars of each other."""
+
+    def deviations(self, frames: np.ndarray, signs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Joint draws about `filled`, (draw, lost cell).
+
+        The shocks are the fit's own innovations at `frames`, times `signs`; both are (draw, time). Groups that are
+        given the same frames move together as they do in the recording.
+        """
+        dynamics, _, variance, parameter_moves = self.guide
+        gaussian = BandedGaussian(dynamics, self.lost)
+        drawn = self.filled.copy()
+        drawn[self.lost] += gaussian.colour(rng.standard_normal(gaussian.size))
+        pool, picks = np.unique(frames, return_inverse=True)
+        # The added noise stands in for directions that the recording never moved in.
+        shocks = innovations(drawn, dynamics)[pool] + 0.1 * rng.standard_normal((len(pool), drawn.shape[1]))
+        values, vectors = np.linalg.eigh(shocks.T @ shocks / len(pool))
+        shocks = shocks @ (vectors / np.sqrt(np.maximum(values, 1e-3)) @ vectors.T)
+        moves = gaussian.absorb(shocks[picks] * signs[..., None])
+        count = parameter_moves.shape[1]
+        moves += parameter_moves @ rng.standard_normal((count, len(frames))) / np.sqrt(count)
+        return moves.T * np.sqrt(self.variance / (variance + (parameter_moves**2).mean(axis=1)))
+
+
+def blend(learner: Learner, members: list[Member]) -> Blend:
+    """Each cell goes to the members that are surest of it. Where they disagree, its variance grows."""
+    means, variances = np.array([member.mean for member in members]), np.array([member.variance for member in members])
+    parameters = np.array([(member.parameter_moves**2).mean(axis=1) for member in members])
+    weights = (variances + K["vw"] * parameters) ** -K["kap"]
+    weights /= weights.sum(axis=0)
+    mean = (weights * means).sum(axis=0)
+    own, disagreement = (weights * (variances + K["vb"] * parameters)).sum(axis=0), (weights * (means - mean) ** 2).sum(axis=0)
+    lost, filled = learner.losses.cells, learner.filled.copy()
+    filled[lost] = mean
+    surprise = volatility.surprise(learner.frame_variance, learner.losses)[np.nonzero(lost)[0]]
+    variance = K["va"] * (own + K["vc"] * disagreement) * surprise
+    return Blend(filled, lost, variance, members[0], bool((disagreement > own).sum() <= len(own) / 4))

@@ -1,0 +1,79 @@
+"""Split a wide recording into small groups of channels, so that the cost grows in step with the width."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from banasdr.channels import Channel
+from banasdr.inference.dynamics.losses import interpolate
+
+WIDEST = 24
+"""Up to this many channels are fitted as one."""
+_OWN, _HELPERS = 14, 6
+
+
+class Group(NamedTuple):
+    channels: np.ndarray
+    """Smoothest first, so that a fit does not depend on the order of the columns."""
+    own: np.ndarray
+    """True for those that the group repairs. The others are there to predict them."""
+
+
+def split(readings: np.ndarray, channels: Sequence[Channel]) -> list[Group]:
+    filled = interpolate(readings)
+    order = np.argsort(np.diff(filled, axis=0).var(axis=0).round(12), kind="stable")
+    if len(order) <= WIDEST:
+        return [Group(order, np.ones(len(order), bool))]
+    correlation = _correlation(filled[:, order])
+    lost = np.isnan(readings[:, order]).astype(np.float32)
+    terminals = [channels[index].terminal or f"#{index}" for index in order]
+    groups = []
+    for own in _clusters(correlation, terminals):
+        members = np.sort(np.r_[own, _helpers(own, correlation, lost)])
+        groups.append(Group(order[members], np.isin(members, own)))
+    return groups
+
+
+def _correlation(filled: np.ndarray) -> np.ndarray:
+    """Of changes over a few frames and over many. Levels would make everything that drifts look related."""
+    changes = [filled[lag::2] - filled[:-lag:2] for lag in (4, 32) if lag < len(filled) // 2] or [filled]
+    changes = [(change - change.mean(axis=0)) / (change.std(axis=0) + 1e-12) for change in changes]
+    stacked = np.vstack(changes)
+    return stacked.T @ stacked / len(stacked)
+
+
+def _clusters(correlation: np.ndarray, terminals: list[str]) -> list[np.ndarray]:
+    """Physics ties a terminal's channels, so they stay together. The most correlated terminals join them."""
+    units: dict[str, list[int]] = {}
+    for index, terminal in enumerate(terminals):
+        units.setdefault(terminal, []).append(index)
+    size = -(-len(terminals) // -(-len(terminals) // _OWN))
+    left, clusters = np.ones(len(terminals), bool), []
+    while left.any():
+        own: list[int] = []
+        while left.any() and len(own) < size:
+            likeness = (correlation[own] ** 2).sum(axis=0)
+            unit = [index for index in units[terminals[np.where(left, likeness, -1).argmax()]] if left[index]][:_OWN]
+            if own and len(own) + len(unit) > _OWN + 2:
+                break
+            own += unit
+            left[unit] = False
+        clusters.append(np.array(own))
+    return clusters
+
+
+def _helpers(own: np.ndarray, correlation: np.ndarray, lost: np.ndarray) -> list[int]:
+    """Greedily, the channels that explain most of the group's, and still report while those are lost."""
+    need = lost[:, own].sum(axis=0)[:, None] - lost[:, own].T @ lost + 1e-3
+    covariance, variance = correlation[own], np.ones(len(correlation)) + 1e-4
+    factors, chosen = np.empty((0, len(correlation))), []
+    for _ in range(_HELPERS):
+        explained = np.minimum(covariance**2 / variance[own, None] / variance, 1 - 1e-6)
+        worth = -(need * np.log1p(-explained)).sum(axis=0)
+        worth[[*own, *chosen]] = -1
+        chosen.append(best := int(worth.argmax()))
+        factor = (correlation[best] - factors[:, best] @ factors) / np.sqrt(variance[best])
+        factors = np.vstack([factors, factor])
+        covariance, variance = covariance - np.outer(factor[own], factor), np.maximum(variance - factor**2, 1e-4)
+    return chosen

@@ -1,0 +1,122 @@
+"""Multiply the kernel factor (14) into the dynamics prior, across blackouts.
+
+The factor pulls a fill towards stretches that the recording has already shown, which bridges a repeating waveform
+that no short linear filter can hold. It has no normaliser, so its weight is chosen on gaps cut into intact frames.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from banasdr.inference.dynamics.banded import BandedGaussian
+from banasdr.inference.dynamics.losses import Losses
+from banasdr.models.autoregression import Dynamics, Lifted
+from banasdr.models.hankel import hankel_adjoint
+from banasdr.models.kernels import collapsed_factor, collapsed_factor_and_gradients
+
+_SHORTEST_BLACKOUT, _LONGEST_WINDOW, _RANK, _TRIALS = 12, 120, 60, 3
+_WEIGHTS = (0.1, 1.0, 10.0)
+"""Per channel, over the factor's misfit on intact columns."""
+_LEAST_ALIGNMENT = 0.3
+"""The cosine between the factor's pull and the trial gaps' true error, below which no weight is tried."""
+_LEAST_GAIN = 0.7
+"""The share of the trial gaps' squared error that may remain, for a weight to be used."""
+
+
+class Lifting(NamedTuple):
+    factor: Lifted
+    cells: np.ndarray
+    """The blackouts' lost cells."""
+    gain: float
+    """The share of the trial gaps' squared error that remained."""
+
+
+def choose_factor(
+    filled: np.ndarray, losses: Losses, dynamics: Dynamics, window: int | None, rank: int | None
+) -> Lifting | None:
+    """None where there is no long blackout, or the factor does not help on this recording."""
+    frames, width = filled.shape
+    blackouts = [(start, stop) for start, stop in losses.blackouts if stop - start >= _SHORTEST_BLACKOUT]
+    if not blackouts:
+        return None
+    length = max(stop - start for start, stop in blackouts)
+    window = window or min(3 * length // 2, _LONGEST_WINDOW)
+    dark, hidden = np.zeros((2, frames), bool)
+    for start, stop in blackouts:
+        dark[start:stop] = True
+    reach = length + 2 * dynamics.lags
+    free = np.flatnonzero(~_touching(dark, reach)) if reach < frames else []
+    for start in _spread(free, min(_TRIALS, frames // (4 * reach))):
+        hidden[start + dynamics.lags :][:length] = True
+    if not hidden.any() or window > frames // 4:
+        return None
+    trial = _factor(filled, hidden, dark | hidden, window, rank or _RANK)
+    if trial is None:
+        return None
+
+    cells = np.tile(hidden[:, None], width)
+    gaussian = BandedGaussian(dynamics, cells)
+    guess, known = gaussian.fill(filled), ~losses.cells[cells]
+    miss = (filled - guess)[cells] * known
+    pull = gaussian.colour(gaussian.colour_adjoint(_log_factor(guess, trial)[1][cells])) * known
+    if pull @ miss <= _LEAST_ALIGNMENT * np.linalg.norm(pull) * np.linalg.norm(miss):
+        return None
+    fills = (most_probable(guess, cells, gaussian, trial._replace(weight=trial.weight * w)) for w in _WEIGHTS)
+    gains = [(((filled - fill)[cells] * known) ** 2).sum() / (miss @ miss) for fill in fills]
+    factor = _factor(filled, dark, dark, window, rank or _RANK)
+    if factor is None or min(gains) > _LEAST_GAIN:
+        return None
+    factor = factor._replace(weight=factor.weight * _WEIGHTS[np.argmin(gains)])
+    return Lifting(factor, losses.cells & dark[:, None], min(gains))
+
+
+def most_probable(mean: np.ndarray, cells: np.ndarray, gaussian: BandedGaussian, factor: Lifted) -> np.ndarray:
+    """The mode of the Gaussian about `mean` times the factor. In whitened coordinates it takes few steps."""
+    from scipy.optimize import minimize
+
+    def moved(white: np.ndarray) -> np.ndarray:
+        values = mean.copy()
+        values[cells] += gaussian.colour(white)
+        return values
+
+    def loss(white: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = _log_factor(moved(white), factor)
+        return white @ white / 2 - value, white - gaussian.colour_adjoint(gradient[cells])
+
+    return moved(minimize(loss, np.zeros(gaussian.size), jac=True, method="L-BFGS-B", options={"maxiter": 25}).x)
+
+
+def _factor(filled: np.ndarray, bound: np.ndarray, unseen: np.ndarray, window: int, rank: int) -> Lifted | None:
+    """The factor on the columns that touch `bound`, with atoms from those that touch no `unseen` frame."""
+    intact = np.flatnonzero(~_touching(unseen, window))
+    if len(intact) < 20:
+        return None
+    picked = _spread(intact, min(rank + 10, len(intact) // 2))
+    checks, atoms = np.split(_columns(filled, picked, window), [min(10, len(picked) // 2)])
+    width, ridge = float(atoms.var(axis=0).sum()) + 1e-12, 1e-3
+    misfit = -2 * collapsed_factor(checks, atoms, width, 1.0, ridge).mean()
+    return Lifted(window, np.flatnonzero(_touching(bound, window)), atoms, width, filled.shape[1] / misfit, ridge)
+
+
+def _log_factor(values: np.ndarray, factor: Lifted) -> tuple[float, np.ndarray]:
+    window, columns, *constants = factor
+    value, by_column, _ = collapsed_factor_and_gradients(_columns(values, columns, window), *constants)
+    gradient = np.zeros_like(values)
+    for run in np.split(np.arange(len(columns)), np.flatnonzero(np.diff(columns) > 1) + 1):
+        gradient[columns[run[0]] : columns[run[-1]] + window] += hankel_adjoint(by_column[run], window)
+    return value, gradient
+
+
+def _columns(values: np.ndarray, starts: np.ndarray, window: int) -> np.ndarray:
+    return values[starts[:, None] + np.arange(window)].reshape(len(starts), -1)
+
+
+def _touching(frames: np.ndarray, window: int) -> np.ndarray:
+    """For each stretch of `window` frames, whether it holds one of these."""
+    return np.convolve(frames, np.ones(window), "valid") > 0
+
+
+def _spread(options: np.ndarray | list, count: int) -> np.ndarray:
+    """Steps of the golden ratio spread evenly, and cannot fall in step with an oscillation."""
+    positions = (0.5 + 0.618034 * np.arange(count if len(options) else 0)) % 1
+    return np.asarray(options, int)[(positions * len(options)).astype(int)]

@@ -1,0 +1,39 @@
+"""Where readings are lost, in the terms that the fit needs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+LONG_GAP = 5
+"""Frames. Inside a gap this long, a fill says more about the model than about the grid."""
+
+
+class Losses(NamedTuple):
+    cells: np.ndarray
+    """(time, channel)"""
+    deep: np.ndarray
+    """(time, channel): true inside a long gap."""
+    trust: np.ndarray
+    """(time,): how much a frame may teach the dynamics."""
+    determined: np.ndarray
+    """(time,): roughly the share of a frame's innovations that readings fix."""
+    blackouts: list[tuple[int, int]]
+    """Start and stop of each long gap on nearly all channels."""
+
+    @classmethod
+    def of(cls, cells: np.ndarray) -> "Losses":
+        from banasdr.inference.dynamics.volatility import K
+        padded = np.pad(cells, ((LONG_GAP // 2,) * 2, (0, 0)), mode="edge")
+        deep = np.logical_and.reduce([padded[shift : shift + len(cells)] for shift in range(LONG_GAP)])
+        trust = np.where(deep.any(axis=1), K["gw"], 1.0)
+        trust[:2] = 1e-6  # their history is made up
+        share = cells.mean(axis=1)
+        determined = np.maximum(1 - np.convolve(share, [0.5, 0.3, 0.2])[: len(cells)], K["dfl"])
+        runs = np.flatnonzero(np.diff(share > 0.8, prepend=False, append=False)).reshape(-1, 2).tolist()
+        return cls(cells, deep, trust, determined, [(start, stop) for start, stop in runs if stop - start >= LONG_GAP])
+
+
+def interpolate(readings: np.ndarray) -> np.ndarray:
+    time = np.arange(len(readings))
+    seen = ~np.isnan(readings.T)
+    return np.column_stack([np.interp(time, time[at], series[at]) for series, at in zip(readings.T, seen, strict=True)])
