@@ -1,111 +1,147 @@
-"""Runs of garbage on all the channels of a recording, a PMU or one channel, as against faults and oscillations.
+"""Runs of garbage on all the channels of a recording, of a PMU or on one channel, as against faults and oscillations.
 
-Both may start and end abruptly. But an event is one thing seen through many channels: their excursions share a
-shape, or follow one smooth law. Garbage is rough, and differently so on each channel.
+Both may start and end abruptly. But an event is one thing seen through many channels: their excursions are alike,
+or follow one smooth law, and leave a trace. Garbage is rough, independently on each channel, and leaves none.
 """
 
-from itertools import combinations
+from collections.abc import Iterator
 
 import numpy as np
 
 from banasdr.flags import Reason
 from banasdr.prepare.screen import series
-from banasdr.prepare.screen.window import CERTAIN, Layout, Verdicts
+from banasdr.prepare.screen.window import CERTAIN, MARGIN, Layout, Verdicts
 
 JUMP = 3.0
 """In usual steps."""
-LONGEST = 120
 EDGES = 6
-"""The largest jumps of a disturbance, which are tried as a burst's start and end."""
+"""How many of a disturbance's largest jumps are tried as a burst's start and end."""
 
 
 def find_bursts(values: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
     size = np.abs(series.steps(values))
-    jump, lively = size > JUMP, (size > 0).any(axis=1)
-    watched = ~np.isnan(size) & lively[:, None]
-    jumps, readings = layout.per_station(jump), layout.per_station(watched)
-    groups = [(layout.everything, (jumps.sum(axis=0) > 0.5 * readings.sum(axis=0)))]
+    jump = size > JUMP
+    pending = list(_disturbances(jump, size, layout))[::-1]
+    while pending:
+        members, frames = pending.pop()
+        if len(frames) < 2 or verdicts.reason[members[:, None], frames].all(axis=0).any():
+            continue
+        if not _abrupt(size, members, frames):
+            continue
+        strength = series.mean(np.log1p(size[members[:, None], frames]), axis=0)
+        ends = np.unique([*frames[np.argsort(-strength)[:EDGES]], *frames[:2], *frames[-2:]])
+        offset = max(frames[0] - 10, 0)
+        near = values[members, offset : frames[-1] + 10]
+        for start, stop in _garbage(near, ends - offset, layout.quantity[members] == "vm") + offset:
+            elsewhere = np.delete(jump[:, [start, stop]], members, axis=0)
+            if len(members) > 1 and elsewhere.sum() > 0.4 * elsewhere.size:
+                continue  # Other PMUs felt it.
+            verdicts.mark((members, slice(start, stop)), CERTAIN, Reason.BURST)
+            pending += [(members, frames[frames < start]), (members, frames[frames > stop])]
+
+
+def _disturbances(jump: np.ndarray, size: np.ndarray, layout: Layout) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Channels, and a cluster of frames in which most of them jump. The widest come first."""
+    lively = (size > 0).any(axis=1)
+    jumps, readings = layout.per_station(jump), layout.per_station((size >= 0) & lively[:, None])
+    total = jumps.sum(axis=0)
+    groups = [(layout.everything, total > 0.5 * readings.sum(axis=0))]
     if len(layout.stations) > 1:
-        edges = (jumps > 0.6 * readings) & (readings > 2)
-        groups += [(layout.stations[station], edges[station]) for station in np.flatnonzero(edges.sum(axis=1) > 2)]
-    alone = jump & (jumps.sum(axis=0) < 1.5 + 0.2 * len(values))
-    for channel in np.flatnonzero(alone.sum(axis=1) > 5):
-        restless = series.moving_sum(alone[channel], 3) > 5
-        if restless.any():
-            groups.append((np.array([channel]), alone[channel] & (series.moving_sum(restless, 6) > 0)))
-
+        groups += zip(layout.stations, (jumps > 0.6 * readings) & (readings > 2), strict=True)
     for members, edge in groups:
-        members = members[lively[members]]
-        for first, last in series.runs(edge, bridge=8):
-            frames = first + np.flatnonzero(edge[first:last])
-            if last - first < 3 or (verdicts.reason[members, first:last] == Reason.BURST).any():
-                continue
-            strength = series.mean(np.log1p(size[members][:, frames]), axis=0)
-            ends = np.unique([*frames[np.argsort(-strength)[:EDGES]], *frames[:2], *frames[-2:]])
-            offset = max(first - 10, 0)
-            span = _garbage(values[members, offset : last + 10], ends - offset, layout.quantity[members] == "vm")
-            if span:
-                verdicts.mark((members, slice(span[0] + offset, span[1] + offset)), CERTAIN, Reason.BURST)
+        if edge.any() and lively[members].sum() > 1:
+            yield from ((members[lively[members]], frames) for frames in _clusters(np.flatnonzero(edge), 30, 2))
+    lone = np.flatnonzero(jump & (total < 1.5 + 0.2 * len(jump)) & (jump.mean(axis=1) < 0.15)[:, None])
+    for cells in _clusters(lone, 5, 7):
+        channel, frames = np.divmod(cells, jump.shape[1])
+        if len(cells) > 0.5 * (cells[-1] - cells[0]):
+            yield channel[:1], frames[channel == channel[0]]
 
 
-def _garbage(values: np.ndarray, ends: np.ndarray, voltage: np.ndarray) -> tuple[int, int] | None:
-    """The run of garbage between two of these frames, if there is one."""
-    spans = np.array([pair for pair in combinations(ends, 2) if 2 <= pair[1] - pair[0] <= LONGEST])
-    if not spans.size:
-        return None
-    earlier, later = series.hold(values), series.hold(values[:, ::-1])[:, ::-1]
-    start, stop = spans.T
-    before, after = earlier[:, start - 1], later[:, stop]
-    outer = np.fmax(
-        np.abs(before - earlier[:, np.maximum(start - 2, 0)]),
-        np.abs(after - later[:, np.minimum(stop + 1, values.shape[1] - 1)]),
+def _abrupt(size: np.ndarray, members: np.ndarray, frames: np.ndarray) -> bool:
+    """A quick test: whether one of these jumps comes out of the blue, and a later one is followed by calm."""
+    cells = members[:, None] * size.shape[1] + frames
+    jumps, factor = size.take(cells), 2 if len(members) > 2 else 4
+    opens, closes = (
+        frames[((jumps > 1.5 * factor) & ~(factor * size.take(cells + side, mode="clip") > jumps)).mean(axis=0) > 0.4]
+        for side in (-1, 1)
     )
-    edge = np.fmin(np.abs(values[:, start] - before), np.abs(values[:, stop - 1] - after))
-    sharpness = series.quantile((edge / np.fmax(outer, 1)).T, 0.4)
-    # An inner pair of edges can look sharp by chance, but then its two sides stand apart or high.
-    closure = series.quantile((edge / np.fmax(np.abs(after - before), 1)).T, 0.4)
-    merit = series.mean(np.log(1 + edge * edge / np.fmax(outer, 1) / np.fmax(np.abs(after - before) / 2, outer + 1)), 0)
+    return bool(opens.size and closes.size and closes[-1] - opens[0] > (1 if len(members) > 2 else 5))
+
+
+def _clusters(indices: np.ndarray, apart: int, fewest: int) -> list[np.ndarray]:
+    bounds = np.r_[0, np.flatnonzero(np.diff(indices) > apart) + 1, len(indices)]
+    return [indices[bounds[at] : bounds[at + 1]] for at in np.flatnonzero(np.diff(bounds) >= fewest)]
+
+
+def _garbage(values: np.ndarray, ends: np.ndarray, voltage: np.ndarray) -> np.ndarray:
+    """The run of garbage between two of these frames, as one row of (start, stop), or no row."""
+    length = ends - ends[:, None]
+    start, stop = (ends[index] for index in np.nonzero((length > 1) & (length < MARGIN - 10)))
+    earlier, later = series.hold(values), series.hold(values[:, ::-1])[:, ::-1]
+    before, after = earlier[:, start - 1], later[:, stop]
+    approach, retreat = (series.hold(np.abs(series.steps(way))) for way in (values, values[:, ::-1]))
+    outer = np.fmax(np.fmax(approach[:, start - 1], retreat[:, -1 - stop]), 1)
+    edge = np.fmin(np.abs(later[:, start] - before), np.abs(earlier[:, stop - 1] - after))
+    trace = np.fmax(np.abs(after - before) / 2, outer)
+    sharpness, cleanness = (series.quantile((edge / blur).T, 0.4) for blur in (outer, trace))
+    merit = series.mean(np.log1p(edge * edge / (outer * trace)), axis=0)
     for best in np.argsort(-merit)[:2]:
-        if sharpness[best] > 2 and closure[best] > 0.8:
-            length = stop[best] - start[best]
-            share = np.arange(1, length + 1) / (length + 1)
-            baseline = before[:, best, None] * (1 - share) + after[:, best, None] * share
-            if _is_rough(values[:, start[best] : stop[best]] - baseline, voltage):
-                return start[best], stop[best]
-    return None
+        if sharpness[best] > 2:
+            baseline = np.linspace(before[:, best], after[:, best], stop[best] - start[best] + 2, axis=1)[:, 1:-1]
+            excess = values[:, start[best] : stop[best]] - baseline
+            if len(values) < 3:  # With so few witnesses, it must also tower over all that goes on around it.
+                around = np.delete(values, np.s_[start[best] : stop[best]], axis=1)
+                if (series.rms(excess) < 3 * series.rms(around - series.mean(around)[:, None])).any():
+                    continue
+            if _is_garbage(excess, voltage, cleanness[best]):
+                return np.array([[start[best], stop[best]]])
+    return np.empty((0, 2), int)
 
 
-def _is_rough(excess: np.ndarray, voltage: np.ndarray) -> bool:
-    """Whether an excursion, (channel, time), is far off throughout and follows no law."""
+def _is_garbage(excess: np.ndarray, voltage: np.ndarray, cleanness: float) -> bool:
+    """Whether an excursion, (channel, time), is far off throughout and follows no law.
+
+    `cleanness` is the size of its edges over whatever trace it leaves outside them.
+    """
     level = series.quantile(np.abs(excess), 0.5)
-    usable = level > 0
-    excess, level, voltage = excess[usable], level[usable], voltage[usable]
+    excess, voltage, level = excess[level > 0], voltage[level > 0], level[level > 0]
     width, length = excess.shape
-    if not width or width * (length - 1) < 5 or (width < 3 and length < 6):
+    evidence = (~np.isnan(excess)).sum() - 2 * width
+    sag = series.mean(excess[voltage]) < 0
+    if length <= 3 and (sag.all() if voltage.any() else evidence < 10):
+        return False
+    if width < 2 + 2 * (length < 6) - (length > 7) or (
+        evidence < (18 if sag.all() and voltage.any() else 12)
+        and cleanness < (6 if width > 2 and level.min() > 10 else 3)
+    ):
         return False
     shape = excess / (level * np.where(series.mean(excess) < 0, -1, 1))[:, None]
-    if (np.abs(shape) < 0.25).sum() > 0.05 * shape.size or (series.quantile(np.abs(shape).T, 0.5) < 0.4).any():
+    if (np.abs(shape) < 0.25).sum() > 0.08 * shape.size or (series.quantile(np.abs(shape).T, 0.5) < 0.4).any():
         return False  # Some of it is sound.
     change = np.diff(shape, axis=1)
     if series.quantile(series.rms(change) * level, 0.5) < 1.3 + 3 / np.sqrt(change.size):
         return False  # Flat but for the usual noise.
     if length <= 3 and (shape < 0).any(axis=1).mean() > 0.4:
         return False  # Too short to tell from one swing of an oscillation.
-    sag = voltage.any() and (series.mean(excess[voltage]) < 0).all()
-    if sag and (length <= 3 or (voltage.sum() > 1 and _disagreement(change[voltage]) < 0.15)):
+    rough = series.quantile(np.abs(change).ravel(), 0.5) > 0.13
+    return bool(rough and not _alike(shape) and _unpredictability(shape) > 0.18)
+
+
+def _alike(shape: np.ndarray) -> bool:
+    """Whether the channels' excursions correlate more than independent ones would."""
+    width, length = shape.shape
+    if width == 1:
         return False
-    return _disagreement(change) > 0.15 and _unpredictability(shape) > 0.15
-
-
-def _disagreement(change: np.ndarray) -> float:
-    """How far the more alike pairs of channels differ in shape."""
-    change = np.nan_to_num(change)
-    if len(change) == 1:
-        return float(series.quantile(np.abs(change[0]), 0.5))
-    power = (change * change).sum(axis=1)
-    distance = power[:, None] + power - 2 * change @ change.T
-    pairs = distance[np.triu_indices(len(change), 1)]
-    return float(np.sqrt(max(series.quantile(pairs, 0.25), 0) / change.shape[1]))
+    centred = np.nan_to_num(shape - series.mean(shape)[:, None])
+    centred /= np.linalg.norm(centred, axis=1, keepdims=True) + 1e-9
+    pairs = width * (width - 1)
+    # Sums over all pairs of channels, without forming the pairs.
+    correlation = ((centred.sum(axis=0) ** 2).sum() - width) / pairs
+    squared = (((centred.T @ centred) ** 2).sum() - width) / pairs
+    beyond_chance = (squared * (length - 1) - 1) / max(length - 2, 1)
+    allowance = 1 / np.sqrt(pairs * (length - 1))
+    return bool(beyond_chance > 0.1 + 1.2 * allowance or correlation > 0.2 + 2 * allowance)
 
 
 def _unpredictability(shape: np.ndarray) -> float:

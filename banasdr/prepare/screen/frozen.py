@@ -8,7 +8,7 @@ from banasdr.flags import Reason
 from banasdr.prepare.screen import series
 from banasdr.prepare.screen.window import CERTAIN, Layout, Verdicts
 
-PRIOR = 1e-5
+PRIOR = 4e-5
 """The chance that a device freezes at any one change of its readings."""
 TAIL = 7.0
 """Healthy repeats are geometric with a drifting mean, which makes a power law of this order."""
@@ -18,9 +18,8 @@ NEAR = 30
 
 def find_frozen(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
     change = series.steps(raw)
-    repeat, moves = change == 0, np.abs(change) > 0
-    repeat &= ~verdicts.spared
-    repeats = repeat.any(axis=1)
+    repeat, moves = (change == 0) & ~verdicts.spared, np.abs(change) > 0
+    repeats, frames = repeat.any(axis=1), raw.shape[1]
     for members in layout.devices:
         if not repeats[members].any():
             continue
@@ -28,48 +27,66 @@ def find_frozen(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
         stuck = repeat[members].any(axis=0) & ~moving
         if not stuck.any():
             continue
-        edges = np.r_[0, np.flatnonzero(moving), raw.shape[1]]
+        # Each change of the readings is followed by a run of repeats, mostly an empty one.
+        edges = np.r_[0, np.flatnonzero(moving), frames]
         lengths = np.add.reduceat(stuck, edges[:-1], dtype=int)
-        for run in np.flatnonzero((lengths > 10 * np.mean(lengths > 0)) | (lengths > raw.shape[1] / 2)):
+        for run in _unusual(lengths, len(members)):
             start, stop = edges[run] + 1, edges[run + 1]
-            odds = _odds(lengths, run, change[members], start, stop)
-            if not 0 < run < len(lengths) - 1:
+            odds = _odds_from_length(lengths, run, change[members], start, stop)
+            if stop == frames or not run:
                 odds = _open_ended(odds, raw, layout, members, start, stop)
-            elif odds > 1 and not _plausible(raw, members, change[members], start, stop):
-                odds = 0.0
-            if odds > 0.05:
+            elif odds > 1e-4:
+                odds = _caught_up(odds, raw[members], change[members], start, stop)
+            if odds > 0.1:
                 verdicts.mark((members, slice(start, stop)), min(odds / (1 + odds), CERTAIN), Reason.FROZEN)
 
 
-def _odds(lengths: np.ndarray, run: int, change: np.ndarray, start: int, stop: int) -> float:
-    """The odds of a freeze, from the run's length beside its neighbours', and from the jump that ends it."""
+def _unusual(lengths: np.ndarray, width: int) -> np.ndarray:
+    """The runs that are long enough, beside their neighbours, to deserve a closer look."""
+    capped = np.minimum(lengths, 4)
+    usual = (series.moving_sum(capped, NEAR) - capped) / (2 * NEAR)
+    return np.flatnonzero(lengths >= np.minimum((1 if width > 1 else 3) + 200 * usual, 5 + 10 * usual))
+
+
+def _odds_from_length(lengths: np.ndarray, run: int, change: np.ndarray, start: int, stop: int) -> float:
+    """The odds of a freeze, from the run's length beside its neighbours'."""
     near = np.sort(np.r_[lengths[max(run - NEAR, 0) : run], lengths[run + 1 : run + 1 + NEAR]])
     if len(near) < 4:
         return 0.0
-    around = _around(change, start, stop)
-    coincidence = np.sort(((around == 0).sum(axis=1) + 1) / ((~np.isnan(around)).sum(axis=1) + 1))[:3].prod()
-    # Both are capped, since another freeze may be near.
-    capped = np.minimum(near, 2 + 2 * near[-1 - len(near) // 20]).mean()
-    usual = max(capped, min(coincidence, 0.05))
-    length, leave = lengths[run], min(TAIL, len(near) / 4) + 1
+    # The estimates are capped, since another freeze may be near.
+    usual = np.minimum(near, 2 + 2 * near[-1 - len(near) // 20]).mean()
+    repeats = (change[:, start:stop] == 0).sum(axis=1)
+    witnesses = repeats > 0.5 * repeats.max()
+    if usual < 0.05 or not witnesses.all():
+        coincidence = np.sort(_chance_of_repeat(_around(change[witnesses], start, stop)))[:3].prod()
+        usual = max(usual, min(coincidence, 0.05) if witnesses.all() else coincidence)
+    leave = min(TAIL, len(near) / 4) + 1
     stay = usual * (leave - 1)
-    by_chance = _log_beta(stay + length, leave + 1) - _log_beta(stay, leave)
-    odds = PRIOR / (length + 3) * math.exp(min(-by_chance, 100))
-    if stop < change.shape[1]:
-        # A quantised channel leaves its level by one quantum. A frozen one has to catch up.
-        size = np.abs(change)
-        odds *= 3.0 if (size[:, stop] > 2.5 * np.fmin.reduce(np.where(size > 0, size, np.nan), axis=1)).any() else 0.3
-    return float(odds)
+    log_chance = _log_beta(stay + lengths[run], leave + 1) - _log_beta(stay, leave)
+    return float(PRIOR / (lengths[run] + 3) * math.exp(min(-log_chance, 100)))
 
 
-def _plausible(raw: np.ndarray, members: np.ndarray, change: np.ndarray, start: int, stop: int) -> bool:
-    """Noise-free data may well rest between two disturbances, but not while the rest of the grid swings on."""
-    if _noisy(raw[members], start, stop).any():
-        return True
-    following = np.fmax.reduce(np.abs(change[:, stop + 1 : stop + 4]), axis=1, initial=0)
-    entered = np.abs(change[:, start - 1]) <= 3 * np.abs(change[:, max(start - 2, 0)])
-    others_move = (np.abs(series.steps(np.delete(raw[:, start:stop], members, axis=0))) > 0).any()
-    return bool(entered.any() and (others_move or (np.abs(change[:, stop]) > 3 * following).any()))
+def _chance_of_repeat(change: np.ndarray) -> np.ndarray:
+    """Per channel. Where no reading repeats, steps of equal size still show how coarse the quantisation is."""
+    size, count = np.sort(np.abs(change), axis=1), (~np.isnan(change)).sum(axis=1) + 1
+    equal = (np.diff(size, axis=1) <= 1e-6 * size[:, 1:]).sum(axis=1)
+    return np.minimum(np.maximum((size == 0).sum(axis=1) / count, 4 * (equal + 1) / count**2), 1)
+
+
+def _caught_up(odds: float, raw: np.ndarray, change: np.ndarray, start: int, stop: int) -> float:
+    """The odds, given how the run ends. A quantised channel moves by one quantum; a frozen one has to catch up."""
+    size = np.abs(change)
+    around = _around(size, start, stop + 1)
+    usual = series.quantile(np.where(around > 0, around, np.nan), 0.5)
+    usual = np.fmax(usual, np.fmax.reduce(size[:, stop + 1 : stop + 4], axis=1, initial=0))
+    jumps = np.sort(np.nan_to_num(size[:, stop] / np.maximum(usual, 1e-100)))[-2:]
+    odds *= 0.3 * float(np.clip(jumps, 1, 6).prod()) ** 2.5
+    if odds > 0.1 and not _noisy(raw, start, stop).any():
+        # Noise-free data may well rest between two disturbances, but they do not halt in mid-swing and then jump.
+        swinging = (size[:, start - 1] <= 3 * size[:, max(start - 2, 0)]).any()
+        if not swinging or jumps[-1] < 1.5 or stop - start < 3:
+            return 0.0
+    return odds
 
 
 def _open_ended(odds: float, raw: np.ndarray, layout: Layout, members: np.ndarray, start: int, stop: int) -> float:

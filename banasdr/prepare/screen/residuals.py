@@ -21,6 +21,8 @@ class Residuals(NamedTuple):
     """From the one reading to the other."""
     noise: np.ndarray
     """The usual size of `error`."""
+    line_noise: np.ndarray
+    """The usual size of `line`."""
     at_end: np.ndarray
     """True where there is a good reading on one side only."""
 
@@ -29,13 +31,12 @@ class Predictor:
     """A leave-one-out regression for each channel, learnt from the good readings of a window."""
 
     def __init__(self, values: np.ndarray, good: np.ndarray, quantum: np.ndarray) -> None:
-        from banasdr.prepare.screen.spikes import P
         self.values = values
         self.exclude(good)
         bend = self.bend
         weighted = np.nan_to_num(bend)
         # Weigh down the frames of an event, or they alone would set the coefficients.
-        weight = 1 / np.sqrt(1 + (weighted * weighted).mean(axis=0) / P['ev'])
+        weight = 1 / np.sqrt(1 + (weighted * weighted).mean(axis=0) / 9)
         weighted *= weight
         norm = np.sqrt((weighted * weighted).sum(axis=1)) + 1e-6
         unit = weighted / norm[:, None]
@@ -50,11 +51,13 @@ class Predictor:
         design = features * (known * weight)[:, None]
         gram = (design @ design.transpose(0, 2, 1)).astype(float)
         diagonal = np.arange(count + 1)
-        gram[:, diagonal, diagonal] *= 1 + P['ridge'] + 10 / (1 + known.sum(axis=1, keepdims=True))
+        gram[:, diagonal, diagonal] *= 1.03 + 10 / (1 + known.sum(axis=1, keepdims=True))
         gram[:, diagonal, diagonal] += 1e-6
         self.weights = np.linalg.solve(gram, design @ weighted[..., None])[..., 0].astype(np.float32)
         error = bend - (self.weights[:, None] @ features)[:, 0]
         self.line_noise, self.error_noise = _noise(bend, quantum), _noise(error, quantum)
+        self.weights[self.error_noise > self.line_noise] = 0
+        self.error_noise = np.minimum(self.error_noise, self.line_noise)
 
     def exclude(self, good: np.ndarray) -> None:
         """From now on, predict from these readings alone."""
@@ -73,7 +76,7 @@ class Predictor:
         # Beside a gap the turn is that of a longer line, spread over more frames.
         beside = np.unique(np.clip(np.r_[lost - 1, lost + 1], 0, good.size - 1))
         before, after, _ = self._sides(beside)
-        self.bend.ravel()[beside] *= _span(beside, before, after) ** 0.75
+        self.bend.ravel()[beside] *= _span(beside, before, after)
 
     def _sides(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The good cells before and after each cell, and how far along it lies. At an end, one stands for both."""
@@ -106,7 +109,9 @@ class Predictor:
         absent = ~self.good.ravel()[cells[:, None] + shift]
         unexplained = (absent * self.weights[channel, 1:] * self.line_noise[self.peers[channel]]).sum(axis=1)
         noise = np.hypot(self.error_noise[channel], np.minimum(np.abs(unexplained), self.line_noise[channel]))
-        return Residuals(line, error, _span(cells, before, after) * (1 + at_end), rise, noise, at_end)
+        return Residuals(
+            line, error, _span(cells, before, after) * (1 + at_end), rise, noise, self.line_noise[channel], at_end
+        )
 
 
 def _span(cells: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -86,7 +86,7 @@ class Signals:
     unit: np.ndarray
     """That step in the channel's own unit; in radians for an angle."""
     quantum: np.ndarray
-    """The finest step, in units of the usual one."""
+    """The step of a channel that often repeats itself, in units of the usual one; else zero."""
 
     @classmethod
     def of(cls, raw: np.ndarray, layout: Layout) -> "Signals":
@@ -97,12 +97,15 @@ class Signals:
         change = series.steps(values)
         change[layout.angle] = series.wrap(change[layout.angle])
         size = np.abs(change)
-        quantum = np.fmin.reduce(np.where(size > np.where(layout.angle, 1e-12, 1e-100)[:, None], size, np.nan), axis=1)
+        still = size < np.where(layout.angle, 1e-12, 1e-100)[:, None]
+        coarse = still.sum(axis=1) > 0.1 * (size >= 0).sum(axis=1)
+        quantum = np.zeros(len(raw))
+        quantum[coarse] = series.quantile(np.where(still[coarse], np.nan, size[coarse]), 0.25)
         if layout.angle.any():
             values[layout.angle] = _unwind(values[layout.angle], change[layout.angle])
             size[layout.angle] = np.abs(series.steps(values[layout.angle]))
         unit = np.fmax(series.quantile(size, 0.6) / 0.84, 0.6 * quantum)
-        unit = np.where(np.isnan(quantum), 1.0, unit)
+        unit = np.where(np.isnan(quantum) | ~(unit > 1e-100), 1.0, np.maximum(unit, 1e-9 * layout.angle))
         bound = WILDEST * unit[:, None]
         scaled = np.clip(values, -bound, bound, out=values) / unit[:, None]
         return cls(scaled.astype(np.float32), unit, np.nan_to_num(quantum / unit, nan=1.0).astype(np.float32))
