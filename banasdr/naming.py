@@ -20,13 +20,16 @@ CODES: dict[str, Quantity] = {
 }
 """Words that name a quantity on their own, such as the types of JSIS-CSV and openHistorian."""
 
-TYPES = CODES | dict.fromkeys(["ifd", "efd", "spd", "stat", "other", "real", "imaginary"], "other")
+TYPES: dict[str, Quantity] = {
+    **CODES,
+    **dict.fromkeys(["ifd", "efd", "spd", "stat", "other", "real", "imaginary"], "other"),
+}
 """What a header's row of types may hold."""
 
 _UNITS: dict[str, Quantity] = {
     r"[km]?v(olts?)?(rms)?": "vm",
     r"k?a(mps?|mperes?)?(rms)?": "im",
-    r"deg(rees?|s)?|°|rad(ians?|s)?": "va",
+    r"deg(rees?|s)?|[°º\ufffd]|rad(ians?|s)?": "va",
     r"m?hz": "f",
     r"m?hz ?(/|per) ?s(ec)?": "rocof",
     r"[kmg]?w(atts?)?": "p",
@@ -34,15 +37,19 @@ _UNITS: dict[str, Quantity] = {
     r"[kmg]?va|p\.?u\.?|%|-|none|rad/s|rpm|[mnuµ]?s(ec(onds?)?)?": "other",
 }
 _MAGNITUDE = {"mag", "magn", "magnitude", "rms", "amplitude", "abs", "modulus"}
-_ANGLE = {"ang", "angle", "phi", "theta", "arg"}
+_ANGLE = {"ang", "angle", "phi", "theta", "arg", "angl", "winkel"}
 _VOLTAGE = {"v", "u", "volt", "volts", "voltage"}
 _CURRENT = {"i", "cur", "curr", "current", "amps"}
 _RECTANGULAR = {"real", "re", "imaginary"}
-_FILLER = {"power", "apparent", "actual", "phasor", "value", "abus", "fbus", "vbus"}
+_FILLER = {"power", "apparent", "actual", "rate", "of", "change", "phasor", "value", "abus", "fbus", "vbus"}
 _QUANTITY_WORDS = {*CODES, *_MAGNITUDE, *_ANGLE, *_VOLTAGE, *_CURRENT, *_RECTANGULAR, *_FILLER}
-_WORD = re.compile(r"(?i:d_?f\s*[/_]?\s*dt|mvar|kvar|kv|kw|hz)(?![a-z])|[A-Z]+\d*(?![a-z])|[A-Z]?[^\W\d_A-Z]+\d*|\d+")
+_WORD = re.compile(
+    r"(?i:voltage|current)s?|(?i:d_?f\s*[/_]?\s*dt|mvar|kvar|kv|kw|hz)(?![a-z])"
+    r"|[A-Z]+\d*(?![a-z])|[A-Z]?[^\W\d_A-Z]+\d*|\d+"
+)
 _PHASOR = re.compile(r"([vui])(?:[abcrybpnz]|[abc]n|ab|bc|ca|l?\d|pos|neg)", re.I)
-_PHASOR_PART = re.compile(r"(?<![a-z0-9])([vi])([abc012])p?([ma])$", re.I)  # VAPM, I1A
+_PHASOR_PART = re.compile(r"(?<![a-z0-9])([vi])([abc012](?:[a-z](?=p[ma]))?)p?([ma])$", re.I)  # VAPM, I1A, V1LPA
+_DOTTED_PART = re.compile(r"([VI])([PABC012])\.([MA])$")  # BUS1VP.M
 _HISTORIAN = re.compile(r"(?P<place>.+)-P(?P<part>[MA])(?P<number>\d+)(?::(?P<suffix>\w*))?")
 _HISTORIAN_SCALAR = re.compile(r"(?P<place>[^:]+):[A-Z]{3}(?P<code>DF|F)")  # three letters for the vendor
 
@@ -97,7 +104,8 @@ def describe(names: Iterable[object], units: Sequence[str] = (), types: Sequence
             if historian
             else _station(name.terminal, label)
         )
-        channels.append(Channel(label, quantity, unit, station, name.terminal))
+        copy = "".join(re.findall(r"#\d+$", label))  # a name that repeats is another device's
+        channels.append(Channel(label, quantity, unit, station + copy, name.terminal + copy))
     return tuple(channels)
 
 
@@ -105,6 +113,8 @@ def split_unit(name: str) -> tuple[str, str]:
     """A name without its trailing unit, and that unit: ("Bus 1 V", "kV") for "Bus 1 V [kV]"."""
     name = re.sub(r"^\[\d+\]\s*|#\d+$", "", unicodedata.normalize("NFKC", name).strip())
     if (match := re.fullmatch(r"(.*?)\s*[\[(]([^\[\]()]+)[\])]", name)) and unit_quantity(match[2]):
+        return match[1], match[2]
+    if (match := re.fullmatch(r"(.+) in (\S+)", name)) and unit_quantity(match[2]):
         return match[1], match[2]
     # Without brackets, a short unit could as well be a phase or a quantity: "A", "V", "VA".
     if match := re.fullmatch(r"(.+?)[ _.-]+(k[VA]|m?Hz(?:/s)?|p\.?u\.?|deg(?:rees)?|rad(?:ians)?)", name, re.I):
@@ -125,7 +135,7 @@ class _Name:
 
 def _parse(label: str, unit: str, kind: str, historian: bool) -> _Name:
     text, own_unit = split_unit(label)
-    unit = unit.strip(" []()") or own_unit
+    unit = re.sub(r"(?i)^(-|none)$", "", unit.strip(" []()") or own_unit)
     place, _, suffix = text.rpartition(":")
     by_unit = unit_quantity(unit)
     if stated := TYPES.get(kind.strip().lower()):
@@ -139,7 +149,7 @@ def _parse(label: str, unit: str, kind: str, historian: bool) -> _Name:
         return _Name(CODES[suffix.lower()], unit, place)
     if historian and (match := _HISTORIAN_SCALAR.fullmatch(text)):
         return _Name(CODES[match["code"].lower()], unit, match["place"])
-    if (match := _PHASOR_PART.search(text)) and by_unit is None:
+    if (match := _PHASOR_PART.search(text) or _DOTTED_PART.search(text)) and by_unit is None:
         return _Name(CODES[(match[1] + match[3]).lower()], unit, text[: match.start()] + match[2])
     tokens = words(text) + words(kind)
     quantity, bare_angle = _quantity(tokens, by_unit)
@@ -151,6 +161,10 @@ def _quantity(tokens: list[str], by_unit: Quantity | None) -> tuple[Quantity, bo
     """The quantity, and whether it is an angle of unknown kind. Later words outrank earlier ones."""
     present = set(tokens)
     kind = next((letter for token in reversed(tokens) if (letter := _kind(token))), "")
+    if not kind and len(tokens) > 1 and tokens[-1] in ("mag", "ang"):  # a micro-PMU's L1MAG and C1ANG
+        kind = {"l": "v", "c": "i"}.get(tokens[-2].rstrip("123"), "") * (len(tokens[-2]) == 2)
+    if not kind and by_unit is None and re.fullmatch(r"[pq][123]", "".join(tokens[-1:])):
+        return CODES[tokens[-1][0]], False
     if "power" in present and "factor" not in present:
         named: Quantity = "q" if present & {"reactive", "q"} else "other" if "apparent" in present else "p"
         return by_unit or named, False
@@ -200,4 +214,4 @@ def _station(terminal: str, label: str) -> str:
     if label.startswith((station + "_", station + ":")):
         return station
     # Without such a separator, a phase or a number alone is no station.
-    return re.sub(r"(?i)(?:^|[\s.-])(?:phase\s*\w|[abcrybpnz]|[lc]\d)$|^\d$", "", station).strip()
+    return re.sub(r"(?i)(?:^|[\s./-])(?:phase\s*\w|[abcrybpnz]|[lc]\d)$|^\d$", "", station).strip()

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from banasdr.errors import InputError
 from banasdr.io import cells
-from banasdr.io.grid import NO_TIME, SECOND, Ints
+from banasdr.io.grid import NO_TIME, SECOND, Ints, to_nanoseconds
 from banasdr.io.header import cell_kind, names_time
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
@@ -23,14 +23,17 @@ _UNIT_WORDS = {
     **dict.fromkeys(["ms", "msec", "millis", "millisecond", "milliseconds"], UNITS["ms"]),
     **dict.fromkeys(["us", "μs", "usec", "micros", "microsecond", "microseconds"], UNITS["us"]),
     **dict.fromkeys(["ns", "nsec", "nanos", "nanosecond", "nanoseconds"], UNITS["ns"]),
-    **dict.fromkeys(["min", "minutes"], 60 * SECOND),
 }
-_FRACTIONS = {*_UNIT_WORDS, "fracsec", "frac", "fraction", "fos"} - {"min", "minutes"}
+_FRACTIONS = {*_UNIT_WORDS, "fracsec", "frac", "fraction", "fos"}
+_COUNTERS = {"index", "sample", "frame", "counter"}
+_HANDS = {"hour": (HOUR, DAY), "minute": (60 * SECOND, HOUR), "second": (SECOND, 60 * SECOND)}
+"""For a time of day that is spread over columns, each one's unit and span."""
+_UNIT_WORDS |= {"min": 60 * SECOND, "minutes": 60 * SECOND} | {name: unit for name, (unit, _) in _HANDS.items()}
 
 
 @dataclass(frozen=True)
 class Clock:
-    """Up to three columns that add up to an instant: a date, a time of day, and a fraction of a second."""
+    """The columns that add up to an instant, such as a date, a time of day and a fraction of a second."""
 
     columns: tuple[int, ...]
     spellings: tuple[Spelling, ...]
@@ -50,7 +53,8 @@ class Clock:
         offsets = self.offsets[np.maximum(np.searchsorted(self.changes, instants, "right") - 1, 0)]
         written, result = instants + offsets - self.start, []
         for k, spelling in enumerate(self.spellings):
-            part = written % self.spans[k - 1] if k else written
+            span = self.spans[k - 1] if k else spelling.period
+            part = written % span if span else written
             part = part - part % self.spans[k] if k < len(self.spans) else part
             result.append(spelling.spell(part, offsets, types[k]))
         return result
@@ -61,6 +65,11 @@ def find_time_columns(source: Source) -> list[int]:
     kinds = [_kind(column) for column in head.columns[:20]] + [""] * len(names[20:-5])
     kinds += [_kind(column) for column in head.columns[len(kinds) :]]
     named = [k for k, name in enumerate(names) if (k < 20 or kinds[k]) and names_time(name)]
+    fractions = [k for k, name in enumerate(names[:20]) if kinds[k] == "number" and _is_fraction(name)]
+    lowered = [name.lower() for name in names[:20]]
+    stamped = any(kind == "stamp" and name != "date" for kind, name in zip(kinds, lowered, strict=False))
+    if all(hand in lowered for hand in _HANDS) and not stamped:
+        return [*map(lowered.index, _HANDS), *fractions[:1]]
     found = [k for k, kind in enumerate(kinds) if kind == "stamp"] or [k for k in named if kinds[k] == "number"]
     if not found:
         if named and kinds[named[0]] == "text":
@@ -77,10 +86,12 @@ def find_time_columns(source: Source) -> list[int]:
     else:
         columns = [first]
     last = stamps[pair.index(columns[-1])]
-    fractions = [
-        k for k, name in enumerate(names[:20]) if _is_fraction(name) and kinds[k] == "number" and k not in columns
+    if (last[last != NO_TIME] % SECOND).any():
+        return columns
+    counters = [
+        k for k, name in enumerate(names[:20]) if kinds[k] == "number" and _counts_frames(name, head.column(k), last)
     ]
-    return columns + fractions[:1] if not (last[last != NO_TIME] % SECOND).any() else columns
+    return columns + [k for k in fractions + counters if k not in columns][:1]
 
 
 def read_clock(source: Source, columns: Sequence[int], table: pa.Table, options: ReadOptions) -> tuple[Ints, Clock]:
@@ -88,7 +99,15 @@ def read_clock(source: Source, columns: Sequence[int], table: pa.Table, options:
     stamps, offsets, first = _read(source, columns[0], table.column(0), None, options)
     spellings, spans = [first], list[int]()
     for k, column in zip(columns[1:], table.columns[1:], strict=True):
-        spans.append(SECOND if _is_fraction(source.header.names[k]) else DAY)
+        name = source.header.names[k]
+        whole_day = not (stamps[stamps != NO_TIME] % DAY).any() and not spans and not _is_fraction(name)
+        spans.append(
+            _HANDS[name.lower()][1]
+            if name.lower() in _HANDS and not first.dated
+            else DAY
+            if whole_day or _kind(column) == "stamp"
+            else SECOND
+        )
         part, own_offsets, spelling = _read(source, k, column, spans[-1], options)
         known = (stamps != NO_TIME) & (part != NO_TIME)
         stamps = np.where(known, stamps - stamps % spans[-1] + part % spans[-1], NO_TIME)
@@ -101,7 +120,7 @@ def read_clock(source: Source, columns: Sequence[int], table: pa.Table, options:
     label = " + ".join(repr(source.header.names[k] or f"column {k + 1}") for k in columns)
     notes = [f"time is in {label}" + (f", in {first.note}" if isinstance(first, Numbers) and first.note else "")]
     notes += [first.note] if first.note and not isinstance(first, Numbers) else []
-    if period := getattr(first, "period", 0):  # past midnight, a time of day starts again
+    if period := first.period:  # past midnight, a time of day starts again
         written += np.r_[0, np.cumsum(np.rint(np.diff(written) / -period))].astype(np.int64) * period
     elif not dated and any(source.header.types) and (start := _start_in_name(source.path.name)):
         written, dated = written + start, True
@@ -136,6 +155,21 @@ def _is_fraction(name: str) -> bool:
     return bool(tokens) and ("".join(tokens) in _FRACTIONS or (tokens[0] in _FRACTIONS and len(tokens[0]) > 3))
 
 
+def _counts_frames(name: str, column: cells.Column, seconds: Ints) -> bool:
+    """Whether a column numbers the frames within each second, from 0 or 1."""
+    if not _COUNTERS & set(words(name)):
+        return False
+    values = cells.parse(column)[0]
+    rises, same = np.diff(values) > 0, np.diff(seconds) == 0
+    return bool(
+        same.any()
+        and not same.all()
+        and values.min() in (0, 1)
+        and values.max() <= 240
+        and (rises == same).mean() > 0.98
+    )
+
+
 def _counts_time(source: Source) -> bool:
     """Whether a first column with no telling name is an epoch, or rises in even fractions of a second."""
     values = cells.parse(source.head.column(0)[:1000], source.dialect.decimal)[0]
@@ -161,12 +195,18 @@ def _read(
     unit: float | None = next((_UNIT_WORDS[word] for word in said if word in _UNIT_WORDS), None)
     if span is None:
         unit = UNITS[options.time_unit] if options.time_unit else unit
+    elif span == SECOND and _COUNTERS & set(said):
+        values = cells.parse(column)[0]
+        zero = int(np.nanmin(values))
+        counter = Numbers(SECOND / (np.nanmax(values) - zero + 1), zero, digits=0)
+        return to_nanoseconds(values - zero, counter.unit), None, counter
     elif unit is None:
         top = np.nanmax(cells.parse(column, decimal)[0], initial=0)
         bases = (1, 10**3, 10**6, 2**24, 10**9) if span == SECOND else (1, 86_400, 86_400_000)
         base = next((base for base in bases if top < base), bases[-1])
         unit = span // base if span % base == 0 else span / base
     stamps, spelling = read_numbers(column, decimal, unit)
+    spelling.period = DAY if unit == HOUR else 0
     return stamps, None, spelling
 
 
@@ -188,8 +228,9 @@ def _clock_changes(written: Ints, direction: int) -> Ints:
 def _check_local(written: Ints) -> Ints:
     for direction, what in ((-1, "repeat"), (1, "skip")):
         if (rows := _clock_changes(written, direction)).size:
+            when = np.datetime64(int(written[rows[0]]) // SECOND, "s")
             raise InputError(
-                f"the stamps {what} an hour at {np.datetime64(int(written[rows[0]]) // SECOND, 's')}, as local time does:"
+                f"the stamps {what} an hour at {when}, as local time does:"
                 " give the time zone with --zone, such as America/Chicago, or UTC if the clock did not change"
             )
     return np.zeros(1, np.int64)

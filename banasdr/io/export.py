@@ -66,7 +66,10 @@ class Export:
             pieces = []
             for part, rows in zip(self.parts, readers, strict=True):
                 with blame(part.source.path):
-                    pieces.append(part.decode(rows.take(start, min(start + frames, self.frames))[0]))
+                    table, present = rows.take(start, min(start + frames, self.frames))
+                    pieces.append(part.decode(table))
+                for writer in part.writers:
+                    writer.offer(start, table, present)
             values, reasons = (
                 arrays[0] if len(arrays) == 1 else np.concatenate(arrays) for arrays in zip(*pieces, strict=True)
             )

@@ -148,28 +148,42 @@ def _place(stamps: Ints, rate: float | None, copies: bool) -> tuple[float, float
     shift = float(np.angle(lock)) / (2 * np.pi)
     index = np.rint(position - shift).astype(np.int64)
     hops = np.diff(position)
-    drifts = np.mean(np.abs(position - shift - index) > 0.4) > 0.001 and np.mean(np.abs(hops - np.rint(hops))) < 0.1
+    off = np.abs(position - shift - index)
+    drifts = off.max() > 0.4 and np.abs(hops - np.rint(hops)).mean() < min(0.1, off.mean() / 2)
     if drifts:  # the clock runs off the grid, or was reset: count each step on its own
         index, phase = np.r_[0, np.cumsum(np.rint(hops))].astype(np.int64), float(position[0])
     else:
         # PMUs report on a grid that starts at the top of each second, so a shift within the rounding is none.
-        aligned = abs(shift) <= max(step, 1000) * found / SECOND and np.all(np.rint(position) == index)
+        aligned = abs(shift) <= max(0.6 * resolution(ticks), 1000) * found / SECOND and abs(shift) < 0.3
+        _spread(index, hops)
         phase, index = float(index[0]) + (0.0 if aligned else shift), index - index[0]
     if rate is None and (np.mean(np.diff(index) == 0) > 0.05 or (abs(lock) < 0.3 and not drifts)):
         raise InputError(f"the time stamps are not evenly spaced: {_ASK_RATE}, or use --time none for row order")
     return float(found), phase, index[np.cumsum(fresh) - 1], []
 
 
+def _spread(index: Ints, hops: NDArray[np.float64]) -> None:
+    """Where jitter puts two rows in one frame and leaves the frame beside it empty, move one of them there."""
+    for row in np.flatnonzero((np.diff(index) == 0) & (hops > 0.05)):
+        if row and index[row] - index[row - 1] > 1:
+            index[row] -= 1
+        elif row + 2 < index.size and index[row + 2] - index[row + 1] > 1:
+            index[row + 1] += 1
+
+
 def _standard_rate(seconds: NDArray[np.float64]) -> float | None:
-    """The lowest usual rate on whose grid the stamps lie, one to a frame."""
+    """The lowest usual rate on whose grid the stamps lie, one to a frame; or a near one that fits them better."""
+    fits: dict[int, float] = {}
     for rate in _RATES:
+        if fits and rate > 1.3 * min(fits):
+            break
         if np.mean(np.diff(seconds) * rate < 0.4) > 0.05:
             continue
         lock = np.exp(2j * np.pi * seconds * rate).mean()
         hops = np.diff(np.rint(seconds * rate - np.angle(lock) / (2 * np.pi)))
         if abs(lock) > 0.5 and np.mean(hops == 0) < 0.03 and np.mean(hops == 1) > 0.1:
-            return float(rate)
-    return None
+            fits[rate] = abs(lock)
+    return float(max(fits, key=fits.__getitem__)) if fits else None
 
 
 def _measured_rate(steps: NDArray[np.float64]) -> float:

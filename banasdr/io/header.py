@@ -29,6 +29,7 @@ TIME_WORDS = {
     "utc",
     "ticks",
     "datenum",
+    "tnow",
 }
 _TIME_NAMES = {"t", "ts", "sec", "secs", "second", "seconds", "zeit", "datum", "tiempo", "temps", "fecha", "hora"}
 _NUMBER = re.compile(r"[+\-\u2212]?(\d[\d.,'\u00a0\u202f]*|[.,]\d+)([eE][+-]?\d+)?|0[xX][\da-fA-F]+")
@@ -82,8 +83,7 @@ def names_time(name: str) -> bool:
     other = {"quality", "error", "zone", "base", "code", "delay", "constant", "sync", "flags", "offset"}
     return not other & set(tokens) and (
         bool(TIME_WORDS & set(tokens))
-        or "".join(tokens[:1]) in _TIME_NAMES
-        and (set(tokens[1:]) <= {"s", "sec", "ms", "us", "ns"})
+        or ("".join(tokens[:1]) in _TIME_NAMES and (set(tokens[1:]) <= {"s", "sec", "ms", "us", "ns"}))
     )
 
 
@@ -170,8 +170,8 @@ def _are_units(row: Sequence[str], measured: list[int]) -> bool:
 def _column_kinds(rows: Rows) -> list[str]:
     """What each column holds, judged on the fullest rows towards the end of the sample."""
     rows = [row for row in rows if any(row)]
-    late = sorted(rows[len(rows) // 2 :][::-1], key=lambda row: row.count("") - len(row))[:9]
-    judged = [kinds for row in late if "number" in (kinds := [cell_kind(cell) for cell in row])]
+    late = sorted(rows[len(rows) // 2 :], key=lambda row: len(row) - row.count(""))[-9:]
+    judged = [kinds for row in late if {"number", "stamp"} & set(kinds := [cell_kind(cell) for cell in row])]
     if not judged:
         raise InputError("it has no rows of numbers")
     width = Counter(map(len, judged)).most_common(1)[0][0]

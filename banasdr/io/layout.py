@@ -1,10 +1,11 @@
 """Which columns are channels, which hold STAT words, and which only pass through."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import accumulate
 
 import numpy as np
 import pyarrow.compute as pc
@@ -72,6 +73,8 @@ def find_layout(source: Source, options: ReadOptions) -> Layout:
     readings = {k: values for k, values in samples.items() if values is not None}
     if not readings:
         raise InputError("none of its columns holds measurements: name them with --channels")
+    if not (time or any(header.names) or options.channels) and 2 * len(readings) < len(names):
+        raise InputError("it is not a table of measurements: it has no header, no time, and more text than numbers")
     if len(readings) > MAX_CHANNELS:
         raise InputError(f"{len(readings):,} channels is past the limit of {MAX_CHANNELS:,}: choose with --channels")
     measured = tuple(readings)
@@ -139,7 +142,12 @@ def _cover(
 ) -> tuple[Status, ...]:
     """A word covers the channels of its tag, or else those that share its name's start, or else those beside it."""
     tags, result = source.header.tags, []
-    spelled = [words(split_unit(channel.name)[0]) for channel in channels] if columns else []
+    starting: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    tagged: dict[str, list[int]] = defaultdict(list)
+    for j, channel in enumerate(channels if columns else ()):
+        tagged[tags[measured[j]] if tags else ""].append(j)
+        for prefix in accumulate((token,) for token in words(split_unit(channel.name)[0])):
+            starting[prefix].append(j)
     stations = list(dict.fromkeys(channel.station for channel in channels))
     leads, huddled = (
         bool(columns) and columns[0] < measured[0],
@@ -151,9 +159,7 @@ def _cover(
             [token for token in words(text) if token.rstrip("0123456789") not in _GENERIC]
             for text in (name, name.partition(":")[0])
         ]
-        covered = [j for j, k in enumerate(measured) if tags and tags[k] == tags[column]]
-        for own in filter(None, owners):
-            covered = covered or [j for j, tokens in enumerate(spelled) if tokens[: len(own)] == own]
+        covered = (tagged[tags[column]] if tags else []) or starting[tuple(owners[0])] or starting[tuple(owners[1])]
         if not covered and huddled:
             covered = [
                 j
@@ -181,22 +187,24 @@ def _readings(source: Source, index: int, channel: Channel, forced: bool) -> NDA
         return values
     known = (
         channel.quantity != "other"
-        or bool(channel.unit.strip("-"))
+        or bool(channel.unit)
         or source.header.types[index].lower() not in ("", "d", "digital")
     )
     tokens = _bare_words(channel.name)
-    if tokens[-1:] and tokens[-1] in _BOOKKEEPING and not channel.unit:
+    if (tokens[-1:] and tokens[-1] in _BOOKKEEPING and not channel.unit) or (
+        channel.quantity == "other" and names_time(channel.name)
+    ):
         return None
     if text is not None and text.sum() > numbers.size:
         # A dead channel says "Bad" throughout, but a flag says "True" and an id says "PMU-7".
         spelled = {str(cell).lower() for cell in pc.unique(column.drop_null())[:9].cast("binary").to_pylist()}
         dead = not any(re.search("true|false|yes|open|closed|'on'|'off'", cell) for cell in spelled)
-        return values if dead and (channel.quantity != "other" and len(channel.name) > 2 or numbers.size) else None
+        return values if dead and ((channel.quantity != "other" and len(channel.name) > 2) or numbers.size) else None
     if known:
         return values
     if not numbers.size:
-        return values if source.header.names[index] else None
-    if names_time(channel.name) or (len(tokens) <= 1 and channel.name.lower() in _KEYS):
+        return None if tokens == ["column"] else values
+    if channel.name.lower() in _KEYS:
         return None
     whole = not (numbers % 1).any()
     if whole and re.search(r":([A-Z]{3})?D\d+$", channel.name):  # a historian's digital word

@@ -1,8 +1,9 @@
 """One file, with its rows placed on a time grid."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,8 @@ from banasdr.errors import InputError
 from banasdr.flags import Reason
 from banasdr.io import cells, status
 from banasdr.io.clock import Clock, read_clock
-from banasdr.io.grid import NO_TIME, Grid, Ints, Snapped, resolution, snap
+from banasdr.io.grid import NO_TIME, SECOND, Grid, Ints, Snapped, resolution, snap
+from banasdr.io.header import names_time
 from banasdr.io.layout import Layout, find_layout
 from banasdr.io.options import ReadOptions
 from banasdr.io.readings import HUGE, listing, markers, refine
@@ -22,6 +24,7 @@ from banasdr.io.source import Source, open_source
 from banasdr.io.tall import Stack, pivot
 
 ASSUMED_RATE = 30.0
+_OFFERS_KEPT = 12
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class Part:
     frame: Ints
     """The frame of each row, or -1."""
     clock: Clock | None
-    lag: "Lag | None"
+    stamps: tuple[tuple[Clock, "Lag"], ...]
+    """What spells the time of a restored row: the clock, and any further column that tells the time."""
     constants: dict[int, pa.Scalar]
     """The value of each column that passes through and never varies."""
     markers: tuple[list[tuple[float, float]], ...]
@@ -40,6 +44,8 @@ class Part:
     """How to undo the pivot, if the file is a long table."""
     options: ReadOptions
     notes: tuple[str, ...]
+    writers: list["Rows"] = field(default_factory=list)
+    """The rows of each open writer. Whoever reads a block offers it to them, which saves parsing it twice."""
 
     def decode(self, table: pa.Table) -> tuple[NDArray[np.float64], NDArray[np.uint8]]:
         """The readings in some rows, and the reason against each, both (channel, row)."""
@@ -86,11 +92,13 @@ class Lag:
         gaps = np.flatnonzero(np.diff(frames) > 1)
         edges = np.unique(np.r_[0, gaps, gaps + 1, frames.size - 1])
         drifts = bool(np.abs(lag).max() > step)
-        return cls(step, not drifts and lag.mean() < -step / 8, instants[edges], lag[edges] * drifts)
+        return cls(step, bool(not drifts and lag.mean() < -step / 8), instants[edges], lag[edges] * drifts)
 
     def stamps(self, instants: Ints) -> Ints:
-        drift = np.rint(np.interp(instants - self.instants[0], self.instants - self.instants[0], self.drift))
-        instants = instants + drift.astype(np.int64) + (0 if self.truncated else self.step // 2)
+        drift = np.interp(instants - self.instants[0], self.instants - self.instants[0], self.drift - self.drift[0])
+        instants = (
+            instants + self.drift[0] + np.rint(drift).astype(np.int64) + (0 if self.truncated else self.step // 2)
+        )
         return instants - instants % self.step
 
 
@@ -103,12 +111,31 @@ class Rows:
         self._frames = part.frame[self._order]
         self._chunks = part.source.chunks()
         self._held, self._first = part.source.head.slice(0, 0), 0
+        self._offers: deque[tuple[int, pa.Table, NDArray[np.bool_]]] = deque(maxlen=_OFFERS_KEPT)
+
+    def offer(self, start: int, table: pa.Table, present: NDArray[np.bool_]) -> None:
+        """Keep what another reader has taken. If the next calls to `take` lag too far, they read the file instead."""
+        if self._offers and start != self._offers[-1][0] + len(self._offers[-1][2]):
+            self._offers.clear()
+        self._offers.append((start, table, present))
 
     def take(self, start: int, stop: int) -> tuple[pa.Table, NDArray[np.bool_]]:
         """One row for each frame, and which of them the file has. Calls must move forward."""
+        offers = self._offers
+        while offers and offers[0][0] + len(offers[0][2]) <= start:
+            offers.popleft()
+        if offers and offers[0][0] <= start and stop <= offers[-1][0] + len(offers[-1][2]):
+            (first, *_), tables, masks = zip(*offers, strict=True)
+            return pa.concat_tables(tables)[start - first : stop - first], np.concatenate(masks)[
+                start - first : stop - first
+            ]
+        return self._read(start, stop)
+
+    def _read(self, start: int, stop: int) -> tuple[pa.Table, NDArray[np.bool_]]:
         low, high = np.searchsorted(self._frames, [start, stop])
         rows, frames = self._order[low:high], self._frames[low:high] - start
-        self._hold(int(self._order[low:].min(initial=self._order.max() + 1)), int(rows.max(initial=-1)) + 1)
+        if rows.size:
+            self._hold(int(self._order[low:].min()), int(rows.max()) + 1)
         least = int(rows.min()) if rows.size else self._first
         table = self._held.slice(least - self._first, int(rows.max(initial=least - 1)) + 1 - least)
         present = np.zeros(stop - start, bool)
@@ -154,12 +181,12 @@ def open_part(path: Path, options: ReadOptions) -> Part:
         times, constants = _survey(source, layout)
     channels, remarks = refine(source, layout, options)
     layout = replace(layout, channels=channels)
-    clock, lag = None, None
+    clock, spellers = None, []
     if layout.time:
         stamps, clock = read_clock(source, layout.time, times, options)
         del times
         snapped = _snap(stamps, clock.dated, layout, options)
-        lag = Lag.of(stamps, snapped)
+        spellers = [(clock, Lag.of(stamps, snapped)), *_echoes(source, layout, constants, snapped, options)]
         notes = [*clock.notes, f"{snapped.grid.rate:.6g} frames a second" + " (--rate)" * (not options.rate)]
     else:
         snapped = _row_order(source, times.num_rows, options)
@@ -172,7 +199,17 @@ def open_part(path: Path, options: ReadOptions) -> Part:
     ranges = tuple(markers(*pair, options) for pair in zip(channels, layout.sample, strict=True))
     pa.default_memory_pool().release_unused()
     return Part(
-        source, layout, snapped.grid, snapped.frame, clock, lag, constants, ranges, stack, options, tuple(notes)
+        source,
+        layout,
+        snapped.grid,
+        snapped.frame,
+        clock,
+        tuple(spellers),
+        constants,
+        ranges,
+        stack,
+        options,
+        tuple(notes),
     )
 
 
@@ -190,11 +227,25 @@ def _survey(source: Source, layout: Layout) -> tuple[pa.Table, dict[int, pa.Scal
     return pa.concat_tables(times), {k: values[0] for k, values in seen.items() if len(values) == 1}
 
 
+def _echoes(
+    source: Source, layout: Layout, constants: dict[int, pa.Scalar], snapped: Snapped, options: ReadOptions
+) -> Iterator[tuple[Clock, Lag]]:
+    """Some files tell the time twice, as a number and in words."""
+    for k in [k for k in layout.others[:20] if k not in constants and names_time(layout.names[k])]:
+        try:
+            stamps, clock = read_clock(source, [k], pa.concat_tables(source.chunks([k])), options)
+        except InputError:
+            continue
+        placed = stamps[snapped.frame >= 0]
+        if (placed != NO_TIME).all() and abs(np.ptp(placed) / SECOND - snapped.grid.frames / snapped.grid.rate) < 2:
+            yield clock, Lag.of(stamps, snapped)
+
+
 def _snap(stamps: Ints, dated: bool, layout: Layout, options: ReadOptions) -> Snapped:
     order = np.argsort(stamps[: layout.sample.shape[1]], kind="stable")
     repeats = np.flatnonzero((np.diff(stamps[order]) == 0) & (stamps[order][1:] != NO_TIME))
     differ = (np.abs(layout.sample[:, order[repeats]] - layout.sample[:, order[repeats + 1]]) > 0).any(0)
-    copies = repeats.size > 0 and differ.mean() < 0.1
+    copies = bool(repeats.size and differ.mean() < 0.1)
     snapped = snap(stamps.view("datetime64[ns]" if dated else "timedelta64[ns]"), options.rate, copies=copies)
     merged = differ & (snapped.frame[order[repeats]] == snapped.frame[order[repeats + 1]])
     if merged.sum() > max(10, 0.2 * order.size):

@@ -32,8 +32,8 @@ def refine(source: Source, layout: Layout, options: ReadOptions) -> tuple[tuple[
     channels = [_recognise(*pair, source.path.stem) for pair in zip(layout.channels, usual, strict=True)]
     guessed = [new for old, new in zip(layout.channels, channels, strict=True) if new != old]
     notes = [
-        f"judged by {'its readings' if len(names) == 1 else 'their readings'} to be {what} (--quantity): {listing(names)}"
-        for what, kinds in (("frequency", ("f",)), ("an angle", ("va", "ia")))
+        f"judged by the readings to be {what} (--quantity): {listing(names)}"
+        for what, kinds in (("frequency", ("f",)), ("angles", ("va", "ia")))
         if (names := [channel.name for channel in guessed if channel.quantity in kinds])
     ]
     spellings = [[source.header.names[k] for k in layout.measured], [channel.name for channel in channels]]
@@ -70,14 +70,14 @@ def markers(channel: Channel, sample: Floats, options: ReadOptions) -> list[tupl
     given = cells.parse(pa.array(options.missing, pa.string()))[0]
     found = given[np.isfinite(given)].tolist()
     usual = _usual(sample)
-    low, high = (usual.min(), usual.max()) if usual.size else (0.0, 0.0)
+
     # A number is no marker in a channel that might really reach it, such as -9999 kW on a line that carries 10 MW.
-    found += [value for value in _SENTINELS if max(low - value, value - high) > high - low + 0.1 * abs(value)]
+    found += [value for value in _SENTINELS if not (np.abs(usual - value) < 0.1 * abs(value)).any()]
     live = usual[usual != 0]
     if channel.quantity == "f" and live.size and 40 < np.median(live) < 70:
         found.append(0.0)
     ranges = [(value - 1e-7 * abs(value), value + 1e-7 * abs(value)) for value in found]
-    if channel.period and low >= -0.501 * channel.period:
+    if channel.period and usual.min(initial=0) >= -0.501 * channel.period:
         lost = _LOST_ANGLE[channel.unit]
         ranges.append((lost * (1 + 2e-5), lost * (1 - 2e-5)))
     return ranges
@@ -97,22 +97,26 @@ def _usual(values: Floats) -> Floats:
 
 
 def _recognise(channel: Channel, values: Floats, file: str) -> Channel:
-    if channel.quantity != "other" or channel.unit or values.size < 10:
+    if channel.quantity not in ("other", "vm", "im") or channel.unit or values.size < 10:
         return channel
+    unnamed = channel.quantity == "other"
     if channel.name.lower() == "value" and (named := describe([file])[0]).period:
         return replace(channel, quantity=named.quantity, unit=named.unit)
     low, high = np.quantile(values, [0.1, 0.9])
-    if any(nominal - 0.5 < low < high < nominal + 0.5 for nominal in (50, 60)):
+    if unnamed and any(nominal - 0.5 < low < high < nominal + 0.5 for nominal in (50, 60)):
         return replace(channel, quantity="f")
     steps, span = np.abs(np.diff(values)), values.max() - values.min()
     for turn in (
         360,
         math.tau,
     ):  # a wrapped angle creeps, then jumps a whole turn from one end of its range to the other
-        in_range = any(abs(values.min() - start) < 0.03 * turn for start in (0, -turn / 2)) and span <= 1.0001 * turn
+        in_range = (
+            any(abs(values.min() - start) < 0.03 * turn for start in (-turn / 2, 0)[: 1 + unnamed])
+            and span <= 1.0001 * turn
+        )
         jumps = steps > 0.95 * turn
         if in_range and jumps.any() and np.mean((steps < 0.05 * turn) | jumps) > 0.99 and np.unique(values).size > 20:
-            return replace(channel, quantity="va", unit="deg")
+            return replace(channel, quantity="ia" if channel.quantity == "im" else "va", unit="deg")
     return channel
 
 

@@ -9,6 +9,7 @@ from types import ModuleType
 import pyarrow as pa
 
 from banasdr.errors import InputError
+from banasdr.io.cells import table_of
 from banasdr.io.header import Dialect, Header
 from banasdr.io.options import ReadOptions
 
@@ -38,7 +39,7 @@ class Source:
     """The columns that the format itself marks as "time", "status", "other" or "channel"."""
 
     def chunks(self, columns: Sequence[int] | None = None) -> Iterator[pa.Table]:
-        yield self.head if columns is None else self.head.select(list(columns))
+        yield self.head if columns is None else table_of(map(self.head.column, columns))
         if self.rest is not None:
             yield from self.rest(columns)
 

@@ -1,6 +1,7 @@
 """One column of time stamps: read to nanoseconds, and spelled the same way for restored rows."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -14,6 +15,7 @@ from banasdr.io.grid import NO_TIME, SECOND, Ints, to_nanoseconds
 
 DAY = 86_400 * SECOND
 UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1, "day": DAY}
+_SPELLING_ROWS = 2000
 _EPOCH = datetime(1970, 1, 1)
 _END = r"(?P<mark>[.,:]?)(?P<fraction>\d{0,9})\d*(?P<tail>[^\d].*)?"
 _CLOCK = rf"^\s*(?P<date>.*?)(?:(?P<hour>\d{{1,2}}):(?P<minute>\d\d)(?::(?P<second>\d\d?))?{_END})?$"
@@ -44,6 +46,7 @@ class Numbers:
     digits: int | None = None
     """Decimals in a column of text, where every cell has as many."""
     decimal: str = "."
+    period: int = 0
     note: str = ""
 
     def spell(self, stamps: Ints, offsets: Ints, like: pa.DataType) -> pa.Array:
@@ -162,6 +165,17 @@ def _count_from(values: np.ndarray, unit: float | None) -> Numbers:
 
 def read_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | None, Words]:
     """A column of text: the times as written, and each one's offset from UTC if they state any."""
+    if len(column) > 2 * _SPELLING_ROWS:
+        # Arrow reads plain ISO stamps ten times as fast, and a few rows show how they are spelled.
+        _, offsets, words = _match_words(column[:_SPELLING_ROWS], day_first)
+        if words.pattern == "%Y-%m-%d" and list(words.tails.values()) in ([""], ["Z"]):
+            with suppress(pa.ArrowInvalid):
+                stamps = read_typed(column.cast(pa.timestamp("ns", "UTC" if words.utc else None)))[0]
+                return stamps, None if offsets is None else np.zeros_like(stamps), words
+    return _match_words(column, day_first)
+
+
+def _match_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | None, Words]:
     compact = any(COMPACT.fullmatch(cell or "") for cell in column[:5].to_pylist())
     found = pc.extract_regex(column, _COMPACT if compact else _CLOCK)
     part = {item.name: pc.struct_field(found, item.name).fill_null("") for item in found.type}

@@ -48,7 +48,7 @@ class Status:
         if example[:2].lower() == "0x":
             return f"{example[:2]}{value:0{len(example) - 2}X}"
         if self.hexadecimal:
-            return f"{value:0{len(example)}X}"
+            return f"{value >> 8:02X} {value & 255:02X}" if " " in example else f"{value:0{len(example)}X}"
         return str(value) + re.sub(r"^[^.,]*|[eE].*", "", example).translate(str.maketrans("123456789", "0" * 9))
 
 
@@ -58,7 +58,11 @@ def word(cell: object, hexadecimal: bool = False) -> int | None:
     if text in _VERDICTS:
         return _VERDICTS[text]
     try:
-        value = int(text, 16) if hexadecimal or text.startswith("0x") else int(float(text.replace(",", ".")))
+        value = (
+            int(text.replace(" ", ""), 16)
+            if hexadecimal or text.startswith("0x")
+            else int(float(text.replace(",", ".")))
+        )
     except (ValueError, OverflowError):
         return None
     return value & 0xFFFF if value < 0 else value
@@ -66,7 +70,7 @@ def word(cell: object, hexadecimal: bool = False) -> int | None:
 
 def is_hexadecimal(values: list[str]) -> bool:
     """Without a prefix, hex shows in its letters, or in padding to four digits."""
-    values = [value.strip() for value in values if value.strip().lower() not in (*_VERDICTS, "nan", "")]
+    values = [value.replace(" ", "") for value in values if value.strip().lower() not in (*_VERDICTS, "nan", "")]
     if not values or not all(re.fullmatch(r"[\da-fA-F]{1,8}", value) for value in values):
         return False
     padded = all(len(value) == 4 for value in values) and any(value[0] == "0" for value in values)

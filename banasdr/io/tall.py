@@ -102,7 +102,7 @@ def _holds_units(tokens: set[str]) -> bool:
 
 def _keys(table: pa.Table, instant: Ints, candidates: list[int]) -> list[int]:
     """The columns that each tell apart many more rows of an instant, such as a station and a quantity."""
-    keys, code = [], instant
+    keys, code = list[int](), instant
     for k in candidates:
         finer = _codes([pa.array(code), table.column(k)])
         if finer.max() + 1 > 1.15 * (code.max() + 1) and 2 * len(pc.unique(table.column(k))) <= table.num_rows:

@@ -22,6 +22,7 @@ from banasdr.io.source import Source, format_of, handler
 
 Put = Callable[[pa.Table], object]
 Mask = NDArray[np.bool_]
+_TEXT = (".csv", ".tsv", ".tab", ".txt", ".gz")
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,11 @@ def output_paths(export: Export, path: PathLike | Sequence[PathLike]) -> list[Pa
     for output in outputs:
         if output.exists() and any(output.samefile(own) for own in export.paths):
             raise InputError(f"cannot write {output}: it is an input, and inputs are never overwritten")
-        if not _writable(output):
+        odd = format_of(output) == "text" and output.suffix.lower() not in (
+            *_TEXT,
+            *(own.suffix.lower() for own in export.paths),
+        )
+        if odd or not _writable(output):
             raise InputError(f"cannot write {output}: choose .csv, .tsv, .csv.gz, .parquet, .xlsx or .nc")
     return outputs
 
@@ -88,9 +93,8 @@ def output_paths(export: Export, path: PathLike | Sequence[PathLike]) -> list[Pa
 class Writer:
     """Takes the repaired frames of an export in order, in blocks of any length."""
 
-    def __init__(self, export: Export, sinks: Sequence[Put]) -> None:
-        self._export, self._sinks = export, sinks
-        self._rows = [Rows(part) for part in export.parts]
+    def __init__(self, export: Export, rows: Sequence[Rows], sinks: Sequence[Put]) -> None:
+        self._export, self._rows, self._sinks = export, rows, sinks
         self.frames = 0
 
     def write(self, repaired: ArrayLike, changed: ArrayLike) -> None:
@@ -117,7 +121,13 @@ def open_writer(export: Export, path: PathLike | Sequence[PathLike]) -> Iterator
     outputs = output_paths(export, path)
     with ExitStack() as renames, ExitStack() as files:
         scratch = [renames.enter_context(atomic_path(output)) for output in outputs]
-        writer = Writer(export, [files.enter_context(_sink(*pair)) for pair in zip(export.parts, scratch, strict=True)])
+        rows = [Rows(part) for part in export.parts]
+        for part, own in zip(export.parts, rows, strict=True):
+            part.writers.append(own)
+            files.callback(part.writers.remove, own)
+        writer = Writer(
+            export, rows, [files.enter_context(_sink(*pair)) for pair in zip(export.parts, scratch, strict=True)]
+        )
         yield writer
         if writer.frames != export.frames:
             raise ValueError(f"only {writer.frames} of {export.frames} frames were written")
@@ -182,10 +192,9 @@ def _mend(part: Part, table: pa.Table, start: int, present: Mask, values: NDArra
 
 def _restore(part: Part, columns: list[cells.Column], frames: NDArray, absent: Mask) -> None:
     """Give absent rows their time stamps, and the values of the columns that never vary."""
-    if part.clock and part.lag:
-        types = [columns[k].type for k in part.clock.columns]
-        stamps = part.clock.spell(part.lag.stamps(part.grid.nanoseconds(frames)), types)
-        for k, spelled in zip(part.clock.columns, stamps, strict=True):
+    for clock, lag in part.stamps:
+        stamps = clock.spell(lag.stamps(part.grid.nanoseconds(frames)), [columns[k].type for k in clock.columns])
+        for k, spelled in zip(clock.columns, stamps, strict=True):
             columns[k] = cells.replace(columns[k], absent, spelled)
     for k, value in part.constants.items():
         columns[k] = cells.replace(columns[k], absent, pa.repeat(value, len(frames)))

@@ -66,7 +66,9 @@ def _sheets(path: Path, only: str | None) -> dict[str, Any]:
     names = [name for name in book.sheet_names if only is None or name.lower() == only.lower()]
     if not names:
         raise InputError(f"it has no sheet {only!r}, only {', '.join(book.sheet_names)}")
-    return {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+    return {
+        name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False) for name in names
+    }
 
 
 def _sample(rows: Sequence[Sequence[object]]) -> list[object]:

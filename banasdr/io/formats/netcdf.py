@@ -25,7 +25,7 @@ def read(path: Path, options: ReadOptions) -> Source:
     dimension, variables = _variables(data, options.sheet)
     tables = sum(data[name].ndim == 2 for name in variables)
     heads: list[tuple[str, ...]] = []
-    columns, roles = [], {}
+    columns, roles = [], dict[int, str]()
     for name in variables:
         variable = data[name].transpose(dimension, ...)
         unit = str(variable.attrs.get("units", ""))

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, Any, TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +37,7 @@ def read(path: Path, options: ReadOptions) -> Source:
     with _open(path, "rt", options.encoding) as file:
         lines = _first_lines(file)
         newline = file.newlines if isinstance(file.newlines, str) else "\r\n" if file.newlines else "\n"
-    if any("\0" in line for line in lines[:3]):
+    if "".join(lines)[:4000].count("\0") > 3 or "\0" in "".join(lines)[:8]:
         raise InputError("it is binary, not a table of text; if it is text in UTF-16, add --encoding utf-16")
     header, dialect = parse_lines(lines, options)
     mark = "\ufeff" if lines[0].startswith("\ufeff") else ""
@@ -76,13 +76,13 @@ def sink(target: "Target", path: Path) -> Iterator["Put"]:
         yield lambda table: file.write(_join(table, dialect))
 
 
-def _open(path: Path, mode: str, encoding: str, newline: str | None = None) -> IO[str]:
-    opener = partial(gzip.open, compresslevel=3) if path.suffix.lower() == ".gz" else open
-    return opener(path, mode, encoding=encoding, errors="surrogateescape", newline=newline)  # type: ignore[operator]
+def _open(path: Path, mode: str, encoding: str, newline: str | None = None) -> io.TextIOWrapper:
+    opener: Any = partial(gzip.open, compresslevel=3) if path.suffix.lower() == ".gz" else open
+    return opener(path, mode, encoding=encoding, errors="surrogateescape", newline=newline)
 
 
 def _printable(text: str) -> str:
-    return text.encode(errors="surrogateescape").decode(errors="replace")
+    return text.encode(errors="surrogateescape").decode(errors="replace").replace("\0", "")
 
 
 def _first_lines(file: IO[str]) -> list[str]:
@@ -140,9 +140,10 @@ def _parse(text: str, dialect: Dialect, width: int, columns: Sequence[int] | Non
         )
 
     try:
-        return arrow(text)
+        table = arrow(text)
     except pa.ArrowInvalid:
-        return arrow(_square(text, dialect.separator, width))
+        table = arrow(_square(text, dialect.separator, width))
+    return cells.table_of(table.columns)
 
 
 def _square(text: str, separator: str, width: int) -> str:
@@ -177,7 +178,7 @@ def _fields(column: cells.Column, dialect: Dialect, quoted: bool) -> pa.Array:
     special = [mark for mark in (dialect.separator, '"', "\n") if mark.encode() in content]
     if not quoted and not special:
         return text
-    wrapped = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    wrapped = pc.binary_join_element_wise('"', pc.replace_substring(text.fill_null(""), '"', '""'), '"', "")
     return wrapped if quoted else pc.if_else(pc.match_substring_regex(text, f"[{''.join(special)}]"), wrapped, text)
 
 

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+from banasdr import InputError
+from banasdr.io.grid import snap
+
+START = np.datetime64("2024-03-01T12:00:00", "ns")
+
+
+def stamps(frames, rate, step, rounding=np.rint):
+    return START + (rounding(np.asarray(frames) * 1e9 / rate / step + 1e-9) * step).astype("timedelta64[ns]")
+
+
+@pytest.mark.parametrize("rate", [1, 10, 12, 15, 20, 25, 30, 50, 60, 100, 120])
+@pytest.mark.parametrize("rounding", [np.rint, np.floor])
+@pytest.mark.parametrize("lost", [0, 0.1, 0.6])
+def test_true_rate_behind_millisecond_stamps(rate, rounding, lost):
+    frames = np.flatnonzero(np.random.default_rng(rate).random(400) >= lost) + 7
+    snapped = snap(stamps(frames, rate, 10**6, rounding))
+    assert snapped.grid.rate == rate
+    np.testing.assert_array_equal(snapped.frame, frames - frames[0])
+    np.testing.assert_array_equal(snapped.grid.times()[snapped.frame], stamps(frames, rate, 1))
+
+
+@pytest.mark.parametrize(
+    ("rate", "step"), [(25, 10**8), (30, 10**8), (60, 10**8), (30, 10**9), (60, 10**7), (120, 10**7)]
+)
+@pytest.mark.parametrize("rounding", [np.rint, np.floor])
+def test_coarse_stamps_keep_every_row(rate, step, rounding):
+    time = stamps(np.arange(4, 20 * rate), rate, step, rounding)
+    kept = (time < START + np.timedelta64(8, "s")) | (time >= START + np.timedelta64(10, "s"))
+    frames = np.flatnonzero(kept)
+    snapped = snap(time[kept])
+    assert snapped.grid.rate == rate
+    np.testing.assert_array_equal(snapped.frame, frames)
+
+
+@pytest.mark.parametrize("rate", [0.1, 7.5, 18.46, 29.0, 1200])
+def test_unusual_rates(rate):
+    frames = np.delete(np.arange(300), [50, 51, 200])
+    snapped = snap(np.round(frames / rate, 7))
+    assert snapped.grid.rate == pytest.approx(rate, rel=1e-5)
+    np.testing.assert_array_equal(snapped.frame, frames)
+
+
+def test_a_drifting_clock_makes_no_false_gaps():
+    snapped = snap(np.arange(60_000) / 30 * 1.00005)
+    assert (snapped.grid.rate, snapped.grid.frames) == (30, 60_000)
+
+
+def test_jitter_loses_no_row():
+    time = (np.arange(2000) + np.random.default_rng(0).exponential(0.1, 2000).clip(0, 0.9)) / 30
+    np.testing.assert_array_equal(snap(time).frame, np.arange(2000))
+
+
+def test_strays_repeats_and_disorder_are_counted():
+    time = stamps([0, 1, 3, 2, 4, 4, 5, 6, 7, 8, 9], 30, 10**6)
+    time[7], time[8] = np.datetime64("1970-01-01"), np.datetime64("NaT", "ns")
+    snapped = snap(time)
+    assert snapped.frame.tolist() == [0, 1, 3, 2, 4, 4, 5, -1, -1, 8, 9]
+    for count in (
+        "1 row without",
+        "1 row with a stray",
+        "1 row out of order",
+        "1 row with a repeated",
+        "2 rows absent",
+    ):
+        assert any(note.startswith(count) for note in snapped.notes)
+
+
+@pytest.mark.parametrize(
+    ("time", "cause"),
+    [
+        (np.r_[np.arange(100), 3e7 + np.arange(100)] / 30, "99% empty"),
+        (np.cumsum(np.random.default_rng(0).exponential(size=500)), "not evenly spaced"),
+        (np.array([35.0, 35.0, 35.1]), "--rate"),
+    ],
+)
+def test_refusals(time, cause):
+    with pytest.raises(InputError, match=cause):
+        snap(time)
