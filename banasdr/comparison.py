@@ -52,7 +52,7 @@ class Comparison:
         kinds = blocks.groupby(["model", *_KIND])
         mean = kinds.mean().groupby("model")
         error = np.sqrt((kinds.sem() ** 2).groupby("model").sum(skipna=False)) / mean.count()
-        table = mean.mean().join(error, rsuffix="_se")
+        table = mean.mean().join(error.add_suffix("_se"))
         return table.loc[order, [name + suffix for name in blocks for suffix in ("", "_se")]]
 
     def by_gap(self) -> pd.DataFrame:
@@ -69,7 +69,7 @@ class Comparison:
         figure = pyplot.figure(figsize=(3 * columns, 2.5 * rows), layout="constrained")
         for index, model in enumerate(models):
             axis = figure.add_subplot(rows, columns, index + 1, xlabel="PIT", title=model)
-            axis.hist(self.cells.loc[self.cells["model"] == model, "pit"], 10, (0, 1), density=True)
+            axis.hist(self.cells.loc[self.cells["model"] == model, "pit"], bins=10, range=(0, 1), density=True)
             axis.axhline(1, color="black", linestyle=":")
         return figure
 

@@ -1,8 +1,8 @@
 """What the comparison methods share: tuning on held-out gaps, an error bar from the same gaps, and the Posterior."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -38,10 +38,11 @@ class Method:
     robust: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        for name, least in (("window", 1), ("rank", 1), ("folds", 0)):
-            value = getattr(self, name)
-            if not (value is None and least) and not (isinstance(value, Integral) and int(value) >= least):
-                raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}")
+        for option in fields(self):
+            value, real = getattr(self, option.name), option.name in ("tol", "width")
+            allowed = isinstance(value, Real if real else Integral) and np.greater(value, -(option.name == "folds"))
+            if value is not option.default and not allowed:
+                raise InputError(f"{option.name} must be a positive {'' if real else 'whole '}number, not {value!r}")
 
     def candidates(self, gap: int) -> list[Options]:
         """Six settings, which is every method's budget, for data that lose up to `gap` whole frames in a row."""

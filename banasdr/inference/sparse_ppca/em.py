@@ -22,8 +22,8 @@ class Factors:
     """The log Bayes factor for each feature's place in a component, taken alone."""
     centre: np.ndarray
     noise_variance: float
-    score_variance: np.ndarray
-    """Of each column of X, over the rows that were fitted."""
+    score_precision: np.ndarray
+    """Of the rows of X that were fitted. Components are not orthogonal, so one speaks for another that is hidden."""
     bound: np.ndarray
     """The evidence lower bound after each sweep, up to a constant."""
     converged: bool
@@ -34,7 +34,7 @@ class Factors:
         second_moment = self.loadings[:, None] * self.loadings
         second_moment[np.arange(rank), np.arange(rank)] += self.loading_variance
         precision = (seen @ second_moment.reshape(rank * rank, -1).T).reshape(-1, rank, rank) / self.noise_variance
-        covariance = np.linalg.inv(precision + np.diag(1 / self.score_variance))
+        covariance = np.linalg.inv(precision + self.score_precision)
         pull = np.where(seen, table - self.centre, 0) @ self.loadings.T / self.noise_variance
         return np.matvec(covariance, pull), covariance
 
@@ -97,11 +97,13 @@ def fit(
         penalty = sum(divergence(row, prior, cost) for row in rows.values())
         bound.append(-(seen * np.log(2 * np.pi * noise) + misfit / noise) / 2 - penalty)
 
-    score_variance = np.maximum((scores**2).mean(axis=0), 1e-12)
-    order = np.argsort(-score_variance * (loadings**2).sum(axis=1), kind="stable")
-    loadings *= np.where(loadings.max(axis=1) < -loadings.min(axis=1), -1, 1)[:, None]
-    arrays = loadings[order], variance[order], variance[order] > 0, evidence[order]
-    return Factors(*arrays, centre, noise, score_variance[order], np.array(bound), _settled(bound, tol * table.size))
+    # Components come strongest first, each with its largest loading positive.
+    order = np.argsort(-(scores**2).sum(axis=0) * (loadings**2).sum(axis=1), kind="stable")
+    sign = np.where(loadings.max(axis=1) < -loadings.min(axis=1), -1, 1)
+    scores, loadings = (scores * sign)[:, order], (loadings * sign[:, None])[order]
+    precision = np.linalg.inv(scores.T @ scores / len(scores) + 1e-9 * np.eye(rank))
+    arrays = loadings, variance[order], variance[order] > 0, evidence[order]
+    return Factors(*arrays, centre, noise, precision, np.array(bound), _settled(bound, tol * table.size))
 
 
 def _settled(bound: list[float], gain: float) -> bool:
