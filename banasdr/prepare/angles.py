@@ -37,58 +37,63 @@ def unwrap(values: np.ndarray, good: np.ndarray, channels: Sequence[Channel], ra
     """
     period, lows = periods(channels), np.full(len(channels), np.nan)
     columns = np.flatnonzero(~np.isnan(period) & good.any(axis=0))
-    period = period[columns]
     if not len(columns):
         return lows
-    turns, known = values[:, columns] / period, good[:, columns]
-    frame = np.arange(len(values))[:, None]
-    last = np.maximum(np.maximum.accumulate(np.where(known, frame, 0)), known.argmax(axis=0))
-    before = np.vstack([last[:1], last[:-1]])
-    step = turns - np.take_along_axis(turns, before, axis=0)
-    expected: np.ndarray | float = 0.0
-    if (frame - before).max() > _SHORT_GAP + 1:
+    # Channel by channel, the good cells form one flat series.
+    turns, known = values.T[columns] / period[columns, None], good.T[columns]
+    at = np.flatnonzero(known)
+    seen, firsts = turns.ravel()[at], np.r_[0, known.sum(axis=1)[:-1].cumsum()]
+    step, hop = np.diff(seen, prepend=0), np.diff(at, prepend=0)
+    step[firsts] = hop[firsts] = 0
+    if len(long := np.flatnonzero(hop > _SHORT_GAP + 1)):
         hertz = [index for index, channel in enumerate(channels) if channel.quantity == "f"]
-        frequency = np.where(good[:, hertz], values[:, hertz], np.nan)
-        path = _expected_path(np.where(known, turns, np.nan), frequency / rate)
-        expected = path - np.take_along_axis(path, before, axis=0)
-    jumps = np.nan_to_num(np.round(expected - step))
-    counted = np.where(known, jumps, 0)
-    low = _range_start(np.where(known, turns, np.nan), counted.any(axis=0))
-    counted[:, np.isnan(low)] = jumps[:, np.isnan(low)] = 0
-    values[:, columns] += period * (counted.cumsum(axis=0) + jumps - counted)
-    lows[columns] = low * period
+        frequency = np.where(good[:, hertz], values[:, hertz] / rate, np.nan)
+        step[long] -= _expected_turns(np.where(known, turns, np.nan).T, frequency, at[long], hop[long])
+    added = np.zeros(turns.shape)
+    added.ravel()[at] = -np.round(step)
+    low = _range_start(np.minimum.reduceat(seen, firsts), np.maximum.reduceat(seen, firsts), added.any(axis=1))
+    added = added.cumsum(axis=1)
+    others = np.flatnonzero(~known & ~np.isnan(turns))
+    nearest = np.maximum(np.searchsorted(at, others) - 1, firsts[others // len(values)])
+    added.ravel()[others] += np.round(seen[nearest] - turns.ravel()[others])
+    values[:, columns] += (added * np.where(np.isnan(low), 0, period[columns])[:, None]).T
+    lows[columns] = low * period[columns]
     return lows
 
 
-def _range_start(turns: np.ndarray, wraps: np.ndarray) -> np.ndarray:
+def _range_start(least: np.ndarray, most: np.ndarray, wraps: np.ndarray) -> np.ndarray:
     """In turns. Readings from 0 to half a turn fit both usual ranges, and follow the other angles."""
-    least, most, slack = np.fmin.reduce(turns), np.fmax.reduce(turns), 1e-3
+    slack = 1e-3
     signed, positive = (least >= -0.5 - slack) & (most <= 0.5 + slack), (least >= 0) & (most <= 1 + slack)
     usual = 0.0 if (positive & ~signed).sum() > (signed & ~positive).sum() else -0.5
     other = wraps & (most - least <= 1 + slack)
     return np.select([signed & positive, signed, positive, other], [usual, -0.5, 0, (least + most - 1) / 2], np.nan)
 
 
-def _expected_path(turns: np.ndarray, frequency: np.ndarray) -> np.ndarray:
-    """Each angle's rough course: its own drift, plus what the other angles or the frequency did meanwhile."""
+def _expected_turns(turns: np.ndarray, frequency: np.ndarray, ends: np.ndarray, hops: np.ndarray) -> np.ndarray:
+    """How far an angle moved in each gap: its own drift, plus what the other angles or the frequency did meanwhile."""
     steps = np.diff(turns, axis=0, prepend=np.nan)
     steps -= np.round(steps)
-    common = _median_of_changes(steps)
+    common = _consensus(steps)
     unseen = np.isnan(common)
     if unseen.all():
-        return np.zeros(turns.shape)
-    if unseen.any():
-        # Frequency gives the drift only up to a constant, and only if it is in hertz: use it where it explains more.
-        guide = _bridge(_median_of_changes(frequency)) if frequency.size else np.zeros(len(turns))
-        if np.var((common - guide)[~unseen]) >= np.var(common[~unseen]):
-            guide[:] = 0
-        common = guide + _bridge(common - guide)
-    return np.column_stack([common + _bridge(own - common) for own in steps.T]).cumsum(axis=0)
+        return np.zeros(len(ends))
+    # Frequency gives the drift only up to a constant, and only if it is in hertz: use it where it explains more.
+    guide = _bridge(_consensus(frequency)) if frequency.size else np.zeros(len(turns))
+    if np.var((common - guide)[~unseen]) >= np.var(common[~unseen]):
+        guide[:] = 0
+    common = guide + _bridge(common - guide)
+    column, end = np.divmod(ends, len(turns))
+    offsets = np.arange(_DRIFT_FRAMES)
+    beside = np.hstack([(end - hops)[:, None] - offsets, end[:, None] + offsets]).clip(0, len(turns) - 1)
+    own = np.nan_to_num(_median(steps[beside, column[:, None]] - common[beside]))
+    path = common.cumsum()
+    return path[end] - path[end - hops] + own * hops
 
 
-def _median_of_changes(series: np.ndarray) -> np.ndarray:
+def _consensus(series: np.ndarray) -> np.ndarray:
     """Per frame, the median over channels, after levelling them so that it stays put when one drops out."""
-    centres = _median(series.T)
+    centres = _median(series[:: len(series) // 200 | 1].T)
     return _median(series - centres) + _median(centres[None])
 
 
