@@ -55,15 +55,19 @@ def fit(
     prior_covariance: ArrayLike | None = None,
     max_iter: int = 200,
     tol: float = 1e-5,
+    guess: np.ndarray | None = None,
 ) -> Factors:
     """Fit `rank` components with `size` features each, or with those that the evidence supports. NaN is missing.
 
-    The fit stops when a sweep raises the bound by less than `tol` for each cell.
+    The fit stops when a sweep raises the bound by less than `tol` for each cell. Missing cells start from `guess`,
+    or from their column's mean.
     """
     lost = np.isnan(table)
     _check(lost, rank, size, max_iter)
     centre = np.nanmean(table, axis=0)
-    filled = np.where(lost, 0, table - centre)  # kept about the current centre throughout
+    filled = np.where(
+        lost, 0 if guess is None else guess - centre, table - centre
+    )  # kept about the current centre throughout
     scale = (filled**2).mean() or 1.0
     prior = _precision(scale if prior_covariance is None else prior_covariance, table.shape[1])
     # Where the size is free, a feature must earn a Bayes factor of d, so that noise alone admits next to none.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from banasdr.baselines.method import Completion, Method, Options
+from banasdr.baselines.method import Completion, Method, Options, interpolate
 from banasdr.inference.posterior import FitTrace
 from banasdr.inference.sparse_ppca import em
 from banasdr.models.hankel import hankel, hankel_adjoint
@@ -23,10 +23,10 @@ class SparsePPCAEngine(Method):
         return [{"window": window, "rank": rank} for window in (gap + 4, gap + 16) for rank in (3, 8, 20)]
 
     def complete(self, readings: np.ndarray, suspect: np.ndarray, window: int, rank: int) -> Completion:
-        table = hankel(readings, window)
-        # Near the ends of a sparse channel, a lag may hold no reading at all: it gets the channel's level.
-        table = np.where(np.isnan(table).all(axis=0), 0, table)
-        fit = em.fit(table, min(rank, *table.shape), self.n_nonzero, max_iter=60, tol=1e-4)
+        # From the channel's mean, spare components would learn the shape of a long outage.
+        table, guess = hankel(readings, window), hankel(interpolate(readings), window)
+        table = np.where(np.isnan(table).all(axis=0), guess, table)  # a lag of a sparse channel may hold no reading
+        fit = em.fit(table, min(rank, *table.shape), self.n_nonzero, max_iter=60, tol=1e-4, guess=guess)
         mean, variance = fit.predict(table)
         # The copies of a cell share their data, so their precisions are weights and do not add up.
         weight = 1 / (variance + fit.noise_variance)
