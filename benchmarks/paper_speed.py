@@ -66,7 +66,7 @@ def main() -> None:
     parser.add_argument("recording", nargs="?")
     parser.add_argument("--row", type=int, default=3500)
     parser.add_argument("--steps", type=int, default=5000, help="the most that Adam gets at each rate")
-    parser.add_argument("--rates", type=float, nargs="+", default=[0.001, 0.003, 0.01])
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.0003, 0.001, 0.003])
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
     args = parser.parse_args()
     clock = partial(time.process_time if args.cpu_time else time.perf_counter)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 
@@ -104,6 +105,7 @@ def squared_errors(q: MeanField, data: Data) -> Array:
     return data.suspect * (q.error_mean**2 + jnp.exp(q.error_log_variance))
 
 
+@jax.jit
 def first_guess(data: Data, hyper: Hyperparameters) -> MeanField:
     """The start that all fits share: Y at `data.start`, U among its columns, and the rest at their optimum."""
     factor_pull, reading_pull = hyper.weight / hyper.width, hyper.reading_weight / data.noise
@@ -111,9 +113,9 @@ def first_guess(data: Data, hyper: Hyperparameters) -> MeanField:
     copies = jnp.convolve(columns, jnp.ones(hyper.window))[:, None]
     signal_precision = hyper.signal_precision + factor_pull * copies + reading_pull * (data.observed & ~data.suspect)
     q = MeanField(*[jnp.zeros(())] * len(MeanField._fields))._replace(
-        signal_mean=jnp.asarray(data.start),
+        signal_mean=data.start,
         signal_log_variance=-jnp.log(signal_precision),
-        atom_mean=hankel(jnp.asarray(data.start), hyper.window)[data.anchors],
+        atom_mean=hankel(data.start, hyper.window)[data.anchors],
         atom_log_variance=-jnp.log(hyper.atom_precision + factor_pull * columns.sum() / hyper.rank),
         error_mean=data.suspect * (data.readings - data.start),
         error_log_variance=data.suspect * -jnp.log(reading_pull),

@@ -15,7 +15,6 @@ from banasdr.inference.paper.start import choose_window, model_inputs
 from banasdr.inference.paper.stock import fit_nuts, fit_svi
 from banasdr.inference.paper.tuned import fit_tuned
 from banasdr.inference.posterior import Posterior, Problem
-from banasdr.models.guide import paper_guide
 from banasdr.models.kernels import KERNELS
 from banasdr.models.paper import NOISE_MODELS, SIGNAL_PRIORS, NoiseModel, SignalPrior, paper_model
 from banasdr.prepare.sheet import DOUBTFUL
@@ -61,11 +60,9 @@ class PaperEngine(PaperOptions):
             if method == "tuned":
                 fit = fit_tuned(data, hyper, steps, self.tolerance, self.prune)
             elif method == "nuts":
-                fit = fit_nuts(self._program(), data, replace(hyper, collapsed=True), steps, seed)
+                fit = fit_nuts(self._program(), data, hyper, steps, seed)
             else:
-                guide = self.guide or (paper_guide if self.is_tunable else None)
-                hyper = replace(hyper, collapsed=guide is None)
-                fit = fit_svi(self._program(), guide, data, hyper, steps, float(self.learning_rate), seed)
+                fit = fit_svi(self._program(), self.guide, data, hyper, steps, self.learning_rate, seed)
         if not all(np.isfinite(part).all() for part in (*fit[:3], fit.trace.objective[-1])):
             raise FitError(f"the {method} fit gave numbers that are not finite")
         kernel = self.kernel if isinstance(self.kernel, str) else "custom"

@@ -16,7 +16,7 @@ from banasdr.prepare.gaps import find_runs
 
 _WINDOWS = (10, 30, 60)
 """Few, because each compiles a program."""
-_RANK = 30
+_RANKS = {"tuned": 30, "svi": 30, "nuts": 8}
 _WIDTH_PER_ENTRY = 20.0
 _STIFFNESS = 2.0
 _LENGTH_STEP = 320
@@ -44,7 +44,7 @@ def model_inputs(
     frames, channels = readings.shape
     start = Bridges.over(good).interpolate(np.where(good, readings, 0.0))
     window = int(min(options.window or choose_window(~good), max(frames // 2, 1)))
-    rank = int(min(options.rank or _RANK, frames - window + 1))
+    rank = int(min(options.rank or _RANKS[options.method], frames - window + 1))
     width = options.width or _WIDTH_PER_ENTRY * window * channels
     anchors, misfit = _anchors(hankel(start, window), rank, width)
     # The misfit is |residual|² / c, so this weight gives each entry of a column the precision of its residual.

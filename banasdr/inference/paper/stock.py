@@ -3,14 +3,17 @@
 A "noise_variance" site, per cell or per channel, gives the noise. Without one it is `data.noise`.
 """
 
+from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
+from numpyro import handlers
 from numpyro.diagnostics import split_gelman_rubin
 from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, init_to_median
-from numpyro.infer.autoguide import AutoNormal
+from numpyro.infer.autoguide import AutoGuide, AutoNormal
 from numpyro.optim import Adam
 
 from banasdr.errors import InputError
@@ -26,22 +29,31 @@ _SVI_DRAWS = 200
 
 
 def fit_svi(
-    model: Program, guide: Program | None, data: Data, hyper: Hyperparameters, steps: int, rate: float, seed: int
+    model: Program, guide: Program | None, data: Data, hyper: Hyperparameters, steps: int, rate: float | None, seed: int
 ) -> Fit:
     """`Trace_ELBO` with Adam, whose rate falls a hundredfold. Without a guide, each site gets independent normals."""
     losses, sites = jax.device_get(_run_svi(model, guide, steps, data, hyper, rate, jax.random.key(seed)))
     tenth = max(steps // 10, 1)
-    late, earlier = np.median(losses[-tenth:]), np.median(losses[-2 * tenth :][:tenth])
-    converged = steps >= 20 and abs(earlier - late) < 0.01 * abs(losses[0] - late)
+    halfway, last = np.median(losses[steps // 2 :][:tenth]), np.median(losses[-tenth:])
+    converged = steps >= 20 and abs(halfway - last) < 0.03 * (losses[0] - last)
     return _summarise(sites, data, FitTrace(-losses, bool(converged), hyper.rank))
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _run_svi(
-    model: Program, guide: Program | None, steps: int, data: Data, hyper: Hyperparameters, rate: float, key: Array
+    model: Program, guide: Any, steps: int, data: Data, hyper: Hyperparameters, rate: float | None, key: Array
 ) -> tuple[Array, dict[str, Array]]:
-    guide = guide or AutoNormal(model, init_loc_fn=_start(data, hyper), init_scale=1e-3)
-    svi = SVI(model, guide, Adam(lambda step: rate * 0.01 ** (step / steps) ** 2), Trace_ELBO())
+    if guide is None or isinstance(guide, AutoGuide):
+        # An autoguide keeps the shapes of its first window, so each gets a fresh one.
+        guide = deepcopy(guide) or AutoNormal(model, init_scale=1e-3)
+        guide.prototype_trace, guide.init_loc_fn = None, _start(data, hyper)
+        hyper = replace(hyper, collapsed=True)
+    else:
+        sites = handlers.trace(handlers.seed(guide, key)).get_trace(data, hyper)
+        hyper = replace(hyper, collapsed="coefficients" not in sites)
+    # V must follow Y and U very closely, which takes far shorter steps.
+    first_rate = (0.02 if hyper.collapsed else 0.002) if rate is None else rate
+    svi = SVI(model, guide, Adam(lambda step: first_rate * 0.01 ** (step / steps) ** 2), Trace_ELBO())
     fit_key, draw_key = jax.random.split(key)
     result = svi.run(fit_key, steps, data, hyper, progress_bar=False)
     predictive = Predictive(model, guide=guide, params=result.params, num_samples=_SVI_DRAWS, return_sites=_SITES)
@@ -52,7 +64,7 @@ def fit_nuts(model: Program, data: Data, hyper: Hyperparameters, steps: int, see
     """One chain. Convergence is judged on the signal alone, because atoms swap labels."""
     sampler = NUTS(model, init_strategy=_start(data, hyper), max_tree_depth=7)
     mcmc = MCMC(sampler, num_warmup=steps, num_samples=steps, progress_bar=False)
-    mcmc.run(jax.random.key(seed), data, hyper, extra_fields=("potential_energy", "diverging"))
+    mcmc.run(jax.random.key(seed), data, replace(hyper, collapsed=True), extra_fields=("potential_energy", "diverging"))
     sites, extra = jax.device_get((mcmc.get_samples(), mcmc.get_extra_fields()))
     fit = _summarise(sites, data, FitTrace())
     mixed = steps >= 4 and np.quantile(split_gelman_rubin(sites["signal"][None]), 0.99) < 1.1

@@ -23,8 +23,6 @@ from banasdr.models.paper import paper_model
 _SETTLING_SWEEPS = 2
 """Atoms are judged only after they have had time to move."""
 
-_first_guess = jax.jit(first_guess)
-
 
 @jax.jit
 def _step(q: MeanField, data: Data, hyper: Hyperparameters) -> tuple[MeanField, Array]:
@@ -38,7 +36,7 @@ def sweeps(
     data: Data, hyper: Hyperparameters, pruning: bool = True
 ) -> Iterator[tuple[MeanField, Hyperparameters, float]]:
     """Endlessly: the guide's parameters, the model as pruned so far, and their ELBO. Needs `jax.enable_x64`."""
-    q, done = jax.device_get(_first_guess(data, hyper)), 0
+    q, done = jax.device_get(first_guess(data, hyper)), 0
     while True:
         following, value = jax.device_get(_step(q, data, hyper))
         yield q, hyper, float(value)
