@@ -45,7 +45,7 @@ def random_walk_signal(data: Data, hyper: Hyperparameters) -> Array:
 
 def lifted_low_rank(signal: Array, data: Data, hyper: Hyperparameters) -> None:
     """(14), (15) and (17): Φ(X) is close to Φ(U) V."""
-    columns = hankel(signal, hyper.window)
+    columns = hankel(jnp.asarray(signal), hyper.window)
     with numpyro.plate("atom", hyper.rank):
         prior = dist.Normal(0.0, hyper.atom_precision**-0.5).expand(columns.shape[1:]).to_event(1)
         atoms = numpyro.sample("atoms", prior)
