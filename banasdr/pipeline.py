@@ -32,7 +32,8 @@ class Piece:
 def repair(sheets: Iterable[Sheet], frames: int, settings: Settings, workers: Workers) -> Iterator[Piece]:
     """Screen, cut into windows, fit the damaged ones, and give the verdict on each cell."""
     if frames < MIN_READINGS:
-        raise InputError(f"the recording is too short: it has {frames} frames, and a repair needs {MIN_READINGS}")
+        hint = " (rows are time, and columns are channels)" if len(settings.channels) > frames > 0 else ""
+        raise InputError(f"the recording is too short: it has {frames} frames, and a repair needs {MIN_READINGS}{hint}")
 
     def task(job: Job) -> tuple[Job, tuple | None]:
         whole = len(job.window.core) == len(job.window.span) == frames
@@ -41,11 +42,12 @@ def repair(sheets: Iterable[Sheet], frames: int, settings: Settings, workers: Wo
     owners: list[tuple[Window, Estimate]] = []
     error, succeeded, observed = None, False, False
     jobs = plan_windows(_screened(sheets, settings, workers), settings)
-    for job, estimate in workers.map(fit_window, map(task, jobs), depth=12):
+    for job, estimate in workers.map(fit_window, map(task, jobs), depth=4):
         owners = [(window, earlier) for window, earlier in owners if window.reach.stop > job.window.core.start]
         if estimate is not None:
             owners.append((job.window, estimate))
-            error, succeeded = error or estimate.fit.error, succeeded or estimate.fit.error is None
+            error = error or estimate.fit.error
+            succeeded = succeeded or (estimate.fit.error is None and bool((estimate.fit.scale > 0).any()))
         observed = observed or not np.isnan(job.sheet.values).all()
         yield Piece(job.window, _judge(job, owners, settings), job.sheet, estimate)
     if not observed:

@@ -76,7 +76,7 @@ def recover(
     pieces = repair(table.sheets(), timeline.frames, settings, crew)
     if progress or (progress is None and sys.stderr is not None and sys.stderr.isatty()):
         pieces = with_progress(pieces, timeline.frames)
-    return Result.collect(pieces, table.layout, settings, crew)
+    return Result.collect(pieces, table.layout, settings, workers)
 
 
 def configure(

@@ -30,21 +30,23 @@ class Result:
     A `span` argument is `(start, end)` in the input's time labels, both included.
     """
 
-    def __init__(self, cells: Cells, windows: list[Window], layout: Layout, settings: Settings) -> None:
+    def __init__(
+        self, cells: Cells, windows: list[Window], layout: Layout, settings: Settings, workers: int | None = None
+    ) -> None:
         self.settings = settings
         self._cells, self._windows, self._layout = cells, windows, layout
         self._only_estimate: Estimate | None = None
-        self._parallel = False
+        self._worker_count = workers
 
     @classmethod
-    def collect(cls, pieces: Iterable[Piece], layout: Layout, settings: Settings, workers: Workers) -> "Result":
-        result = cls(Cells.blank(np.empty((layout.timeline.frames, len(settings.channels)))), [], layout, settings)
+    def collect(cls, pieces: Iterable[Piece], layout: Layout, settings: Settings, workers: int | None) -> "Result":
+        cells = Cells.blank(np.empty((layout.timeline.frames, len(settings.channels))))
+        result = cls(cells, [], layout, settings, workers)
         for piece in pieces:
             result._cells.paste(piece.cells)
             result._windows.append(piece.window)
             if piece.estimate is not None and piece.estimate.deviations is not None:
                 result._only_estimate = piece.estimate
-        result._parallel = workers.count > 1
         return result
 
     @cached_property
@@ -218,7 +220,7 @@ class Result:
             )
 
     def _workers(self) -> Workers:
-        return Workers.hire(self._cells.mean.size) if self._parallel else Workers()
+        return Workers.hire(self._cells.mean.size, self._worker_count)
 
     def _fit_task(self, window: Window) -> tuple:
         return window, self._cells.sheet.rows(window.span.start, window.span.stop), self.settings

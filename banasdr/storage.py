@@ -54,6 +54,7 @@ def save(result: Result, path: str | PathLike) -> None:
     if layout.rows is not None:
         coords["frame_of_row"] = ("row", layout.rows)
     shape = {"kind": layout.kind, "flat": layout.flat, "index": layout.index.name, "step": layout.timeline.step}
+    shape["transposed"] = layout.transposed
     attrs = {
         "banasdr_format": FORMAT_VERSION,
         "banasdr_version": __version__,
@@ -150,6 +151,6 @@ def _read_layout(data: xr.Dataset, rate: float) -> Layout:
     if saved["kind"] == "xarray":
         template = data["readings"].isel(time=slice(None) if rows is None else rows).drop_encoding().rename(None)
         template = template.assign_coords(time=index.rename("time")).assign_attrs(rate=rate)
-        template = template.isel(channel=0) if saved["flat"] else template
+        template = template.isel(channel=0) if saved["flat"] else template.T if saved["transposed"] else template
     timeline = Timeline(time[0], saved["step"], rate, len(time))
     return Layout(saved["kind"], index, columns, timeline, rows, saved["flat"], template)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from numbers import Integral
+from threading import Lock
 from typing import Any, TypeVar
 
 from banasdr.errors import InputError
@@ -15,6 +16,7 @@ LARGE_JOB = 1_500_000
 """Cells. Below this, starting processes costs more than they save."""
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 _IDLE_SECONDS = 30
+_DASK_CONFIG = Lock()
 
 Tag = TypeVar("Tag")
 
@@ -30,7 +32,7 @@ class Workers:
         if workers is not None and (not isinstance(workers, Integral) or workers < 1):
             raise InputError(f"workers must be a whole number, one or more, not {workers!r}")
         if client is not None:
-            return cls(partial(client.submit, pure=False), max(sum(client.nthreads().values()), 1))
+            return cls(partial(_submit_to_dask, client), max(sum(client.nthreads().values()), 1))
         if workers == 1 or (workers is None and cells < LARGE_JOB):
             return cls()
         # loky starts fresh interpreters without running the caller's script again, and never forks a copy of JAX.
@@ -67,6 +69,14 @@ class Workers:
             for _, future in waiting:
                 if future is not None:
                     future.cancel()
+
+
+def _submit_to_dask(client: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    """The readings go inside the task, where Dask can send them again if a worker dies. It warns of that by default."""
+    import dask
+
+    with _DASK_CONFIG, dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
+        return client.submit(function, *arguments, pure=False)
 
 
 def _start() -> None:

@@ -7,7 +7,9 @@ from typing import Any
 _HOMES = {
     "average_variance": "uncertainty",
     "nee": "uncertainty",
+    "plot_predictive_check": "checks",
     "plot_rank_curves": "rank",
+    "predictive_check": "checks",
     "rank_curves": "rank",
 }
 __all__ = list(_HOMES)

@@ -26,7 +26,7 @@ class Tally:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         width = len(settings.channels)
-        self.frames = 0
+        self.frames, self.absent = 0, 0
         self.flags = np.zeros((len(Flag), width), int)
         self.reasons: Counter[tuple[str, Reason]] = Counter()
         self.doubtful, self.vague, self.longest, self._open_gap = np.zeros((4, width), int)
@@ -38,6 +38,7 @@ class Tally:
         """Count the next frames. `present` leaves out those that the input had no row for."""
         present = np.ones(len(cells.flags), bool) if present is None else present
         self.frames += int(present.sum())
+        self.absent += int((~present).sum())
         noted = (cells.reasons != Reason.NONE.value) & present[:, None]
         column = np.flatnonzero(noted) % noted.shape[1]
         flags, reasons, bad = cells.flags[noted], cells.reasons[noted], cells.bad_probability[noted] >= CLEARLY_BAD
@@ -102,8 +103,12 @@ class Tally:
         if replaced := self.replaced.sum():
             spread, vague = self._relative_std.sum() / replaced, self.vague.sum()
             lines.append(
-                f"The repairs' standard deviation averages {spread:.0%} of their channels' own variation."
+                f"The repairs' standard deviation averages {_percent(spread)} of their channels' own variation."
                 + (f" {vague:,} of them ({vague / replaced:.0%}) say little more than an average." if vague else "")
+            )
+        if self.absent:
+            lines.append(
+                f"{self.absent:,} frames have no row, so none in the result: add empty rows to have them filled."
             )
         if self.errors:
             lines.append(f"The fit failed in {len(self.errors)} of {self.windows} windows: {self.errors[0]}")
@@ -116,10 +121,13 @@ class Tally:
         if not counts:
             return ""
         total = sum(count for _, count in counts)
-        share = f"{100 * total / self.flags.sum():.2g}%".replace("1e+02", "100")
         causes = ", ".join(f"{reason_words(reason)} {count:,}" for reason, count in counts)
         why = f": {reason_words(counts[0][0])}" if len(counts) == 1 else f": {causes}"
-        return f"{heading} {total:,} {'cell' if total == 1 else 'cells'} ({share}){why}."
+        return f"{heading} {total:,} {'cell' if total == 1 else 'cells'} ({_percent(total / self.flags.sum())}){why}."
+
+
+def _percent(share: float) -> str:
+    return np.format_float_positional(100 * share, precision=2, fractional=False, trim="-") + "%"
 
 
 def reason_words(reason: Reason) -> str:

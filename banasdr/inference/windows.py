@@ -52,7 +52,7 @@ def plan_windows(sheets: Iterable[Sheet], settings: Settings) -> Iterator[Job]:
     frames = settings.engine.frames
     margin = 3 * settings.frames_in(max(settings.max_gap, settings.max_outage)) + 2 * frames
     position, first = 0, np.zeros(len(settings.channels), int)
-    for view, core in with_margins(sheets, 2 * margin, margin):
+    for view, core in with_margins(sheets, margin, margin):
         lost = view.lost()
         empty = unrecoverable(view.values, lost, settings)
         fillable = empty == Reason.NONE.value

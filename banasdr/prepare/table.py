@@ -35,14 +35,17 @@ class Layout:
     template: Any = None
     """An xarray input's coordinates, or a DataFrame's time column with its position."""
 
+    @property
+    def transposed(self) -> bool:
+        return self.kind == "xarray" and self.template.dims[0] != _time_dim(self.template)
+
     def restore(self, cells: np.ndarray, whole: bool = False) -> Any:
         """Cells on the grid, as the input was. Only a `whole` DataFrame gets its time column back as a column."""
         cells = cells if self.rows is None else cells[self.rows]
         if self.kind == "array":
             return cells[:, 0] if self.flat else cells
         if self.kind == "xarray":
-            time_first = self.template.dims[0] == _time_dim(self.template)
-            return self.template.copy(data=cells[:, 0] if self.flat else cells if time_first else cells.T)
+            return self.template.copy(data=cells[:, 0] if self.flat else cells.T if self.transposed else cells)
         if self.flat:
             return pd.Series(cells[:, 0], self.index, name=self.columns[0], copy=False)
         frame = pd.DataFrame(cells, self.index, self.columns, copy=False)
@@ -123,11 +126,13 @@ def as_table(data: Any, rate: float | None = None, angles: Any = None) -> Table:
         from banasdr.io import open_export
 
         export = open_export(data, **({} if rate is None else {"rate": rate}))
-        table = replace(_from_xarray(export.data, rate), causes=np.asarray(export.reasons))
+        table = replace(_from_xarray(export.data, export.rate), causes=np.asarray(export.reasons))
     elif isinstance(data, pd.DataFrame | pd.Series):
         table = _from_pandas(data, rate)
     elif xarray and isinstance(data, xarray.DataArray):
         table = _from_xarray(data, rate)
+    elif data is None or isinstance(data, Mapping):
+        raise InputError(f"cannot repair a {type(data).__name__}: give a path, a DataFrame, a DataArray or an array")
     else:
         table = _from_array(data, rate)
     if not table.channels:

@@ -1,5 +1,6 @@
 """Place a table's time labels on a regular grid of frames."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -10,6 +11,9 @@ import pandas as pd
 from banasdr.errors import InputError
 from banasdr.io.grid import check_size, snap
 from banasdr.settings import DEFAULT_RATE
+
+_COUNTERS = ("none", "frame", "index", "row", "sample")
+"""Names of an integer index that counts rows, and not seconds."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,8 @@ class Timeline:
         if index.hasnans:
             raise InputError(f"the time in row {np.argmax(index.isna())} is missing")
         step: float
-        if index.dtype.kind in "iu" and index.name is None:
+        fast = rate is not None and rate > 1 and index.is_unique  # then whole numbers cannot be seconds
+        if index.dtype.kind in "iu" and (str(index.name).lower() in _COUNTERS or fast):
             rows = np.asarray(index - index.min(), int)
             step, rate = max(int(np.gcd.reduce(rows)), 1), rate or DEFAULT_RATE
             rows = rows // step
@@ -49,7 +54,7 @@ class Timeline:
             raise InputError(f"the time {index[repeated.argmax()]} appears twice: drop or merge those rows")
         return cls(index[rows.argmin()], step, rate, int(rows.max()) + 1), rows
 
-    def labels(self, frames: np.ndarray | range) -> pd.Index:
+    def labels(self, frames: np.ndarray | Sequence[int]) -> pd.Index:
         offsets = np.asarray(frames, int) * self.step
         if isinstance(self.origin, pd.Timestamp | pd.Timedelta):
             return self.origin + pd.to_timedelta(np.round(offsets * 1e9).astype(np.int64), unit="ns")

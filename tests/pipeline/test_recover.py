@@ -59,6 +59,7 @@ def test_absent_and_shuffled_rows_are_fitted_on_the_grid(recording, line):
     result = recover(sparse, model=line())
     pd.testing.assert_frame_equal(result.repaired, recover(data, model=line()).repaired.loc[sparse.index])
     assert result.summary().filled.tolist() == [1] * 6
+    assert "30 frames have no row" in repr(result)
     assert result.sample(2).shape == (2, 270, 6)
 
 
@@ -158,6 +159,7 @@ def test_nee_skips_missing_truth_and_takes_a_span():
     ("spoil", "options", "message"),
     [
         (lambda data: np.zeros((40, 2, 2)), {}, "shape"),
+        (lambda data: xr.Dataset(data), {}, "cannot repair a Dataset"),
         (lambda data: [[1, 2], [3]], {}, "differ in length"),
         (lambda data: data.assign(x=np.inf), {}, "'x' is infinite"),
         (lambda data: data.assign(note="ok"), {}, "'note' holds text"),

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from matplotlib import pyplot
 from scipy import stats
 
 from banasdr import InputError, load, recover
@@ -39,7 +40,7 @@ def test_draws_keep_good_readings_and_spread_as_the_result_says(data, line):
 @pytest.mark.parametrize("kind", ["frame", "array", "xarray", "absent rows"])
 def test_a_saved_result_loads_whole(data, line, tmp_path, kind):
     labelled = xr.DataArray(data.tz_convert(None), dims=("time", "channel"))
-    given = {"frame": data, "array": data.to_numpy(), "xarray": labelled, "absent rows": data.dropna(how="all")}[kind]
+    given = {"frame": data, "array": data.to_numpy(), "xarray": labelled.T, "absent rows": data.dropna(how="all")}[kind]
     result = recover(given, model=line(), protect=(0, 1), leave_empty=[2])
     result.save(tmp_path / "result.nc")
     loaded = load(tmp_path / "result.nc", model=line())
@@ -80,6 +81,8 @@ def test_arviz_works_on_the_export(data, line, tmp_path):
     np.testing.assert_allclose(likelihood[0, :, 0], stats.norm.logpdf(data.iloc[90, 0], signal[0, :, 0, 0], noise))
     assert len(arviz.summary(exported, kind="stats")) == 80
     assert arviz.hdi(exported)["signal"].size == 160
+    arviz.plot_trace(exported, coords={"time": signal.time[15:16]})
+    pyplot.close("all")
     exported.to_netcdf(tmp_path / "posterior.nc")
     xr.testing.assert_equal(arviz.from_netcdf(tmp_path / "posterior.nc").posterior["signal"], signal)
 
@@ -106,8 +109,6 @@ def test_validation_shows_the_default_bridging_an_oscillation(recording):
 
 
 def test_the_plot_shows_readings_repair_band_and_flags(data, line):
-    from matplotlib import pyplot
-
     figure = recover(data, model=line()).plot(["A:vm", "B:va"])
     labels = [text.get_text() for text in figure.legends[0].texts]
     assert labels == ["reading", "90% interval", "repair", "bad reading", "left empty"]
