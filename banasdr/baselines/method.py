@@ -40,7 +40,7 @@ class Method:
     def __post_init__(self) -> None:
         for option in fields(self):
             value, real = getattr(self, option.name), option.name in ("tol", "width")
-            allowed = isinstance(value, Real if real else Integral) and np.greater(value, -(option.name == "folds"))
+            allowed = isinstance(value, Real if real else Integral) and float(value) > -(option.name == "folds")
             if value is not option.default and not allowed:
                 raise InputError(f"{option.name} must be a positive {'' if real else 'whole '}number, not {value!r}")
 
@@ -146,9 +146,10 @@ def _held_out(lost: np.ndarray, count: int, rng: np.random.Generator) -> list[np
 def _distance(lost: np.ndarray) -> np.ndarray:
     """Frames from each cell to the nearest reading of its channel."""
     time, far = np.arange(len(lost))[:, None], len(lost)
-    before = np.maximum.accumulate(np.where(lost, -far, time))
-    after = np.minimum.accumulate(np.where(lost, 2 * far, time)[::-1])[::-1]
-    return np.minimum(time - before, after - time)
+    early, late = np.where(lost, -far, time), np.where(lost, 2 * far, time)
+    behind = time - np.maximum.accumulate(early)
+    ahead = np.minimum.accumulate(late[::-1])[::-1] - time
+    return np.minimum(behind, ahead)
 
 
 def _channel_mean(values: np.ndarray, where: np.ndarray) -> np.ndarray:

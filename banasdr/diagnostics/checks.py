@@ -65,16 +65,17 @@ def _aligned(source: Any, draws: Any, span: Any) -> tuple[tuple[Channel, ...], n
 
         tree = to_tree(source, 100, (None, None) if span is None else span, None)
         channels, rate = source.settings.channels, source.settings.rate
-        observed, draws = tree["observed_data/reading"].to_numpy(), tree["posterior_predictive/reading"][0]
+        observed, draws = tree["observed_data/reading"].to_numpy(), tree["posterior_predictive/reading"].to_numpy()[0]
     else:
         table = as_table(source)
         channels, rate, observed = table.channels, table.layout.timeline.rate, np.asarray(table.values, float)
     replicates = np.asarray(draws, float)
     if replicates.shape[1:] != observed.shape:
         raise InputError(f"the draws have the shape {replicates.shape}, not (draws, *{observed.shape})")
-    both = np.where(np.isnan(observed), np.nan, np.concatenate([observed[None], replicates]))
-    for column in np.flatnonzero(~np.isnan(period := periods(channels)) & ~np.isnan(observed).all(axis=0)):
-        seen = ~np.isnan(observed[:, column])
+    both, lost, period = np.concatenate([observed[None], replicates]), np.isnan(observed), periods(channels)
+    both[:, lost] = np.nan
+    for column in np.flatnonzero((period > 0) & ~lost.all(axis=0)):
+        seen = ~lost[:, column]
         turns = np.unwrap(both[:, seen, column], period=period[column])
         offset = turns[:, :1] - turns[0, 0]
         both[:, seen, column] = turns - offset + shortest(offset, period[column])
