@@ -1,6 +1,7 @@
 """Repair one export from disk to disk, piece by piece, with its side files and its summary."""
 
 from collections.abc import Iterable, Iterator
+from datetime import timezone
 from threading import Event, Lock
 from typing import Any
 
@@ -35,7 +36,10 @@ def timeline_of(export: Export) -> Timeline:
         return Timeline(0, 1, DEFAULT_RATE, export.frames)
     origin, clock = export.grid.times(0, 1)[0], export.parts[0].clock
     if export.grid.dated:
-        origin = pd.Timestamp(origin, tz="UTC").tz_convert(clock.zone if clock and clock.zone else None)
+        zone: Any = clock.zone if clock and clock.zone else None
+        if clock and zone == "UTC":  # the stamps state their offset, and times are typed and shown as the file has them
+            zone = timezone(pd.Timedelta(int(clock.offsets[0])).to_pytimedelta())
+        origin = pd.Timestamp(origin, tz="UTC").tz_convert(zone)
     return Timeline(origin, 1 / export.rate, export.rate, export.frames)
 
 

@@ -62,6 +62,15 @@ def test_each_option_has_its_flag(run, data):
     assert "past max_outage 1." in run("recover in.csv -o c.csv --max-outage 0 --seed 3")[1]
 
 
+@pytest.mark.parametrize("zone", [None, "UTC", "America/Chicago"])
+def test_protect_takes_times_as_the_file_has_them(run, data, zone):
+    data.set_axis((pd.Timestamp("2024-03-01 14:00", tz=zone) + pd.to_timedelta(data.index, "s")).round("ms")).to_csv(
+        "in.csv"
+    )
+    status, out, _ = run("recover in.csv --protect 2024-03-01T14:00:08 2024-03-01T14:00:09")
+    assert (status, "Corrected" in out) == (0, False)
+
+
 def test_report_plot_validation_and_saved_result(run, data, tmp_path):
     status, out, _ = run("recover in.csv -o out.parquet --report r.html --plot p.svg --save r.nc --validate")
     assert status == 0
