@@ -68,6 +68,9 @@ class Learner:
     def warm_up(self, view: View) -> None:
         self._solve(self._learn_together(replace(view, lags=min(view.lags, _WARM_UP_LAGS)), final=False)[0])
 
+    def dynamics(self, view: View) -> Dynamics:
+        return self._learn_together(view, final=True)[0]
+
     def together(self, view: View) -> Member:
         dynamics, parameter_errors = self._learn_together(view, final=True)
         gaussian = self._solve(dynamics)
