@@ -12,7 +12,7 @@ from banasdr.prepare.screen.frozen import find_frozen
 from banasdr.prepare.screen.shifts import find_shifts
 from banasdr.prepare.screen.spikes import find_spikes
 from banasdr.prepare.screen.window import MARGIN, Layout, Signals, Verdicts
-from banasdr.prepare.screen.zeros import find_zeros
+from banasdr.prepare.screen.zeros import find_zeros, spare_idle_angles
 
 CONTEXT = 1800
 """Frames are judged in blocks of this many, each with the help of the blocks beside it and no others.
@@ -51,11 +51,12 @@ def _judge(values: np.ndarray, layout: Layout, rate: float) -> Verdicts:
     raw = np.array(values.T, dtype=float, order="C")
     np.clip(raw, -1e100, 1e100, out=raw)  # Room for sums and squares.
     verdicts = Verdicts(~np.isnan(raw))
-    find_zeros(raw, layout, verdicts)
+    find_zeros(raw, rate, layout, verdicts)
     find_frozen(verdicts.without_bad(raw), layout, verdicts)
     signals = Signals.of(verdicts.without_bad(raw), layout)
-    find_bursts(signals.values, layout, verdicts)
+    spare_idle_angles(raw, layout, verdicts)
+    find_bursts(np.where(verdicts.spared, np.nan, signals.values), layout, verdicts)
     smooth = series.moving_median(verdicts.without_bad(signals.values), 3)
     find_shifts(raw, signals, smooth, layout, verdicts)
-    find_spikes(verdicts.without_bad(signals.values), smooth, signals, layout, verdicts)
+    find_spikes(verdicts.without_bad(signals.values), smooth, signals, rate, layout, verdicts)
     return verdicts

@@ -34,8 +34,8 @@ def find_bursts(values: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
         near = values[members, offset : frames[-1] + 10]
         for start, stop in _garbage(near, ends - offset, layout.quantity[members] == "vm") + offset:
             elsewhere = np.delete(jump[:, [start, stop]], members, axis=0)
-            if len(members) > 1 and elsewhere.sum() > 0.4 * elsewhere.size:
-                continue  # Other PMUs felt it.
+            if elsewhere.sum() > 0.4 * elsewhere.size or (len(members) == 1 and elsewhere.all(axis=1).any()):
+                continue  # Other channels felt it.
             verdicts.mark((members, slice(start, stop)), CERTAIN, Reason.BURST)
             pending += [(members, frames[frames < start]), (members, frames[frames > stop])]
 
@@ -54,7 +54,7 @@ def _disturbances(jump: np.ndarray, size: np.ndarray, layout: Layout) -> Iterato
     lone = np.flatnonzero(jump & (total < 1.5 + 0.2 * len(jump)) & (jump.mean(axis=1) < 0.15)[:, None])
     for cells in _clusters(lone, 5, 7):
         channel, frames = np.divmod(cells, jump.shape[1])
-        if len(cells) > 0.5 * (cells[-1] - cells[0]):
+        if len(cells) > 0.6 * (cells[-1] - cells[0]):
             yield channel[:1], frames[channel == channel[0]]
 
 
@@ -86,53 +86,62 @@ def _garbage(values: np.ndarray, ends: np.ndarray, voltage: np.ndarray) -> np.nd
     trace = np.fmax(np.abs(after - before) / 2, outer)
     sharpness, cleanness = (series.quantile((edge / blur).T, 0.4) for blur in (outer, trace))
     merit = series.mean(np.log1p(edge * edge / (outer * trace)), axis=0)
-    for best in np.argsort(-merit)[:2]:
-        if sharpness[best] > 2:
-            baseline = np.linspace(before[:, best], after[:, best], stop[best] - start[best] + 2, axis=1)[:, 1:-1]
-            excess = values[:, start[best] : stop[best]] - baseline
-            if len(values) < 3:  # With so few witnesses, it must also tower over all that goes on around it.
-                around = np.delete(values, np.s_[start[best] : stop[best]], axis=1)
-                if (series.rms(excess) < 3 * series.rms(around - series.mean(around)[:, None])).any():
-                    continue
-            if _is_garbage(excess, voltage, cleanness[best]):
-                return np.array([[start[best], stop[best]]])
+    for best in np.argsort(-merit)[:3]:
+        if not sharpness[best] > 2:
+            continue
+        span = slice(start[best], stop[best])
+        excess = values[:, span] - np.linspace(before[:, best], after[:, best], stop[best] - start[best] + 2).T[:, 1:-1]
+        if len(values) < 3:  # With so few witnesses, it must also tower over all that goes on around it.
+            around = np.delete(values, span, axis=1)
+            if (series.rms(excess) < 3 * series.rms(around - series.mean(around)[:, None])).any():
+                continue
+        if _far_off(excess, edge[:, best], trace[:, best]) and _lawless(excess, voltage, cleanness[best]):
+            return np.array([[span.start, span.stop]])
     return np.empty((0, 2), int)
 
 
-def _is_garbage(excess: np.ndarray, voltage: np.ndarray, cleanness: float) -> bool:
-    """Whether an excursion, (channel, time), is far off throughout and follows no law.
+def _far_off(excess: np.ndarray, edge: np.ndarray, trace: np.ndarray) -> bool:
+    """Whether an excursion, (channel, time), holds hardly any sound readings."""
+    size = np.abs(excess)
+    height = np.fmax(series.quantile(size, 0.5), edge)
+    margin = size / np.fmin(0.25 * height, 4 * trace).clip(1e-6)[:, None]
+    return bool((margin < 1).sum() <= 0.1 * size.size and not (series.quantile(margin.T, 0.5) < 1.4).any())
+
+
+def _lawless(excess: np.ndarray, voltage: np.ndarray, cleanness: float) -> bool:
+    """Whether there is enough of an excursion to say that it follows no law.
 
     `cleanness` is the size of its edges over whatever trace it leaves outside them.
     """
     level = series.quantile(np.abs(excess), 0.5)
-    excess, voltage, level = excess[level > 0], voltage[level > 0], level[level > 0]
+    struck = level > 2
+    if struck.sum() < 0.75 * (level >= 0).sum():
+        return False
+    excess, voltage, level = excess[struck], voltage[struck], level[struck]
     width, length = excess.shape
     evidence = (~np.isnan(excess)).sum() - 2 * width
-    sag = series.mean(excess[voltage]) < 0
-    if length <= 3 and (sag.all() if voltage.any() else evidence < 10):
+    falls = series.mean(excess) < 0
+    sag = voltage.any() and falls[voltage].all()
+    if not width or (sag and width < 3) or length < (8, 6, 6, 2)[min(width, 4) - 1]:
         return False
-    if width < 2 + 2 * (length < 6) - (length > 7) or (
-        evidence < (18 if sag.all() and voltage.any() else 12)
-        and cleanness < (6 if width > 2 and level.min() > 10 else 3)
-    ):
+    if evidence < (18 if sag else 12) and cleanness < (6 if width > 2 and level.min() > 10 else 3):
         return False
-    shape = excess / (level * np.where(series.mean(excess) < 0, -1, 1))[:, None]
-    if (np.abs(shape) < 0.25).sum() > 0.08 * shape.size or (series.quantile(np.abs(shape).T, 0.5) < 0.4).any():
-        return False  # Some of it is sound.
+    shape = excess / np.where(falls, -level, level)[:, None]
+    if length <= 3 and (sag or (not voltage.any() and evidence < 10) or (shape < 0).any(axis=1).mean() > 0.4):
+        return False  # Too short to tell from a fault, or from one swing of an oscillation.
     change = np.diff(shape, axis=1)
-    if series.quantile(series.rms(change) * level, 0.5) < 1.3 + 3 / np.sqrt(change.size):
-        return False  # Flat but for the usual noise.
-    if length <= 3 and (shape < 0).any(axis=1).mean() > 0.4:
-        return False  # Too short to tell from one swing of an oscillation.
-    rough = series.quantile(np.abs(change).ravel(), 0.5) > 0.13
-    return bool(rough and not _alike(shape) and _unpredictability(shape) > 0.18)
+    noisy = series.quantile(series.rms(change) * level, 0.5) > 1.3 + 3 / np.sqrt(change.size)
+    rough = noisy and series.quantile(np.abs(change).ravel(), 0.5) > 0.13
+    # A PMU's filters blur the edges of a real event, so clean edges excuse some likeness.
+    excused = np.interp(cleanness, [4, 10], [0, 0.15])
+    return bool(rough and _likeness(shape) < excused and _unpredictability(shape) > 0.18)
 
 
-def _alike(shape: np.ndarray) -> bool:
-    """Whether the channels' excursions correlate more than independent ones would."""
+def _likeness(shape: np.ndarray) -> float:
+    """How much more the channels' excursions correlate than independent ones ever would."""
     width, length = shape.shape
     if width == 1:
-        return False
+        return -1.0
     centred = np.nan_to_num(shape - series.mean(shape)[:, None])
     centred /= np.linalg.norm(centred, axis=1, keepdims=True) + 1e-9
     pairs = width * (width - 1)
@@ -141,7 +150,7 @@ def _alike(shape: np.ndarray) -> bool:
     squared = (((centred.T @ centred) ** 2).sum() - width) / pairs
     beyond_chance = (squared * (length - 1) - 1) / max(length - 2, 1)
     allowance = 1 / np.sqrt(pairs * (length - 1))
-    return bool(beyond_chance > 0.1 + 1.2 * allowance or correlation > 0.2 + 2 * allowance)
+    return float(max(beyond_chance - 0.1 - 1.2 * allowance, correlation - 0.2 - 2 * allowance))
 
 
 def _unpredictability(shape: np.ndarray) -> float:

@@ -11,6 +11,8 @@ from banasdr.prepare.screen.window import Layout
 NEAR = np.r_[-6:0, 1:7]
 """The frames around a reading that count as its surroundings."""
 BESIDE, CLOSE = np.abs(NEAR) == 1, np.abs(NEAR) <= 2
+SLOW = 15
+"""Frames a second. Below this, a whole fault may fit into one frame."""
 EVENT = 1e-4
 """The chance that a given suspect belongs to an event, before looking at its company."""
 
@@ -66,31 +68,44 @@ def look_around(predictor: Predictor, cells: np.ndarray, excursion: np.ndarray, 
     return Surroundings(own, beside, others, witnessed, rivals, inside, calm, suspects)
 
 
-def event_odds(around: Surroundings, at_end: np.ndarray, cells: np.ndarray, layout: Layout, rate: float) -> np.ndarray:
-    """The odds that a cell is part of an event, against errors at this rate per cell falling so by chance."""
+def event_odds(
+    around: Surroundings, at_end: np.ndarray, cells: np.ndarray, layout: Layout, share: float, rate: float
+) -> np.ndarray:
+    """The odds that a cell is part of an event, against errors in this share of the cells falling so by chance."""
     suspect, size = around.suspects != 0, around.suspects.ravel()[cells, None]
     beside = np.zeros_like(suspect)
     beside[:, 1:] = suspect[:, :-1]
     beside[:, :-1] |= suspect[:, 1:]
+    sign, paired = np.sign(around.suspects).astype(np.int8), np.zeros_like(suspect)
+    for lag in (1, 2):  # A gap may lie between two suspects on the same side.
+        pair = sign[:, lag:] * sign[:, :-lag] > 0
+        paired[:, lag:] |= pair
+        paired[:, :-lag] |= pair
     chance = np.ones(len(cells))
-    for company, each in ((suspect, rate), (suspect | beside, 3 * rate), (suspect & beside, 2 * rate**2)):
+    for company, each in ((suspect, share), (suspect | beside, 3 * share), (paired, share**2 / 2)):
         for count, channels in _among_others(company, cells, layout):
             chance = np.minimum(chance, _poisson_tail(count, each * channels))
 
     # One frame on its own is an event only if it has an event's signs, or may go on out of sight.
     lasting = (np.abs(around.rivals[:, CLOSE]) > 0.1 * np.abs(size)).any(axis=1)
     lasting |= around.beside > 0.03 * np.abs(size[:, 0]) + 4
-    one_sided = _one_sided(np.sign(around.suspects), layout)[cells % suspect.shape[1]]
+    lasting |= rate < SLOW
+    one_sided = _one_sided(sign, layout)[cells % suspect.shape[1]]
     chance = np.where(lasting | one_sided | at_end, chance, 1)
 
-    chance = np.where(lasting & around.witnessed, np.minimum(chance, 2 * rate), chance)
+    dip = (rate < SLOW) & (size[:, 0] < 0) & layout.having("vm")[cells // suspect.shape[1]]
+    chance = np.where(lasting & (around.witnessed | dip), np.minimum(chance, 2 * share), chance)
 
     # Three in a row on one side are a sag or a swell, even on one channel. At an end, two may be a step.
     inside = around.inside[:, CLOSE]
     alike = (around.rivals[:, CLOSE] * size > 0.15 * size**2) | ~inside
     plateau = (alike[:, :-1] & alike[:, 1:] & (inside[:, :-1] | inside[:, 1:] | (len(suspect) == 1))).any(axis=1)
-    chance = np.where(plateau, np.minimum(chance, 5 * rate**2), chance)
-    return np.minimum(EVENT / (chance + 1e-30), 2)
+    chance = np.where(plateau, np.minimum(chance, 5 * share**2), chance)
+    odds = np.zeros(suspect.size, np.float32)
+    odds[cells] = np.minimum(EVENT / (chance + 1e-30), 2)
+    # An excursion is kept whole.
+    close = odds.take(cells[:, None] + NEAR[CLOSE], mode="clip") * (alike & inside)
+    return np.maximum(odds[cells], close.max(axis=1))
 
 
 def _among_others(values: np.ndarray, cells: np.ndarray, layout: Layout) -> list[tuple[np.ndarray, np.ndarray]]:

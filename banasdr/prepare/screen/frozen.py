@@ -35,7 +35,7 @@ def find_frozen(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
             odds = _odds_from_length(lengths, run, change[members], start, stop)
             if stop == frames or not run:
                 odds = _open_ended(odds, raw, layout, members, start, stop)
-            elif odds > 1e-4:
+            elif odds > 1e-3:
                 odds = _caught_up(odds, raw[members], change[members], start, stop)
             if odds > 0.1:
                 verdicts.mark((members, slice(start, stop)), min(odds / (1 + odds), CERTAIN), Reason.FROZEN)

@@ -38,19 +38,14 @@ class Predictor:
         # Weigh down the frames of an event, or they alone would set the coefficients.
         weight = 1 / np.sqrt(1 + (weighted * weighted).mean(axis=0) / 9)
         weighted *= weight
-        norm = np.sqrt((weighted * weighted).sum(axis=1)) + 1e-6
-        unit = weighted / norm[:, None]
-        likeness = np.abs(unit @ unit.T)
-        np.fill_diagonal(likeness, -1)
-        count = min(PEERS, len(values) - 1)
-        self.peers = np.argpartition(-likeness, count - 1, axis=1)[:, :count]
+        self.peers = _most_alike(weighted)
         outer = np.zeros_like(weighted)
         outer[:, 1:-1] = self.turn[:, :-2] + self.turn[:, 2:] + 2 * self.turn[:, 1:-1]
         features = np.concatenate([outer[:, None], self.turn[self.peers]], axis=1)
         known = ~np.isnan(bend)
         design = features * (known * weight)[:, None]
         gram = (design @ design.transpose(0, 2, 1)).astype(float)
-        diagonal = np.arange(count + 1)
+        diagonal = np.arange(features.shape[1])
         gram[:, diagonal, diagonal] *= 1.03 + 10 / (1 + known.sum(axis=1, keepdims=True))
         gram[:, diagonal, diagonal] += 1e-6
         self.weights = np.linalg.solve(gram, design @ weighted[..., None])[..., 0].astype(np.float32)
@@ -74,7 +69,7 @@ class Predictor:
         self.bend = np.where(good, self.turn, np.nan)
         self.bend[:, [0, frames - 1]] = np.nan
         # Beside a gap the turn is that of a longer line, spread over more frames.
-        beside = np.unique(np.clip(np.r_[lost - 1, lost + 1], 0, good.size - 1))
+        beside = np.flatnonzero(good & ~(np.roll(good, 1, axis=1) & np.roll(good, -1, axis=1)))
         before, after, _ = self._sides(beside)
         self.bend.ravel()[beside] *= _span(beside, before, after)
 
@@ -112,6 +107,17 @@ class Predictor:
         return Residuals(
             line, error, _span(cells, before, after) * (1 + at_end), rise, noise, self.line_noise[channel], at_end
         )
+
+
+def _most_alike(residuals: np.ndarray) -> np.ndarray:
+    """For each channel, the others whose residuals correlate most with its own."""
+    unit = residuals / (np.linalg.norm(residuals, axis=1, keepdims=True) + 1e-6)
+    count, peers = min(PEERS, len(unit) - 1), []
+    for first in range(0, len(unit), 256):
+        unlikeness = -np.abs(unit[first : first + 256] @ unit.T)
+        np.fill_diagonal(unlikeness[:, first:], 1)
+        peers.append(np.argpartition(unlikeness, count - 1, axis=1)[:, :count])
+    return np.vstack(peers)
 
 
 def _span(cells: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -21,7 +21,8 @@ def find_shifts(raw: np.ndarray, signals: Signals, smooth: np.ndarray, layout: L
     level = series.hold(smooth)
     step = np.abs(series.steps(level))
     channel, frame = np.nonzero(step > SHIFT / 3)
-    sharp = _shift(level, channel, frame)[1]
+    recent = np.maximum(frame[:, None] - np.arange(1, SETTLING + 2), 0)  # Anything may happen in a longer gap.
+    sharp = _shift(level, channel, frame)[1] & ~np.isnan(smooth[channel[:, None], recent]).all(axis=1)
     channel, frame = channel[sharp], frame[sharp]
     for station in np.unique(layout.station[channel]):
         members = layout.stations[station]
@@ -43,7 +44,9 @@ def find_shifts(raw: np.ndarray, signals: Signals, smooth: np.ndarray, layout: L
                     continue
             elif len(members) == len(level):
                 continue  # A step, and no other PMU to say that it is not the grid's.
-            cells = members[moved], slice(start, stop or start + MARGIN)
+            before = level[members, max(start - 60, 0) : max(start - 1, 1)]
+            wander = np.fmax.reduce(before, axis=1) - np.fmin.reduce(before, axis=1)
+            cells = members[moved & ~(np.abs(shift) < 1.5 * wander)], slice(start, stop or start + MARGIN)
             verdicts.mark(cells, (UNDECIDED if stop else 0.8 * UNDECIDED) * ~verdicts.spared[cells], Reason.OFFSET)
 
 

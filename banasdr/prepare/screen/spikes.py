@@ -23,7 +23,9 @@ WIDEST_SWING = np.radians(3)
 """An angle that strays further is only following the frequency."""
 
 
-def find_spikes(values: np.ndarray, smooth: np.ndarray, signals: Signals, layout: Layout, verdicts: Verdicts) -> None:
+def find_spikes(
+    values: np.ndarray, smooth: np.ndarray, signals: Signals, rate: float, layout: Layout, verdicts: Verdicts
+) -> None:
     """`smooth` is the moving median of `values`. Only readings well off it are examined."""
     good = ~np.isnan(values)
     readings = good.sum(axis=1)
@@ -46,10 +48,10 @@ def find_spikes(values: np.ndarray, smooth: np.ndarray, signals: Signals, layout
             around.calm & (size > 2.5) & (np.abs(residuals.error) > 6.5 * residuals.noise * np.maximum(around.own, 1))
         )
         # The plain cases are only some of the errors, and two may be a glitch of the grid's own.
-        rate = RARE + 2.5 * max(plain.sum() - 2, 0) / readings.sum()
+        share = RARE + 2.5 * max(plain.sum() - 2, 0) / readings.sum()
         gross = np.clip(0.45 * np.median(size[plain]), GROSS, 3) if plain.sum() > 4 else GROSS
-        z, density = _as_good(residuals, around, swing[channel], readings[channel], rate)
-        odds = rate * _as_error(size / gross, z) / density
+        z, density = _as_good(residuals, around, swing[channel], readings[channel], share)
+        odds = share * _as_error(size / gross, z) / density
         changed = (odds > 0.6) != suspect
         if not remaining or not changed.any():
             break
@@ -57,18 +59,18 @@ def find_spikes(values: np.ndarray, smooth: np.ndarray, signals: Signals, layout
         suspect = odds > 0.6
         good.ravel()[cells] = ~suspect
         predictor.exclude(good)
-    odds /= 1 + odds * event_odds(around, residuals.at_end, cells, layout, rate)
+    odds /= 1 + odds * event_odds(around, residuals.at_end, cells, layout, share, rate)
     doubted = odds > 0.02
     probability = np.minimum(odds / (1 + odds), CERTAIN)
     verdicts.mark((channel[doubted], frame[doubted]), probability[doubted], Reason.SPIKE)
 
 
 def _as_good(
-    residuals: Residuals, around: Surroundings, swing: np.ndarray, readings: np.ndarray, rate: float
+    residuals: Residuals, around: Surroundings, swing: np.ndarray, readings: np.ndarray, share: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each residual in units of its scale, and the density of its logarithm if the reading is good."""
-    # More suspects close together than this rate explains are an oscillation.
-    crowd = np.sort(np.abs(around.rivals), axis=1)[:, -2 - int(np.searchsorted([0.001, 0.005, 0.04], rate))]
+    # More suspects close together than this share of errors explains are an oscillation.
+    crowd = np.sort(np.abs(around.rivals), axis=1)[:, -2 - int(np.searchsorted([0.001, 0.005, 0.04], share))]
     unrest = np.sqrt(np.maximum(1, 0.3 + (0.8 * around.own) ** 2) + (0.3 * around.others) ** 2 + (0.35 * crowd) ** 2)
     growth = np.minimum(residuals.span**0.9, np.maximum(swing / residuals.line_noise, 1))
     variance = (

@@ -4,13 +4,26 @@ import numpy as np
 
 from banasdr.flags import Reason
 from banasdr.prepare.screen import series
-from banasdr.prepare.screen.window import CERTAIN, UNDECIDED, Layout, Verdicts
+from banasdr.prepare.screen.window import CERTAIN, MARGIN, UNDECIDED, Layout, Verdicts
 
+BRIEF = 5.0
+"""Seconds. Where frequency and angle cannot tell, a longer run of zeros may be a bus that was switched off."""
 NEAR = 30
 """Frames on either side of a run that show what the channel was doing."""
 
 
-def find_zeros(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
+def spare_idle_angles(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
+    """The angle of a phasor that has all but vanished is noise, and no fault of the PMU's."""
+    angles = np.flatnonzero(layout.magnitude != layout.everything)
+    length = raw[layout.magnitude[angles]]
+    verdicts.spared[angles] |= _lasting(np.abs(length) <= 0.02 * series.quantile(length[:, ::4], 0.9)[:, None])
+
+
+def _lasting(mask: np.ndarray) -> np.ndarray:
+    return mask & (np.roll(mask, 1, axis=1) | np.roll(mask, -1, axis=1))
+
+
+def find_zeros(raw: np.ndarray, rate: float, layout: Layout, verdicts: Verdicts) -> None:
     zero = raw == 0
     if not zero.any():
         return
@@ -31,7 +44,7 @@ def find_zeros(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
         for start, stop in series.runs(~alive[members].any(axis=0)):
             cells = members, slice(start, stop)
             if zero[witnesses, start:stop].any() or (zero[cells][turning[members]].sum(axis=1) > 3).any():
-                verdicts.mark(cells, _dropout(raw, layout, members, witnesses, start, stop), Reason.ZEROS)
+                verdicts.mark(cells, _dropout(raw, rate, layout, members, witnesses, start, stop), Reason.ZEROS)
                 verdicts.spared[cells] = True
 
     for channel in np.flatnonzero(telling & frequency & ~silent):
@@ -41,12 +54,11 @@ def find_zeros(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
         verdicts.mark((channel, zero[channel] & ~dead), CERTAIN, Reason.ZEROS)
         verdicts.spared[channel] |= zero[channel]
 
-    lasting = zero & (np.roll(zero, 1, axis=1) | np.roll(zero, -1, axis=1))
-    verdicts.spared |= (lasting & telling[:, None])[layout.magnitude]  # A zero phasor's angle means nothing.
+    verdicts.spared |= _lasting(zero) & telling[:, None]
 
 
 def _dropout(
-    raw: np.ndarray, layout: Layout, members: np.ndarray, witnesses: np.ndarray, start: int, stop: int
+    raw: np.ndarray, rate: float, layout: Layout, members: np.ndarray, witnesses: np.ndarray, start: int, stop: int
 ) -> float:
     """The probability that a device which reports only zeros has dropped out."""
     before, ends = raw[witnesses, max(start - NEAR, 0) : start], stop < raw.shape[1]
@@ -60,7 +72,7 @@ def _dropout(
     others = np.delete(raw, members, axis=0)[~np.delete(layout.angle, members)]
     if _felt(others, start) and (not ends or _felt(others, stop)):
         return UNDECIDED
-    returns = start and ends and stop - start <= 5 * NEAR
+    returns = start and ends and stop - start <= min(BRIEF * rate, MARGIN)
     if not quantities & {"vm", "va", "f", "other"}:
         # Flows alone may truly be zero, but other PMUs would notice a line opening and closing again.
         return CERTAIN if returns and len(others) > 1 else 0.0
