@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from banasdr.channels import Channel, Quantity
 
@@ -54,6 +55,7 @@ _HISTORIAN = re.compile(r"(?P<place>.+)-P(?P<part>[MA])(?P<number>\d+)(?::(?P<su
 _HISTORIAN_SCALAR = re.compile(r"(?P<place>[^:]+):[A-Z]{3}(?P<code>DF|F)")  # three letters for the vendor
 
 
+@lru_cache(1024)
 def unit_quantity(unit: str) -> Quantity | None:
     """The quantity that a unit implies ("va" for any angle), or None if the text is not a unit."""
     text = unit.strip(" []()").lower()

@@ -76,8 +76,8 @@ def parse(column: Column, decimal: str = ".") -> tuple[NDArray[np.float64], NDAr
 
 def check_words(column: Column, words: NDArray[np.bool_], name: str, allowed: Collection[str]) -> None:
     """Text in place of a reading means that there is none, unless it has digits: then a reading may be at stake."""
-    for cell in pc.unique(column.filter(pa.array(words))).cast(pa.binary()).to_pylist():
-        text = cell.decode(errors="replace").strip()
+    for cell in pc.unique(column.filter(pa.array(words))).to_pylist():
+        text = cell.strip()
         if not re.search(_NOT_A_TYPO, text) and text not in allowed:
             raise InputError(
                 f"column {name!r} holds {text[:40]!r}, which is not a number: correct it, name it with --missing "
@@ -107,6 +107,8 @@ def _respell(text: Column, decimal: str) -> Column:
     """Undo what spreadsheets and word processors do to numbers: odd minus signs and spaces, grouped digits."""
     text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-")
     grouped = pc.match_substring_regex(text, _GROUPED[decimal])
+    if decimal == "," and not pc.any(pc.match_substring_regex(text, r"\..*,")).as_py():
+        grouped = pc.and_not(grouped, pc.match_substring(text, "."))  # some files mix both decimal marks
     bare = pc.replace_substring_regex(text, "[, ']" if decimal == "." else "[. ']", "")
     text = pc.if_else(grouped, bare, text)
     return pc.replace_substring(text, ",", ".") if decimal == "," else text

@@ -142,7 +142,7 @@ def read_clock(source: Source, columns: Sequence[int], table: pa.Table, options:
 def _kind(column: cells.Column) -> str:
     if not cells.is_text(column):
         return "stamp" if pa.types.is_temporal(column.type) else "number" if cells.is_numeric(column) else ""
-    sample = [cell.decode(errors="replace") for cell in column.drop_null()[:9].cast(pa.binary()).to_pylist()]
+    sample = column.drop_null()[:9].to_pylist()
     kinds = [
         "stamp" if COMPACT.fullmatch(cell) or re.fullmatch(r"\d+ \w+ \d{4}", cell) else cell_kind(cell)
         for cell in sample
@@ -221,8 +221,10 @@ def _start_in_name(name: str) -> int:
 def _clock_changes(written: Ints, direction: int) -> Ints:
     """The rows at which the clock was set an hour on or back, on the hour and at night."""
     jump = np.diff(written) - direction * HOUR
-    rows = np.flatnonzero((jump > 0) & (jump <= 60 * SECOND)) + 1
-    return rows[(written[rows] % HOUR <= 60 * SECOND) & ((written[rows] + HOUR) % DAY < 6 * HOUR)]
+    # An outage may hide part of the repeated hour. But where rows are shuffled, a step back means nothing.
+    slack = HOUR // 2 if direction < 0 and np.count_nonzero(np.diff(written) < 0) < 10 else 60 * SECOND
+    rows = np.flatnonzero((jump > 0) & (jump <= slack)) + 1
+    return rows[(written[rows] % HOUR <= slack) & ((written[rows] + HOUR) % DAY < 6 * HOUR)]
 
 
 def _check_local(written: Ints) -> Ints:

@@ -108,7 +108,7 @@ def parse_lines(lines: Sequence[str], options: ReadOptions) -> tuple[Header, Dia
         raise InputError(f"line {reader.line_num} is not a row of a table: {error}") from error
     header = find_header([row for row, _ in numbered])
     skipped = numbered[len(header.rows) - 1][1] if header.rows else 0
-    cells = {cell.strip() for row, _ in numbered[len(header.rows) :][:30] for cell in row}
+    cells = {cell.strip() for row, _ in numbered[len(header.rows) :] for cell in row}
     fields = re.findall(f'(?:^|[{separator}])("(?:[^"]|"")*"|[^{separator}]*)', lines[skipped].rstrip("\r\n"))
     quoted = frozenset(k for k, field in enumerate(fields) if field[:1] == '"' and separator not in field)
     decimal = options.decimal or decimal_mark(cells)

@@ -26,13 +26,14 @@ MAX_CHANNELS = 30_000
 _STATUS = {"stat", "status", "statword", "statusword", "flag", "flags", "sf", "quality"}
 _GENERIC = {*_STATUS, "word", "code", "hex"}
 _NOT_STATUS = {"breaker", "brk", "bkr", "cb", "switch", "relay", "digital", "time", "gps", "trip"}
-_BOOKKEEPING = {
+_COUNTS = {
     *("id", "idcode", "index", "idx", "row", "counter", "count", "packet", "timecode", "seq", "sequence", "frame"),
     *("sample", "samples", "record", "no", "number", "num", "unnamed", "digital", "digitals", "dig", "dv", "qf"),
-    *("fracsec", "year", "month", "day", "hour", "minute", "ms", "millisecond", "milliseconds", "tq", "chk", "crc"),
-    *("lat", "latitude", "lon", "longitude", "satellites", "termid", "pmuid", "pointid", "signalid", "tagid"),
-    *_STATUS,
+    *("year", "month", "day", "hour", "minute", "tq", "chk", "crc", "satellites"),
+    *("termid", "pmuid", "pointid", "signalid", "tagid", *_STATUS),
 }
+"""Words for what is no measurement, if its numbers are whole."""
+_NEVER = {"fracsec", "ms", "millisecond", "milliseconds", "lat", "latitude", "lon", "longitude"}
 _KEYS = {"pmu", "terminal", "term", "station", "device", "tag", "point", "channel", "signal", "bus", "n", "#"}
 
 
@@ -121,7 +122,7 @@ def _is_status(source: Source, index: int, channel: Channel) -> bool:
     tokens = _bare_words(source.header.types[index] or channel.name)
     tokens = tokens[:-1] if tokens[-1:] in (["word"], ["code"], ["hex"]) else tokens
     named = _STATUS & {*tokens[-1:], *tokens[:1]} or re.search(r"^[^:]+:([A-Z]{3})?S$", channel.name)
-    if not named or channel.quantity != "other" or _NOT_STATUS & set(tokens):
+    if not named or (channel.quantity != "other" and tokens[-1] not in ("stat", "status")) or _NOT_STATUS & set(tokens):
         return False
     values = _status_cells(source, index)
     if any(re.search(r"\.\d*[1-9]", value) and "e" not in value.lower() for value in values):
@@ -182,33 +183,31 @@ def _readings(source: Source, index: int, channel: Channel, forced: bool) -> NDA
     if not (cells.is_text(column) or cells.is_numeric(column) or column.null_count == len(column)):
         return None
     values, text = cells.parse(column, source.dialect.decimal)
-    numbers = values[np.isfinite(values)]
     if forced:
         return values
-    known = (
-        channel.quantity != "other"
-        or bool(channel.unit)
-        or source.header.types[index].lower() not in ("", "d", "digital")
-    )
-    tokens = _bare_words(channel.name)
-    if (tokens[-1:] and tokens[-1] in _BOOKKEEPING and not channel.unit) or (
-        channel.quantity == "other" and names_time(channel.name)
-    ):
-        return None
+    numbers = values[np.isfinite(values)]
     if text is not None and text.sum() > numbers.size:
         # A dead channel says "Bad" throughout, but a flag says "True" and an id says "PMU-7".
-        spelled = {str(cell).lower() for cell in pc.unique(column.drop_null())[:9].cast("binary").to_pylist()}
-        dead = not any(re.search("true|false|yes|open|closed|'on'|'off'", cell) for cell in spelled)
-        return values if dead and ((channel.quantity != "other" and len(channel.name) > 2) or numbers.size) else None
-    if known:
-        return values
+        flag = pc.any(pc.match_substring_regex(column, r"(?i)^\s*(true|false|yes|open|closed|on|off)\s*$")).as_py()
+        if flag or not (numbers.size or (channel.quantity != "other" and len(channel.name) > 2)):
+            return None
+    typed = source.header.types[index].lower() not in ("", "d", "digital")
+    return None if _is_bookkeeping(channel, typed, numbers) else values
+
+
+def _is_bookkeeping(channel: Channel, typed: bool, numbers: NDArray[np.float64]) -> bool:
+    """Whether a column of numbers holds ids, counters, digitals or the like."""
+    tokens, whole = _bare_words(channel.name), not (numbers % 1).any()
+    last = "".join(tokens[-1:])
+    if channel.quantity == "other" and (names_time(channel.name) or last in _NEVER):
+        return True
+    if whole and last in _COUNTS and not channel.unit:
+        return True
+    if channel.quantity != "other" or channel.unit or typed or not whole:
+        return False
     if not numbers.size:
-        return None if tokens == ["column"] else values
-    if channel.name.lower() in _KEYS:
-        return None
-    whole = not (numbers % 1).any()
-    if whole and re.search(r":([A-Z]{3})?D\d+$", channel.name):  # a historian's digital word
-        return None
-    if whole and (_BOOKKEEPING & set(tokens) or (numbers.size > 2 and (np.diff(numbers) == 1).mean() > 0.9)):
-        return None
-    return None if whole and numbers.min() >= 0 and numbers.max() <= 1 and tokens != ["value"] else values
+        return tokens == ["column"]
+    historian_digital = re.search(r":([A-Z]{3})?D\d+$", channel.name)
+    counts = numbers.size > 2 and (np.diff(numbers) == 1).mean() > 0.9
+    binary = numbers.min() >= 0 and numbers.max() <= 1 and tokens != ["value"]
+    return bool(_COUNTS & set(tokens) or channel.name.lower() in _KEYS or historian_digital or counts or binary)

@@ -1,12 +1,12 @@
 """What the readings themselves say about a channel: unnamed angles, radians, and numbers that mean "missing"."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from banasdr.channels import Channel, Quantity
@@ -21,7 +21,7 @@ Floats = NDArray[np.float64]
 
 HUGE = 1e30
 """Nothing on a grid is this large. COMTRADE marks a missing value with the lowest float32."""
-_SENTINELS = (-9999.0, -9999.9, -9999.99, -99999.0, -999999.0, -32768.0, 99999.0, 999999.0)
+_SENTINELS = np.array([-9999, -9999.9, -9999.99, -99999, -999999, -32768, 99999, 999999])
 _LOST_ANGLE = {"rad": -3.2768, "deg": math.degrees(-3.2768)}  # the integer 0x8000, scaled
 _TURN = math.tau + 0.01
 
@@ -67,12 +67,12 @@ def markers(channel: Channel, sample: Floats, options: ReadOptions) -> list[tupl
     """The ranges of values that stand for "no reading" in this channel."""
     if is_none(options.missing):
         return []
-    given = cells.parse(pa.array(options.missing, pa.string()))[0]
-    found = given[np.isfinite(given)].tolist()
+    found = [float(text) for text in options.missing if re.fullmatch(cells.NUMBER, text)]
     usual = _usual(sample)
 
     # A number is no marker in a channel that might really reach it, such as -9999 kW on a line that carries 10 MW.
-    found += [value for value in _SENTINELS if not (np.abs(usual - value) < 0.1 * abs(value)).any()]
+    reached = (np.abs(usual / _SENTINELS[:, None] - 1) < 0.1).any(1)
+    found += _SENTINELS[~reached].tolist()
     live = usual[usual != 0]
     if channel.quantity == "f" and live.size and 40 < np.median(live) < 70:
         found.append(0.0)
@@ -100,6 +100,8 @@ def _recognise(channel: Channel, values: Floats, file: str) -> Channel:
     if channel.quantity not in ("other", "vm", "im") or channel.unit or values.size < 10:
         return channel
     unnamed = channel.quantity == "other"
+    if not unnamed and values.min() >= 0:  # only an angle that goes negative can belie the name of a magnitude
+        return channel
     if channel.name.lower() == "value" and (named := describe([file])[0]).period:
         return replace(channel, quantity=named.quantity, unit=named.unit)
     low, high = np.quantile(values, [0.1, 0.9])
@@ -121,15 +123,15 @@ def _recognise(channel: Channel, values: Floats, file: str) -> Channel:
 
 
 def _angle_unit(source: Source, columns: list[int], samples: list[Floats]) -> str:
-    """Radians if no angle passes a turn of 2π. The suffix ":va" promises degrees, so there they must also fill one."""
+    """Radians if the angles keep to -π..π or to 0..2π. The suffix ":va" promises degrees, unless they wrap there."""
     if not columns or any(values.size and np.quantile(np.abs(values), 0.98) > _TURN for values in samples):
         return "deg"
-    beyond, total, widest = 0, 0, 0.0
+    beyond, total, wraps = np.zeros((len(columns), 2)), 0, False
     for table in source.chunks(columns):
-        for column in table.columns:
+        for j, column in enumerate(table.columns):
             values = _usual(cells.parse(column, source.dialect.decimal)[0])
-            inside = values[np.abs(values) <= _TURN]
-            beyond, total = beyond + values.size - inside.size, total + values.size
-            widest = max(widest, np.abs(np.diff(inside)).max(initial=0))
+            beyond[j] += [np.count_nonzero(np.abs(values - middle) > _TURN / 2) for middle in (0, math.pi)]
+            total += values.size
+            wraps |= bool((np.abs(np.abs(np.diff(values)) - math.tau) < 0.25).any())
     promised = all(source.header.names[k].lower().endswith((":va", ":ia")) for k in columns)
-    return "rad" if beyond < 0.002 * total and (6 < widest <= _TURN or not promised) else "deg"
+    return "rad" if beyond.min(1).sum() < 0.002 * total and (wraps or not promised) else "deg"

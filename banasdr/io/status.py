@@ -65,7 +65,7 @@ def word(cell: object, hexadecimal: bool = False) -> int | None:
         )
     except (ValueError, OverflowError):
         return None
-    return value & 0xFFFF if value < 0 else value
+    return value & 0xFFFF if value < 0 else value if value < 2**32 else None
 
 
 def is_hexadecimal(values: list[str]) -> bool:

@@ -74,7 +74,7 @@ def pivot(
         source,
         layout,
         columns,
-        bool(np.mean(np.diff(tag) == 0) > 0.5),
+        bool(2 * np.count_nonzero(np.diff(tag)) < tag.size),
     )
     wide = replace(wide, notes=notes)
     return wide, find_layout(wide, inner), stack

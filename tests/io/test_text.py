@@ -73,6 +73,11 @@ def test_a_recording_may_start_with_a_long_outage(nothing, save):
     assert np.isnan(io.read(save(["Time,A:vm", *rows]))).sum() == 400
 
 
+def test_a_file_may_mix_decimal_marks(save):
+    data = io.read(save(["t;A:vm", "0.000;1,5", "0.033;2,5", "0.067;3,5"]))
+    assert (data.rate, data.values.ravel().tolist()) == (30, [1.5, 2.5, 3.5])
+
+
 def test_jsis_names_repeat_and_go_back_as_they_came(save, fill):
     head = ["Time,A,A,A", "Type,VPM,VPA,F", "Second,kV,RAD,Hz", "Time,bus,bus,bus"]
     export = io.open_export(save([*head, "0,500,1,60", "0.1,NaN,NaN,0", "0.2,501,1.1,60.01", "0.4,502,1.2,60"]))
@@ -141,6 +146,7 @@ def test_overrides(save):
         ("a.csv", b"Dear all,\nthe file is attached.\n", "no rows"),
         ("a.csv", np.random.default_rng(0).bytes(5000), "binary"),
         ("a.csv", "Time,A\n0,1\n".encode("utf-16"), "--encoding"),
+        ("a.csv", joined(CLEAN) + b"0.8,7,\xe9,1\n", "--encoding"),
         ("a.csv", joined(CLEAN)[:-12], "cut short"),
         ("a.csv", joined([*CLEAN, "0.8,7,1,2,3"]), "5 fields"),
         ("a.csv", joined([*CLEAN, "0.8,7,about 12,2"]), "'about 12'"),

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ import pyarrow.csv
 
 from banasdr.errors import InputError
 from banasdr.io import cells
-from banasdr.io.header import SAMPLE_ROWS, Dialect, parse_lines
+from banasdr.io.header import SAMPLE_ROWS, Dialect, Header, parse_lines
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 
@@ -51,8 +51,10 @@ def read(path: Path, options: ReadOptions) -> Source:
     dialect = replace(dialect, empty=empty[0] if empty else None)
     rest = partial(_later_chunks, path, dialect, width, skip + len(text)) if more else None
     # Bytes that are not text stay as they are in the preamble, but a name must be fit to print.
-    names, units = (tuple(map(_printable, row)) for row in (header.names, header.units))
-    header = replace(header, names=names, units=units, rows=[list(map(_printable, row)) for row in header.rows])
+    names, units, types, *rows = (
+        tuple(map(_printable, row)) for row in (header.names, header.units, header.types, *header.rows)
+    )
+    header = Header(names, units, types, rows)
     notes = [f"fields are separated by {dialect.separator!r}"] * (dialect.separator != ",")
     notes += ["the decimal mark is a comma"] * (dialect.decimal == ",")
     return Source(path, "text", header, _parse(text, dialect, width, None), rest, dialect, notes=tuple(notes))
@@ -125,7 +127,11 @@ def _parse(text: str, dialect: Dialect, width: int, columns: Sequence[int] | Non
         text = re.sub(r"(?m)^ +| +$|(?<= ) +", "", text)
 
     def arrow(text: str) -> pa.Table:
-        data = text.encode(errors="surrogateescape") or b"\n"
+        try:
+            data = text.encode() or b"\n"
+        except UnicodeEncodeError as error:
+            where = _printable(text[max(error.start - 20, 0) : error.end])
+            raise InputError(f"{where!r} is not {dialect.encoding}: name the encoding with --encoding") from error
         return pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
@@ -167,7 +173,7 @@ def _join(table: pa.Table, dialect: Dialect) -> str:
     fields = [_fields(column, dialect, k in dialect.quoted) for k, column in enumerate(table.columns)]
     options = {"null_handling": "replace", "null_replacement": empty}
     fields[-1] = pc.binary_join_element_wise(fields[-1], "", "\n", **options)
-    return str(_content(pc.binary_join_element_wise(*fields, dialect.separator, **options)), "utf-8", "surrogateescape")
+    return str(_content(pc.binary_join_element_wise(*fields, dialect.separator, **options)), "utf-8")
 
 
 def _fields(column: cells.Column, dialect: Dialect, quoted: bool) -> pa.Array:
