@@ -1,8 +1,8 @@
 """Fit one window: unwrap, standardise, run the engine, and undo. A pure function of the window's sheet."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -45,8 +45,8 @@ class Estimate:
     mean: np.ndarray
     std: np.ndarray
     bad_probability: np.ndarray
-    deviations: Callable[[np.random.Generator, int], Draws] | None = None
-    """Joint draws, less `mean`."""
+    deviations: Callable[[np.random.Generator, int, np.ndarray, np.ndarray], Draws] | None = None
+    """Given a count, frames and channels: joint draws of those cells, (draw, cell), less `mean`."""
 
 
 def fit_window(window: Window, sheet: Sheet, settings: Settings, keep_draws: bool = False) -> Estimate:
@@ -58,56 +58,31 @@ def fit_window(window: Window, sheet: Sheet, settings: Settings, keep_draws: boo
     low = unwrap(values, good, settings.channels, settings.rate)
     centre, scale, least = _moments(values, good)
     magnitude = np.array([channel.quantity in ("vm", "im") for channel in settings.channels])
-    floor = np.where(magnitude & (least >= 0), 0, -np.inf)
+    fit = Fit(scale, 0 * scale, np.where(magnitude & (least >= 0), 0, -np.inf), low)
 
-    live = np.flatnonzero(scale > 0)
+    # A constant channel is its own estimate, and never reaches the engine.
     mean, std = np.tile(centre, (len(values), 1)), np.tile(0 * scale, (len(values), 1))
-    probability, noise = sheet.doubt.copy(), 0 * scale
-    fit, posterior = Fit(scale, noise, floor, low), None
-    if len(live):
-        trusted = (ruled | settings.protected(sheet.start, sheet.stop)[:, None])[:, live]
-        problem = Problem(
-            np.ascontiguousarray((values[:, live] - centre[live]) / scale[live]),
-            np.where(trusted, 0.0, sheet.doubt[:, live].astype(float)),
-            trusted,
-            tuple(settings.channels[index] for index in live),
-            centre[live],
-            scale[live],
-            settings.rate,
-            (settings.seed + window.core.start) % 2**31,
-        )
-        try:
-            posterior = _run(settings, problem)
-        except Exception as error:
-            mean[:, live] = std[:, live] = np.nan
-            fit = Fit(scale, noise, floor, low, trace=FitTrace(converged=False), error=error)
-        else:
-            mean[:, live] += posterior.mean * scale[live]
-            std[:, live] = np.sqrt(posterior.variance) * scale[live]
-            noise[live] = np.sqrt(posterior.noise_variance) * scale[live]
-            probability[:, live] = np.where(trusted, probability[:, live], posterior.bad_probability)
-            fit = Fit(scale, noise, floor, low, posterior.degrees_of_freedom, posterior.trace)
+    live, probability, posterior = scale > 0, sheet.doubt.copy(), None
+    trusted = ruled | settings.protected(sheet.start, sheet.stop)[:, None]
+    try:
+        if live.any():
+            posterior = _run(values, np.where(trusted, 0, sheet.doubt), trusted, centre, scale, settings, window)
+    except Exception as error:
+        mean[:, live] = std[:, live] = np.nan
+        fit = replace(fit, trace=FitTrace(converged=False), error=error)
+    if posterior is not None:
+        mean[:, live] += posterior.mean * scale[live]
+        std[:, live] = np.sqrt(posterior.variance) * scale[live]
+        probability[:, live] = np.where(trusted[:, live], probability[:, live], posterior.bad_probability)
+        fit.noise[live] = np.sqrt(posterior.noise_variance) * scale[live]
+        fit = replace(fit, degrees_of_freedom=posterior.degrees_of_freedom, trace=posterior.trace)
 
-    kept = ~np.isnan(values) & (probability < CLEARLY_BAD)
-    balance = PowerBalance.learn(values, kept, std, settings.channels)
-    mean = np.maximum(balance.settle(mean), floor)
+    balance = PowerBalance.learn(values, ~np.isnan(values) & (probability < CLEARLY_BAD), std, settings.channels)
+    mean = np.maximum(balance.settle(mean), fit.floor)
     reach = slice(window.reach.start - sheet.start, window.reach.stop - sheet.start)
-
-    def deviations(rng: np.random.Generator, count: int) -> Draws:
-        signal, readings = np.zeros((2, count, *mean.shape))
-        if posterior is not None:
-            with _threads(type(settings.engine)).limit(limits=1, user_api="blas"):
-                draws = posterior.draw(rng, count)
-            signal[..., live], readings[..., live] = ((part - posterior.mean) * scale[live] for part in draws)
-        return Draws(signal[:, reach], (balance.settle(mean + readings) - mean)[:, reach])
-
-    return Estimate(
-        fit,
-        wrap(mean[reach].copy(), low, periods(settings.channels)),
-        balance.narrow(std)[reach],
-        probability[reach],
-        deviations if keep_draws else None,
-    )
+    deviations = partial(_deviations, posterior, scale, mean, balance, sheet.start) if keep_draws else None
+    wrapped = wrap(mean[reach].copy(), low, periods(settings.channels))
+    return Estimate(fit, wrapped, balance.narrow(std)[reach], probability[reach], deviations)
 
 
 def _moments(values: np.ndarray, good: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -123,7 +98,26 @@ def _moments(values: np.ndarray, good: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return least + middle * spread, np.sqrt(variance) * spread, least
 
 
-def _run(settings: Settings, problem: Problem) -> Posterior:
+def _run(
+    values: np.ndarray,
+    doubt: np.ndarray,
+    trusted: np.ndarray,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    settings: Settings,
+    window: Window,
+) -> Posterior:
+    live = np.flatnonzero(scale > 0)
+    problem = Problem(
+        readings=(values.take(live, axis=1) - centre[live]) / scale[live],
+        doubt=doubt.take(live, axis=1).astype(float),
+        trusted=trusted.take(live, axis=1),
+        channels=tuple(settings.channels[index] for index in live),
+        centre=centre[live],
+        scale=scale[live],
+        rate=settings.rate,
+        seed=(settings.seed + window.core.start) % 2**31,
+    )
     with _threads(type(settings.engine)).limit(limits=1, user_api="blas"):
         posterior = settings.engine(problem)
     if not (np.isfinite(posterior.mean).all() and np.isfinite(posterior.variance).all()):
@@ -131,7 +125,33 @@ def _run(settings: Settings, problem: Problem) -> Posterior:
     return posterior
 
 
+def _deviations(
+    posterior: Posterior | None,
+    scale: np.ndarray,
+    mean: np.ndarray,
+    balance: PowerBalance,
+    start: int,
+    rng: np.random.Generator,
+    count: int,
+    frames: np.ndarray,
+    columns: np.ndarray,
+) -> Draws:
+    if posterior is None:
+        return Draws(*np.zeros((2, count, len(frames))))
+    with _threads(Draws).limit(limits=1, user_api="blas"):
+        draws = posterior.draw(rng, count)
+    place, rows = np.cumsum(scale > 0) - 1, frames - start  # a constant takes a neighbour's place, times zero
+
+    def pick(part: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return (part[:, rows, place[columns]] - posterior.mean[rows, place[columns]]) * scale[columns]
+
+    if not balance.laws:
+        return Draws(*(pick(part, rows, columns) for part in draws))
+    readings = balance.settle(mean + pick(draws.readings, *np.indices(mean.shape, sparse=True))) - mean
+    return Draws(pick(draws.signal, rows, columns), readings[:, rows, columns])
+
+
 @cache
-def _threads(_engine: type) -> ThreadpoolController:
+def _threads(_user: type) -> ThreadpoolController:
     """Finding the BLAS libraries takes milliseconds, so it is done once for each engine, which may load its own."""
     return ThreadpoolController()

@@ -175,7 +175,7 @@ class Result:
         cells = self._cells.rows(self._frames(span))
         return plot_repair(cells, self._layout.timeline, self.settings, channels, level, pyplot.figure())
 
-    def report(self, path: str | PathLike, title: str = "Recording") -> None:
+    def report(self, path: str | PathLike, title: str = "a recording") -> None:
         """Write one self-contained HTML page on the repair."""
         from banasdr.report import Digest, write_report
 
@@ -195,7 +195,7 @@ class Result:
         return "\n".join([f"<banasdr.Result: {shape}>", *self._tally.lines()])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_only_estimate": None}  # it holds a closure, and a refit gives the same
+        return {**self.__dict__, "_only_estimate": None}  # it may hold a closure, and a refit gives the same
 
     @cached_property
     def _tally(self) -> Tally:

@@ -26,6 +26,8 @@ class Workers:
     submit: Callable[..., Any] | None = None
     """Returns a future. With none, tasks run in this process."""
     count: int = 1
+    dismiss: Callable[[], object] = lambda: None
+    """Ends this machine's worker processes at once, with whatever they are doing."""
 
     @classmethod
     def hire(cls, cells: int, workers: int | None = None, client: Any = None) -> "Workers":
@@ -43,7 +45,7 @@ class Workers:
             return cls()
         executor = loky.get_reusable_executor(count, env=_ONE_THREAD, initializer=_start, timeout=_IDLE_SECONDS)
         executor.submit(int)  # the processes start now, while the caller reads
-        return cls(executor.submit, count)
+        return cls(executor.submit, count, partial(executor.shutdown, kill_workers=True))
 
     def map(
         self, function: Callable[..., Any], tasks: Iterable[tuple[Tag, tuple | None]], depth: int
@@ -65,10 +67,9 @@ class Workers:
                     yield oldest()
             while waiting:
                 yield oldest()
-        finally:
-            for _, future in waiting:
-                if future is not None:
-                    future.cancel()
+        except KeyboardInterrupt:
+            self.dismiss()
+            raise
 
 
 def _submit_to_dask(client: Any, function: Callable[..., Any], *arguments: Any) -> Any:

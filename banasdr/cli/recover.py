@@ -77,6 +77,9 @@ def run(arguments: Namespace) -> int:
         for targets, outcome in zip(plans, _outcomes(repair, plans, at_once, stop, stack), strict=True):
             try:
                 lines = outcome()
+            except KeyboardInterrupt:
+                workers.dismiss()
+                raise
             except tolerated as error:
                 failures[targets.inputs[0]] = complain(error, "" if arguments.merge else targets.inputs[0].name)
             else:

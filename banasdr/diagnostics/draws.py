@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from banasdr.result import Result
 
 MAX_GIGABYTES = 8
+_BATCH_VALUES = 4_000_000
 
 
 class CellDraws(NamedTuple):
@@ -70,8 +71,10 @@ def _deviations(
         raise estimate.fit.error
     if estimate.fit.error is not None or estimate.deviations is None:
         raise FitError(f"the fit at frame {window.core.start} could not be repeated: {estimate.fit.error}")
-    draws = estimate.deviations(np.random.default_rng([seed, window.core.start]), count)
-    return Draws(*(part[:, at[0] - window.core.start, at[1]] for part in draws))
+    # An engine draws its whole window, of which few cells may be wanted, so it draws a few at a time.
+    rng, batch = np.random.default_rng([seed, window.core.start]), max(_BATCH_VALUES // sheet.values.size, 1)
+    batches = [estimate.deviations(rng, min(batch, count - done), *at) for done in range(0, count, batch)]
+    return Draws(*map(np.concatenate, zip(*batches, strict=True)))
 
 
 def sample(result: "Result", count: int, signal: bool, span: Any, seed: int | None) -> Any:

@@ -66,6 +66,8 @@ def _verdict(tally: Tally, validation: pd.DataFrame) -> tuple[str, bool]:
     cautions = []
     if empty := tally.flags[Flag.UNRECOVERABLE].sum():
         cautions.append(f"{empty:,} cells were left empty")
+    if bad := sum(count for (group, _), count in tally.reasons.items() if group == "BAD"):
+        cautions.append(f"{bad:,} bad readings were kept")
     if tally.errors or tally.unconverged:
         cautions.append("some fits failed or did not converge")
     if tally.replaced.any() and validation.empty:

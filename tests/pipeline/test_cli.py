@@ -53,6 +53,15 @@ def test_a_file_comes_out_with_its_side_files_and_a_summary(run, data, line, tmp
     assert (record["settings"]["max_gap"], record["cells"]["filled"], record["format"]) == (5, 18, 1)
 
 
+def test_the_status_word_gives_its_reason(run, recording):
+    data = recording().iloc[:, :3].assign(**{"A:stat": 0})
+    data.iloc[[50, 60], 3] = 0x8000, 0x4000
+    data.to_csv("in.csv")
+    run("recover in.csv")
+    changes = pd.read_csv("in.repaired.changes.csv").value_counts(["frame", "flag", "reason"]).to_dict()
+    assert changes == {(50, "filled", "status_word"): 3, (60, "kept", "status_word"): 3}
+
+
 def test_each_option_has_its_flag(run, data):
     run("recover in.csv -o a.csv --protect 8 9 --max-gap 7 --leave-empty B:vm B:va --angles A:va")
     repaired = read("a.csv")

@@ -23,7 +23,8 @@ def data(recording):
     return data
 
 
-def test_draws_keep_good_readings_and_spread_as_the_result_says(data, line):
+def test_draws_keep_good_readings_and_spread_as_the_result_says(data, line, monkeypatch):
+    monkeypatch.setattr("banasdr.diagnostics.draws._BATCH_VALUES", 100_000)
     result = recover(data, model=line(), angles=[], bad_data="off")
     draws, filled = result.sample(400), (result.flags == Flag.FILLED).to_numpy()
     assert draws.dims == ("draw", "time", "channel")
