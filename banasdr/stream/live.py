@@ -13,7 +13,7 @@ from banasdr.channels import Channel
 from banasdr.errors import InputError
 from banasdr.flags import CLEARLY_BAD, Flag, Reason
 from banasdr.inference.dynamics import DynamicsEngine
-from banasdr.inference.dynamics.engine import DEGREES_OF_FREEDOM
+from banasdr.inference.dynamics.blend import DEGREES_OF_FREEDOM
 from banasdr.naming import describe
 from banasdr.prepare.angles import periods, wrap
 from banasdr.prepare.screen import screen
@@ -89,7 +89,9 @@ class Stream:
         self._learning: Generator[None, None, list[Tracker]] | None = None
         self._position = self._emitted = self._dark_for = self._last_lesson = 0
         self._judged_until, self._walk = np.zeros(width, int), Walk(periods(self.channels))
-        self._station = np.unique([channel.station or channel.name for channel in self.channels], return_inverse=True)[1]
+        self._station = np.unique([channel.station or channel.name for channel in self.channels], return_inverse=True)[
+            1
+        ]
         self._repeats = np.zeros(self._station.max() + 1)
         self._period, self._lowest, self._highest = periods(self.channels), np.zeros(width), np.zeros(width)
         self._magnitude = np.array([channel.quantity in ("vm", "im") for channel in self.channels])
@@ -183,7 +185,9 @@ class Stream:
         )
         if self._learning is None and due and self._position >= _FIRST_LESSON and not self._in_long_gap():
             span = range(max(self._position - _LEARN_FROM, 0), self._position)
-            self._learning = learn(self._history, span, self.channels, self._settings.rate, self.lag, lambda: self._position)
+            self._learning = learn(
+                self._history, span, self.channels, self._settings.rate, self.lag, lambda: self._position
+            )
             self._last_lesson = self._position
         while self._learning is not None:
             try:
@@ -234,7 +238,9 @@ class Stream:
         values = np.where(self._magnitude & (self._lowest >= 0), np.maximum(values, 0), values)
         half = self._period / 2
         signed, positive = np.maximum(self._highest, -self._lowest) <= 1.001 * half, self._lowest >= 0
-        return wrap(values, np.where(signed, -half, np.where(positive & (self._highest <= 2 * half), 0, np.nan)), self._period)
+        return wrap(
+            values, np.where(signed, -half, np.where(positive & (self._highest <= 2 * half), 0, np.nan)), self._period
+        )
 
     def _joined(self, frames: list[tuple[np.ndarray, ...]]) -> Frames:
         kinds = (float, float, float, np.uint8, np.uint8, float)

@@ -6,9 +6,10 @@ import numpy as np
 
 from banasdr.channels import Channel
 from banasdr.inference.dynamics.groups import Group, split
-from banasdr.inference.dynamics.learning import VIEWS, Learner
+from banasdr.inference.dynamics.learning import Learner
 from banasdr.inference.dynamics.losses import interpolate
 from banasdr.inference.dynamics.smoother import Smoother
+from banasdr.inference.dynamics.views import LIVE
 from banasdr.prepare.angles import periods, unwrap
 from banasdr.stream.history import History
 
@@ -82,9 +83,9 @@ def learn(
         yield
         learner = Learner(readings[:, group.channels], np.random.default_rng(span.stop))
         for _ in range(3 if learner.losses.cells.mean() > 0.05 else 1):
-            learner.warm_up(VIEWS["modes"])
+            learner.warm_up(LIVE)
             yield
-        dynamics = learner.dynamics(VIEWS["modes"])
+        dynamics = learner.dynamics(LIVE)
         # Replaying each open gap from its start gives its fills the variance that they have gathered.
         open_for = (~learner.losses.cells[::-1]).argmax(axis=0).max()
         first = max(len(span) - open_for - min(lag, _DEEPEST) - dynamics.lags, dynamics.lags)

@@ -26,7 +26,9 @@ class Walk:
         self._step_variance += np.where(moved, rate * (step - self._step_variance), 0)
         self._last, self.lost_for = np.where(lost, self._last, readings), (self.lost_for + 1) * lost
 
-    def blend(self, at: np.ndarray, mean: np.ndarray, std: np.ndarray, ahead: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def blend(
+        self, at: np.ndarray, mean: np.ndarray, std: np.ndarray, ahead: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Mean and standard deviation of channels `at` in the frame just taken. `ahead` is it and the frames since."""
         period, last, since = self._period[at], self._last[at], self.lost_for[at]
         until = (~np.isnan(ahead)).argmax(axis=0)
@@ -42,4 +44,6 @@ class Walk:
         share = np.where(np.isnan(mean) | (variance > 0), share, 0)
         apart = np.nan_to_num(shortest(mean - walk, period))
         variance = np.where(share > 0, share * variance, 0) + (1 - share) * np.nan_to_num(modelled)
-        return np.where(np.isnan(variance), np.nan, np.where(share > 0, walk + (1 - share) * apart, mean)), np.sqrt(variance)
+        return np.where(np.isnan(variance), np.nan, np.where(share > 0, walk + (1 - share) * apart, mean)), np.sqrt(
+            variance
+        )

@@ -7,8 +7,11 @@ import numpy as np
 from banasdr.inference.dynamics import volatility
 from banasdr.inference.dynamics.banded import BandedGaussian
 from banasdr.inference.dynamics.learning import Learner, Member
-from banasdr.inference.dynamics.volatility import K
 from banasdr.models.autoregression import innovations
+
+DEGREES_OF_FREEDOM = 5.0
+_OVERALL, _PARAMETERS, _DISAGREEMENT = 0.95, 3.0, 2.2
+"""The tails of a fill's error and the weights of its variance's parts, fitted to hidden readings of real recordings."""
 
 
 class Blend(NamedTuple):
@@ -28,7 +31,8 @@ class Blend(NamedTuple):
         The shocks are the fit's own innovations at `frames`, times `signs`; both are (draw, time). Groups that are
         given the same frames move together as they do in the recording.
         """
-        dynamics, _, variance, parameter_moves = self.guide
+        dynamics, variance = self.guide.dynamics, self.guide.variance
+        parameter_moves = np.sqrt(_PARAMETERS) * self.guide.parameter_moves
         gaussian = BandedGaussian(dynamics, self.lost)
         drawn = self.filled.copy()
         drawn[self.lost] += gaussian.colour(rng.standard_normal(gaussian.size))
@@ -47,12 +51,13 @@ def blend(learner: Learner, members: list[Member]) -> Blend:
     """Each cell goes to the members that are surest of it. Where they disagree, its variance grows."""
     means, variances = np.array([member.mean for member in members]), np.array([member.variance for member in members])
     parameters = np.array([(member.parameter_moves**2).mean(axis=1) for member in members])
-    weights = (variances + K["vw"] * parameters) ** -K["kap"]
+    weights = (variances + 0.6 * parameters) ** -2
     weights /= weights.sum(axis=0)
     mean = (weights * means).sum(axis=0)
-    own, disagreement = (weights * (variances + K["vb"] * parameters)).sum(axis=0), (weights * (means - mean) ** 2).sum(axis=0)
+    own = (weights * (variances + _PARAMETERS * parameters)).sum(axis=0)
+    disagreement = (weights * (means - mean) ** 2).sum(axis=0)
     lost, filled = learner.losses.cells, learner.filled.copy()
     filled[lost] = mean
     surprise = volatility.surprise(learner.frame_variance, learner.losses)[np.nonzero(lost)[0]]
-    variance = K["va"] * (own + K["vc"] * disagreement) * surprise
+    variance = _OVERALL * (own + _DISAGREEMENT * disagreement) * surprise
     return Blend(filled, lost, variance, members[0], bool((disagreement > own).sum() <= len(own) / 4))

@@ -1,6 +1,6 @@
 """The default engine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 
@@ -9,15 +9,12 @@ import numpy as np
 from banasdr.errors import InputError
 from banasdr.flags import CLEARLY_BAD
 from banasdr.inference.dynamics.banded import BandedGaussian
-from banasdr.inference.dynamics.blend import Blend, blend
+from banasdr.inference.dynamics.blend import DEGREES_OF_FREEDOM, Blend, blend
 from banasdr.inference.dynamics.groups import Group, split
-from banasdr.inference.dynamics.learning import VIEWS, Learner
+from banasdr.inference.dynamics.learning import Learner
 from banasdr.inference.dynamics.lifting import choose_factor, most_probable
 from banasdr.inference.dynamics.noise import denoise
 from banasdr.inference.posterior import Draws, FitTrace, Posterior, Problem
-
-DEGREES_OF_FREEDOM = 6.0
-"""Of a fill's error over its standard deviation, as measured on hidden readings of real recordings."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +55,7 @@ class DynamicsEngine:
 
     def _fit(self, readings: np.ndarray, rng: np.random.Generator) -> tuple[Blend, FitTrace]:
         learner = Learner(readings, rng)
-        for index in range(_warm_up_rounds(learner.losses.cells)):
-            learner.warm_up(VIEWS["links" if index % 2 else "modes"])
-        members = [learner.together(VIEWS["modes"]), learner.together(VIEWS["links"]), learner.alone(VIEWS["alone"])]
-        fit = blend(learner, members)
+        fit = blend(learner, learner.members())
         trace = FitTrace(np.array(learner.objective), fit.agreed)
         lifting = choose_factor(fit.filled, learner.losses, fit.guide.dynamics, self.window, self.rank)
         if lifting is None:
@@ -70,13 +64,8 @@ class DynamicsEngine:
         filled = most_probable(fit.filled, cells, BandedGaussian(fit.guide.dynamics, cells), factor)
         # A few trial gaps prove only so much, so the interval narrows by the root of what they gained.
         variance = fit.variance * np.where(cells[fit.lost], np.sqrt(gain), 1)
-        chosen = {"window": factor.window, "width": factor.width, "weight": float(factor.weight)}
-        return fit._replace(filled=filled, variance=variance), FitTrace(trace.objective, fit.agreed, len(factor.atoms), dict(chosen))
-
-
-def _warm_up_rounds(lost: np.ndarray) -> int:
-    """EM slows as more is lost."""
-    return int(np.searchsorted([0.04, 0.06, 0.1, 0.35, 0.5], lost.mean(axis=0).max())) + 1
+        chosen: dict[str, float | str] = {"window": factor.window, "width": factor.width, "weight": factor.weight}
+        return fit._replace(filled=filled, variance=variance), replace(trace, rank=len(factor.atoms), chosen=chosen)
 
 
 def _joined(traces: list[FitTrace]) -> FitTrace:

@@ -1,21 +1,24 @@
 """Learn dynamics priors from a damaged window: stochastic EM, with the lost cells as the latent variables."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh
 
 from banasdr.inference.dynamics import volatility
-from banasdr.inference.dynamics.volatility import K
 from banasdr.inference.dynamics.banded import BandedGaussian
 from banasdr.inference.dynamics.losses import Losses, interpolate
-from banasdr.inference.dynamics.regression import Relevance, Shrinkage, design_of, regress
+from banasdr.inference.dynamics.regression import Regression, Relevance, design_of, regress
+from banasdr.inference.dynamics.views import ALONE, LINKS, MODES, View
 from banasdr.models.autoregression import Dynamics
 
+_ROUNDS_FROM = (0.04, 0.06, 0.1, 0.35, 0.5)
+"""EM slows as more is lost: each of these shares that a channel's loss passes adds a round."""
+_DRAWS_FROM = 0.02
+"""Below this share of lost cells, a fill's own uncertainty is too small a part of the data to matter."""
+_TEMPER = 0.8
+"""Draws are narrowed by this, which lets EM converge in a few rounds."""
 _PARAMETER_DRAWS = 8
-_WARM_UP_LAGS = 8
 
 
 class Member(NamedTuple):
@@ -28,99 +31,84 @@ class Member(NamedTuple):
     """(cell, draw): how the mean moves when the coefficients are drawn from their posterior."""
 
 
-@dataclass(frozen=True)
-class View:
-    """A basis for the channels, and a prior that suits it."""
-
-    rotated: bool
-    lags: int
-    prior: Shrinkage
-
-
-VIEWS = {
-    # Uncorrelated components, smoothest first. Each mostly follows its own past: modes and ties between channels.
-    "modes": View(True, 18, Shrinkage(.3, .3, 1.5, 3, .01, .003, .003, 1., 2)),
-    # The channels as they are, with a few strong links: frequency to angle, ROCOF to frequency, phase to phase.
-    "links": View(False, 12, Shrinkage(.3, .3, 1.5, 4, 1., .05, .003, .1, 2)),
-    # Each channel alone, which holds where an event has taught the other two the wrong ties.
-    "alone": View(False, 8, Shrinkage(.1, .3, 1.5)),
-}
-
-
 class Learner:
-    """The state of the fit. Each call of `together` is one round of EM."""
+    """The state of a fit to standardised readings, (time, channel) with NaN where lost."""
 
     def __init__(self, readings: np.ndarray, rng: np.random.Generator) -> None:
         self.losses = Losses.of(np.isnan(readings))
         self.filled = interpolate(readings)
         self.objective: list[float] = []
-        self._rng, self._fresh = rng, True
+        self._readings, self._rng, self._fresh = readings, rng, True
         self._deviation: list[np.ndarray] = []
         self._relevance: Relevance | None = None
-        steps = np.abs(np.diff(readings, axis=0))
-        smallest = np.where(steps > 1e-9, steps, np.inf).min(axis=0)
-        self._quantisation = np.where(np.isfinite(smallest), smallest, 0) ** 2 / 12 + 1e-18
         steps = np.diff(self.filled, axis=0, prepend=2 * self.filled[:1] - self.filled[1:2])
         squares = (steps - np.median(steps, axis=0)) ** 2
         energy = (squares / (squares.mean(axis=0) + 1e-18)).mean(axis=1)
-        self.frame_variance = volatility.smooth(energy, np.ones(len(energy)), 3) + K["s0"]
+        self.frame_variance = volatility.smooth(energy, np.ones(len(energy)), 3) + 0.04
+
+    def members(self) -> list[Member]:
+        """The whole fit."""
+        for index in range(1 + np.searchsorted(_ROUNDS_FROM, self.losses.cells.mean(axis=0).max())):
+            self.warm_up(LINKS if index % 2 else MODES)
+        return [self.together(MODES), self.together(LINKS), self.alone(ALONE)]
 
     def warm_up(self, view: View) -> None:
-        self._solve(self._learn_together(replace(view, lags=min(view.lags, _WARM_UP_LAGS)), final=False)[0])
+        self._expect(self._maximise(view.rough(), final=False)[0])
 
     def dynamics(self, view: View) -> Dynamics:
-        return self._learn_together(view, final=True)[0]
+        return self._maximise(view, final=True)[0]
 
     def together(self, view: View) -> Member:
-        dynamics, parameter_errors = self._learn_together(view, final=True)
-        gaussian = self._solve(dynamics)
+        dynamics, errors = self._maximise(view, final=True)
+        gaussian = self._expect(dynamics)
         self.objective.append(gaussian.log_evidence(self.filled))
-        return Member(dynamics, self.filled[self.losses.cells], gaussian.variance(), gaussian.absorb(parameter_errors))
+        moves = gaussian.absorb(errors.draw(self._rng) * dynamics.weights)
+        return Member(dynamics, self.filled[self.losses.cells], gaussian.variance(), moves)
 
     def alone(self, view: View) -> Member:
-        frames, width = self.filled.shape
+        """A prior with no ties between channels, not even in when they are restless."""
+        lost, frames = self.losses.cells, len(self.filled)
         trust = np.where(self.losses.deep.T, 0.01, 1.0)
-        trust[:, :2] = 1e-6
-        count = trust.sum(axis=1)
+        trust[:, :2] = self.losses.trust[:2]
+        count, floor = trust.sum(axis=1), _quantisation_variance(self._readings)
         design = design_of([self.filled, *self._deviation], self._lags(view))
-        residuals = design[0].copy()
-        residuals[:, :frames] -= np.median(residuals[:, :frames], axis=1, keepdims=True)
-
-        def variance_of(residuals: np.ndarray) -> np.ndarray:
-            return volatility.channel_variance(_squares(residuals, frames), trust, self._quantisation)
-
-        weights = trust / variance_of(residuals)
+        steps = design[0].copy()
+        steps[:, :frames] -= np.median(steps[:, :frames], axis=1, keepdims=True)
+        weights = trust / volatility.channel_variance(_squares(steps, frames), trust, floor)
         fit = regress(design, weights * (count / weights.sum(axis=1))[:, None], count, view.prior)
-        dynamics = Dynamics(fit.taps, fit.offset, (variance_of(fit.residuals).T * K["Lv"]) ** -0.5)
-        gaussian = BandedGaussian(dynamics, self.losses.cells)
-        return Member(dynamics, gaussian.fill(self.filled)[self.losses.cells], gaussian.variance(), np.zeros((gaussian.size, 1)))
+        # These residuals are in-sample, and the variance follows them closely, so it is too small by about a third.
+        variance = 4 / 3 * volatility.channel_variance(_squares(fit.residuals, frames), trust, floor)
+        dynamics = Dynamics(fit.taps, fit.offset, variance.T**-0.5)
+        gaussian = BandedGaussian(dynamics, lost)
+        return Member(dynamics, gaussian.fill(self.filled)[lost], gaussian.variance(), np.zeros((gaussian.size, 1)))
 
     def _lags(self, view: View) -> int:
         return max(1, min(view.lags, len(self.filled) // 10))
 
-    def _learn_together(self, view: View, final: bool) -> tuple[Dynamics, np.ndarray]:
-        """The M step. Also returns draws of what the coefficients' error does to the innovations."""
+    def _expect(self, dynamics: Dynamics) -> BandedGaussian:
+        lost = self.losses.cells
+        gaussian = BandedGaussian(dynamics, lost)
+        self.filled, self._fresh = gaussian.fill(self.filled), False
+        if lost.mean() > _DRAWS_FROM:
+            self._deviation = [np.zeros(lost.shape)]
+            self._deviation[0][lost] = _TEMPER * gaussian.colour(self._rng.standard_normal(gaussian.size))
+        return gaussian
+
+    def _maximise(self, view: View, final: bool) -> tuple[Dynamics, "_Errors"]:
         frames, width = self.filled.shape
         trust, evidence = self.losses.trust, self.losses.determined
         if self._fresh:  # long gaps hold straight lines so far
             evidence = np.where(self.losses.deep.any(axis=1), 1e-3, 1.0)
             trust = np.minimum(trust, evidence)
-        count = trust.sum()
-        series = [self.filled, *self._deviation]
-        basis = _smoothest_first(series, trust * self.frame_variance ** -K["rp"]) if view.rotated else np.eye(width)
+        series, count = [self.filled, *self._deviation], trust.sum()
+        basis = _smoothest_first(series, trust * self.frame_variance ** (-1 / 3)) if view.rotated else np.eye(width)
         weights = trust / self.frame_variance
         weights *= count / weights.sum()
         design = design_of([values @ basis for values in series], self._lags(view))
-        fit = regress(design, weights[None], np.array([count]), view.prior, None if view.rotated else self._relevance)
+        fit = regress(design, weights[None], count[None], view.prior, None if view.rotated else self._relevance)
         if not view.rotated:
             self._relevance = fit.relevance
-
-        # In-sample residuals flatter, most of all in an event's few frames. Leave-one-out residuals do not.
-        leverage = (fit.reach**2).sum(axis=0) * weights
-        share = fit.freedom / (leverage.sum() + 1e-12)
-        residuals = fit.residuals
-        residuals[:, :frames] /= 1 - np.minimum(K["loo"] * share[:, None] * leverage, min(K["hmax"], .98))
-        residuals[:, frames:] *= K["tv"] / K["temp"]
+        residuals, share = _leave_one_out(fit, weights)
 
         def whitener() -> np.ndarray:
             return _whitener(residuals, np.tile(trust / self.frame_variance / count, len(series)))
@@ -133,28 +121,43 @@ class Learner:
             # An event swells some directions and leaves sensor noise as it was. Turn to those directions.
             whitened = white @ residuals
             unrest = np.tile(trust / self.frame_variance * np.log(self.frame_variance), len(series))
-            white = np.linalg.eigh(whitened * unrest @ whitened.T)[1].T @ white
+            white = _upright(np.linalg.eigh(whitened * unrest @ whitened.T)[1]).T @ white
             variance = variance * volatility.component_variance(_squares(white @ residuals, frames) / variance, trust)
         dynamics = Dynamics(white @ fit.taps @ basis.T, white @ fit.offset, variance.T**-0.5)
-        errors = self._rng.standard_normal((_PARAMETER_DRAWS if final else 0, len(fit.reach), width))
-        errors *= np.sqrt(share * count / (trust / self.frame_variance).sum())
-        return dynamics, fit.reach.T @ errors * dynamics.weights
+        return dynamics, _Errors(fit.reach, np.sqrt(share * count / (trust / self.frame_variance).sum()))
 
-    def _solve(self, dynamics: Dynamics) -> BandedGaussian:
-        """The E step."""
-        lost = self.losses.cells
-        gaussian = BandedGaussian(dynamics, lost)
-        self.filled, self._fresh = gaussian.fill(self.filled), False
-        if lost.mean() > 0.02:
-            deviation = np.zeros(lost.shape)
-            deviation[lost] = K["temp"] * gaussian.colour(self._rng.standard_normal(gaussian.size))
-            self._deviation = [deviation]
-        return gaussian
+
+class _Errors(NamedTuple):
+    """The coefficients' error moves each innovation by a random combination of the rows of `reach`, times `size`."""
+
+    reach: np.ndarray
+    size: np.ndarray
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        return self.reach.T @ (self.size * rng.standard_normal((_PARAMETER_DRAWS, len(self.reach), len(self.size))))
+
+
+def _leave_one_out(fit: Regression, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In-sample residuals flatter, most of all in an event's few frames.
+
+    All equations share one leverage per frame, scaled by a share for each, which is returned too.
+    """
+    leverage = (fit.reach**2).sum(axis=0) * weights
+    share = fit.freedom / (leverage.sum() + 1e-12)
+    residuals = fit.residuals.copy()
+    residuals[:, : len(weights)] /= np.maximum(1 - 1.15 * share[:, None] * leverage, 0.02)
+    return residuals, share
 
 
 def _squares(residuals: np.ndarray, frames: int) -> np.ndarray:
     """Expected squares, (component, frame): the mean's plus the draw's."""
     return (residuals.reshape(len(residuals), -1, frames) ** 2).sum(axis=1)
+
+
+def _quantisation_variance(readings: np.ndarray) -> np.ndarray:
+    steps = np.abs(np.diff(readings, axis=0))
+    smallest = np.where(steps > 1e-9, steps, np.inf).min(axis=0)
+    return np.where(np.isfinite(smallest), smallest, 0) ** 2 / 12 + 1e-18
 
 
 def _smoothest_first(series: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
@@ -166,8 +169,12 @@ def _smoothest_first(series: list[np.ndarray], weights: np.ndarray) -> np.ndarra
         return sum(values.T * weights[order:] @ values for values in steps) / weights.sum()
 
     first = covariance(1)
-    basis = eigh(covariance(2), first + np.diag(first.diagonal() * 1e-7 + 1e-14), check_finite=False)[1]
-    return basis * np.sign(basis[np.abs(basis).argmax(axis=0), np.arange(len(basis))])
+    return _upright(eigh(covariance(2), first + np.diag(first.diagonal() * 1e-7 + 1e-14), check_finite=False)[1])
+
+
+def _upright(vectors: np.ndarray) -> np.ndarray:
+    """An eigenvector's sign follows rounding. Fixing it keeps the draws, and so the fit, the same in any units."""
+    return vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(len(vectors))])
 
 
 def _whitener(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -175,4 +182,4 @@ def _whitener(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     covariance = residuals * weights @ residuals.T
     inverse_size = (covariance.diagonal() + 1e-14) ** -0.5
     values, vectors = np.linalg.eigh(covariance * inverse_size * inverse_size[:, None])
-    return vectors / np.sqrt(values + K["shr"]) @ vectors.T * inverse_size
+    return vectors / np.sqrt(values + 0.02) @ vectors.T * inverse_size

@@ -95,7 +95,9 @@ def _factor(filled: np.ndarray, bound: np.ndarray, unseen: np.ndarray, window: i
     checks, atoms = np.split(_columns(filled, picked, window), [min(10, len(picked) // 2)])
     width, ridge = float(atoms.var(axis=0).sum()) + 1e-12, 1e-3
     misfit = -2 * collapsed_factor(checks, atoms, width, 1.0, ridge).mean()
-    return Lifted(window, np.flatnonzero(_touching(bound, window)), atoms, width, filled.shape[1] / misfit, ridge)
+    return Lifted(
+        window, np.flatnonzero(_touching(bound, window)), atoms, width, float(filled.shape[1] / misfit), ridge
+    )
 
 
 def _log_factor(values: np.ndarray, factor: Lifted) -> tuple[float, np.ndarray]:

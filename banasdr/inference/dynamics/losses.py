@@ -22,13 +22,12 @@ class Losses(NamedTuple):
 
     @classmethod
     def of(cls, cells: np.ndarray) -> "Losses":
-        from banasdr.inference.dynamics.volatility import K
         padded = np.pad(cells, ((LONG_GAP // 2,) * 2, (0, 0)), mode="edge")
         deep = np.logical_and.reduce([padded[shift : shift + len(cells)] for shift in range(LONG_GAP)])
-        trust = np.where(deep.any(axis=1), K["gw"], 1.0)
+        trust = np.where(deep.any(axis=1), 0.1, 1.0)
         trust[:2] = 1e-6  # their history is made up
         share = cells.mean(axis=1)
-        determined = np.maximum(1 - np.convolve(share, [0.5, 0.3, 0.2])[: len(cells)], K["dfl"])
+        determined = np.maximum(1 - np.convolve(share, [0.5, 0.3, 0.2])[: len(cells)], 0.15)
         runs = np.flatnonzero(np.diff(share > 0.8, prepend=False, append=False)).reshape(-1, 2).tolist()
         return cls(cells, deep, trust, determined, [(start, stop) for start, stop in runs if stop - start >= LONG_GAP])
 

@@ -13,6 +13,7 @@ import numpy as np
 from banasdr.models.autoregression import with_history
 
 _TINY = 1e-14
+_REACH_RIDGE = 0.3
 
 
 @dataclass(frozen=True)
@@ -103,9 +104,6 @@ def regress(
     return Regression(_taps(coefficients), offset, residuals, freedom, reach, relevance)
 
 
-_REACH_RIDGE = 0.3
-
-
 def _prior_variance(columns: np.ndarray, prior: Shrinkage) -> np.ndarray:
     block, component = np.divmod(columns, len(columns))
     equation = np.arange(len(columns))[:, None]
@@ -118,7 +116,12 @@ def _prior_variance(columns: np.ndarray, prior: Shrinkage) -> np.ndarray:
 
 
 def _posterior_mean(
-    gram: np.ndarray, target: np.ndarray, variance: np.ndarray, count: np.ndarray, prior: Shrinkage, start: Relevance | None
+    gram: np.ndarray,
+    target: np.ndarray,
+    variance: np.ndarray,
+    count: np.ndarray,
+    prior: Shrinkage,
+    start: Relevance | None,
 ) -> tuple[np.ndarray, np.ndarray, Relevance]:
     """MacKay's evidence updates, for all equations at once. Column `target` of each Gram matrix is its left side."""
     equation, diagonal = np.arange(len(gram)), np.arange(gram.shape[1])
