@@ -19,7 +19,7 @@ from banasdr.models.kernels import KERNELS
 from banasdr.models.paper import NOISE_MODELS, SIGNAL_PRIORS, NoiseModel, SignalPrior, paper_model
 from banasdr.prepare.sheet import DOUBTFUL
 
-_STEPS = {"tuned": 30, "svi": 1500, "nuts": 200}
+_STEPS = {"tuned": 100, "svi": 1500, "nuts": 200}
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class PaperEngine(PaperOptions):
             elif method == "nuts":
                 fit = fit_nuts(self._program(), data, hyper, steps, seed)
             else:
-                fit = fit_svi(self._program(), self.guide, data, hyper, steps, self.learning_rate, seed)
+                fit = fit_svi(self._program(), self.guide, data, hyper, steps, float(self.learning_rate), seed)
         if not all(np.isfinite(part).all() for part in (*fit[:3], fit.trace.objective[-1])):
             raise FitError(f"the {method} fit gave numbers that are not finite")
         kernel = self.kernel if isinstance(self.kernel, str) else "custom"

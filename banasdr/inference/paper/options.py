@@ -59,7 +59,7 @@ class PaperOptions:
     """The most sweeps (Tmax), the Adam steps, or the NUTS draws, which follow as many warm-up steps."""
     tolerance: float = 2e-3
     """ξ: the tuned path stops when a sweep changes X by less than this share."""
-    learning_rate: float | None = None
+    learning_rate: float = 0.02
     """Adam's, at the start."""
     prune: bool = True
     calibrate: bool = True

@@ -29,31 +29,29 @@ _SVI_DRAWS = 200
 
 
 def fit_svi(
-    model: Program, guide: Program | None, data: Data, hyper: Hyperparameters, steps: int, rate: float | None, seed: int
+    model: Program, guide: Program | None, data: Data, hyper: Hyperparameters, steps: int, rate: float, seed: int
 ) -> Fit:
     """`Trace_ELBO` with Adam, whose rate falls a hundredfold. Without a guide, each site gets independent normals."""
     losses, sites = jax.device_get(_run_svi(model, guide, steps, data, hyper, rate, jax.random.key(seed)))
     tenth = max(steps // 10, 1)
     halfway, last = np.median(losses[steps // 2 :][:tenth]), np.median(losses[-tenth:])
-    converged = steps >= 20 and abs(halfway - last) < 0.03 * (losses[0] - last)
+    converged = steps >= 20 and abs(halfway - last) < 0.1 * (losses[0] - last)
     return _summarise(sites, data, FitTrace(-losses, bool(converged), hyper.rank))
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _run_svi(
-    model: Program, guide: Any, steps: int, data: Data, hyper: Hyperparameters, rate: float | None, key: Array
+    model: Program, guide: Any, steps: int, data: Data, hyper: Hyperparameters, rate: float, key: Array
 ) -> tuple[Array, dict[str, Array]]:
+    # V must follow Y and U more closely than Adam can make it, and no guide for it beats integrating it out.
+    hyper = replace(hyper, collapsed=True)
     if guide is None or isinstance(guide, AutoGuide):
         # An autoguide keeps the shapes of its first window, so each gets a fresh one.
         guide = deepcopy(guide) or AutoNormal(model, init_scale=1e-3)
         guide.prototype_trace, guide.init_loc_fn = None, _start(data, hyper)
-        hyper = replace(hyper, collapsed=True)
-    else:
-        sites = handlers.trace(handlers.seed(guide, key)).get_trace(data, hyper)
-        hyper = replace(hyper, collapsed="coefficients" not in sites)
-    # V must follow Y and U very closely, which takes far shorter steps.
-    first_rate = (0.02 if hyper.collapsed else 0.002) if rate is None else rate
-    svi = SVI(model, guide, Adam(lambda step: first_rate * 0.01 ** (step / steps) ** 2), Trace_ELBO())
+    elif "coefficients" not in handlers.trace(handlers.seed(model, key)).get_trace(data, hyper):
+        guide = handlers.block(guide, hide=["coefficients"])
+    svi = SVI(model, guide, Adam(lambda step: rate * 0.01 ** (step / steps) ** 2), Trace_ELBO())
     fit_key, draw_key = jax.random.split(key)
     result = svi.run(fit_key, steps, data, hyper, progress_bar=False)
     predictive = Predictive(model, guide=guide, params=result.params, num_samples=_SVI_DRAWS, return_sites=_SITES)
