@@ -102,7 +102,11 @@ def _draw(axes: Axes, channel: Channel, strip: Strip, timeline: Timeline, level:
         shown = np.clip((strip.reading + shift)[strip.bad], low - 0.2 * (high - low), high + 0.2 * (high - low))
         axes.plot(time[strip.bad], shown, "x", color=COLOURS[Flag.CORRECTED], ms=4, label="bad reading")
     if not known.all():
-        shade = {"color": COLOURS[Flag.UNRECOVERABLE], "alpha": 0.25, "transform": axes.get_xaxis_transform()}
+        shade: dict[str, Any] = {
+            "color": COLOURS[Flag.UNRECOVERABLE],
+            "alpha": 0.25,
+            "transform": axes.get_xaxis_transform(),
+        }
         axes.fill_between(time, 0, 1, (~known).tolist(), label="left empty", **shade)
     unit = f" ({channel.unit}{', unwrapped' if shift.any() else ''})" if channel.unit else ""
     axes.set_title(channel.name[:70] + unit, loc="left", fontsize="medium", parse_math=False)
