@@ -137,6 +137,14 @@ def test_noise_free_data_with_flat_stretches(judge, digits):
         assert not judge(np.round(values, digits)).bad.any()
 
 
+def test_a_simulation_that_rests_until_a_gap_hides_its_event(judge):
+    time = np.arange(-20, 400)[:, None] / 30
+    values = np.round(1 + 0.05 * np.sin([4, 5] * time) * (time > 0), 6)
+    values[1:3] += 4e-6
+    values[15:30] = np.nan
+    assert not judge(values).bad.any()
+
+
 @pytest.mark.parametrize("frames_seen", [1, 2, 3, 5])
 @pytest.mark.parametrize("kept", SEEN_BY[:4])
 @pytest.mark.parametrize("stations", ["A", "ABC"])

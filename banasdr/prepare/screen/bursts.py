@@ -19,7 +19,7 @@ EDGES = 6
 
 
 def find_bursts(values: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
-    size = np.abs(series.steps(values))
+    size = abs(series.steps(values))
     jump = size > JUMP
     pending = list(_disturbances(jump, size, layout))[::-1]
     while pending:
@@ -51,7 +51,8 @@ def _disturbances(jump: np.ndarray, size: np.ndarray, layout: Layout) -> Iterato
     for members, edge in groups:
         if edge.any() and lively[members].sum() > 1:
             yield from ((members[lively[members]], frames) for frames in _clusters(np.flatnonzero(edge), 30, 2))
-    lone = np.flatnonzero(jump & (total < 1.5 + 0.2 * len(jump)) & (jump.mean(axis=1) < 0.15)[:, None])
+    few, steady = total < 1.5 + 0.2 * len(jump), jump.mean(axis=1) < 0.15
+    lone = np.flatnonzero(jump & few & steady[:, None])
     for cells in _clusters(lone, 5, 7):
         channel, frames = np.divmod(cells, jump.shape[1])
         if len(cells) > 0.6 * (cells[-1] - cells[0]):
@@ -80,12 +81,15 @@ def _garbage(values: np.ndarray, ends: np.ndarray, voltage: np.ndarray) -> np.nd
     start, stop = (ends[index] for index in np.nonzero((length > 1) & (length < MARGIN - 10)))
     earlier, later = series.hold(values), series.hold(values[:, ::-1])[:, ::-1]
     before, after = earlier[:, start - 1], later[:, stop]
-    approach, retreat = (series.hold(np.abs(series.steps(way))) for way in (values, values[:, ::-1]))
-    outer = np.fmax(np.fmax(approach[:, start - 1], retreat[:, -1 - stop]), 1)
-    edge = np.fmin(np.abs(later[:, start] - before), np.abs(earlier[:, stop - 1] - after))
-    trace = np.fmax(np.abs(after - before) / 2, outer)
+    approach, retreat = (series.hold(abs(series.steps(way))) for way in (values, values[:, ::-1]))
+    outer: np.ndarray = np.fmax(approach[:, start - 1], retreat[:, -1 - stop])
+    outer = np.fmax(outer, 1)
+    rise, fall, shift = later[:, start] - before, earlier[:, stop - 1] - after, abs(after - before)
+    edge: np.ndarray = np.fmin(abs(rise), abs(fall))
+    trace: np.ndarray = np.fmax(shift / 2, outer)
     sharpness, cleanness = (series.quantile((edge / blur).T, 0.4) for blur in (outer, trace))
-    merit = series.mean(np.log1p(edge * edge / (outer * trace)), axis=0)
+    contrast = edge * edge / (outer * trace)
+    merit = series.mean(np.log1p(contrast), axis=0)
     for best in np.argsort(-merit)[:3]:
         if not sharpness[best] > 2:
             continue
@@ -93,7 +97,8 @@ def _garbage(values: np.ndarray, ends: np.ndarray, voltage: np.ndarray) -> np.nd
         excess = values[:, span] - np.linspace(before[:, best], after[:, best], stop[best] - start[best] + 2).T[:, 1:-1]
         if len(values) < 3:  # With so few witnesses, it must also tower over all that goes on around it.
             around = np.delete(values, span, axis=1)
-            if (series.rms(excess) < 3 * series.rms(around - series.mean(around)[:, None])).any():
+            spread = series.rms(around - series.mean(around)[:, None])
+            if (series.rms(excess) < 3 * spread).any():
                 continue
         if _far_off(excess, edge[:, best], trace[:, best]) and _lawless(excess, voltage, cleanness[best]):
             return np.array([[span.start, span.stop]])
@@ -102,7 +107,7 @@ def _garbage(values: np.ndarray, ends: np.ndarray, voltage: np.ndarray) -> np.nd
 
 def _far_off(excess: np.ndarray, edge: np.ndarray, trace: np.ndarray) -> bool:
     """Whether an excursion, (channel, time), holds hardly any sound readings."""
-    size = np.abs(excess)
+    size = abs(excess)
     height = np.fmax(series.quantile(size, 0.5), edge)
     margin = size / np.fmin(0.25 * height, 4 * trace).clip(1e-6)[:, None]
     return bool((margin < 1).sum() <= 0.1 * size.size and not (series.quantile(margin.T, 0.5) < 1.4).any())
@@ -113,7 +118,7 @@ def _lawless(excess: np.ndarray, voltage: np.ndarray, cleanness: float) -> bool:
 
     `cleanness` is the size of its edges over whatever trace it leaves outside them.
     """
-    level = series.quantile(np.abs(excess), 0.5)
+    level = series.quantile(abs(excess), 0.5)
     struck = level > 2
     if struck.sum() < 0.75 * (level >= 0).sum():
         return False
@@ -131,7 +136,7 @@ def _lawless(excess: np.ndarray, voltage: np.ndarray, cleanness: float) -> bool:
         return False  # Too short to tell from a fault, or from one swing of an oscillation.
     change = np.diff(shape, axis=1)
     noisy = series.quantile(series.rms(change) * level, 0.5) > 1.3 + 3 / np.sqrt(change.size)
-    rough = noisy and series.quantile(np.abs(change).ravel(), 0.5) > 0.13
+    rough = noisy and series.quantile(abs(change).ravel(), 0.5) > 0.13
     # A PMU's filters blur the edges of a real event, so clean edges excuse some likeness.
     excused = np.interp(cleanness, [4, 10], [0, 0.15])
     return bool(rough and _likeness(shape) < excused and _unpredictability(shape) > 0.18)
@@ -160,4 +165,5 @@ def _unpredictability(shape: np.ndarray) -> float:
     if len(triples) < 3:
         return np.inf
     weights = np.linalg.lstsq(triples[:, :2], triples[:, 2])[0]
-    return float(np.sqrt(((triples[:, 2] - triples[:, :2] @ weights) ** 2).sum() / (len(triples) - 2)))
+    left = triples[:, 2] - triples[:, :2] @ weights
+    return (float(left @ left) / (len(triples) - 2)) ** 0.5

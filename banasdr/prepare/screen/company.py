@@ -10,7 +10,7 @@ from banasdr.prepare.screen.window import Layout
 
 NEAR = np.r_[-6:0, 1:7]
 """The frames around a reading that count as its surroundings."""
-BESIDE, CLOSE = np.abs(NEAR) == 1, np.abs(NEAR) <= 2
+BESIDE, CLOSE = abs(NEAR) == 1, abs(NEAR) <= 2
 SLOW = 15
 """Frames a second. Below this, a whole fault may fit into one frame."""
 EVENT = 1e-4
@@ -45,7 +45,7 @@ def look_around(predictor: Predictor, cells: np.ndarray, excursion: np.ndarray, 
     suspect = excursion != 0
     suspects = np.zeros((width, frames), np.float32)
     suspects.ravel()[cells] = excursion / predictor.line_noise[channel]
-    unrest = np.abs(predictor.bend) / predictor.line_noise[:, None]
+    unrest = abs(predictor.bend) / predictor.line_noise[:, None]
 
     inside = (frame[:, None] >= -NEAR) & (frame[:, None] < frames - NEAR)
     near = cells[:, None] + NEAR
@@ -58,7 +58,8 @@ def look_around(predictor: Predictor, cells: np.ndarray, excursion: np.ndarray, 
     excess = np.sqrt(np.fmax(unrest - 2.5, 0))
     excess[:, 1:-1] = np.maximum(excess[:, 1:-1], 0.8 * np.maximum(excess[:, :-2], excess[:, 2:]))
     (here, mates), (anywhere, _) = _among_others(excess, cells, layout)
-    others = np.maximum(here / np.maximum(mates, 1), anywhere / max(width - 1, 1)) ** 2
+    averages = here / mates.clip(1), anywhere / max(width - 1, 1)
+    others: np.ndarray = np.maximum(*averages) ** 2
     others *= 1 + 2 * layout.having("rocof")[channel]  # A second derivative makes much of any step.
 
     lonely = np.bincount(frame[suspect], minlength=frames)[frame] < 2 + 0.1 * width
@@ -87,8 +88,8 @@ def event_odds(
             chance = np.minimum(chance, _poisson_tail(count, each * channels))
 
     # One frame on its own is an event only if it has an event's signs, or may go on out of sight.
-    lasting = (np.abs(around.rivals[:, CLOSE]) > 0.1 * np.abs(size)).any(axis=1)
-    lasting |= around.beside > 0.03 * np.abs(size[:, 0]) + 4
+    lasting = (abs(around.rivals[:, CLOSE]) > 0.1 * abs(size)).any(axis=1)
+    lasting |= around.beside > 0.03 * abs(size[:, 0]) + 4
     lasting |= rate < SLOW
     one_sided = _one_sided(sign, layout)[cells % suspect.shape[1]]
     chance = np.where(lasting | one_sided | at_end, chance, 1)
@@ -124,7 +125,7 @@ def _one_sided(sign: np.ndarray, layout: Layout) -> np.ndarray:
     for quantity, fewest in (("vm", 3), ("f", 3), ("im", 4), ("other", 5)):
         rows = sign[layout.quantity == quantity]
         net, count = rows.sum(axis=0), (rows != 0).sum(axis=0)
-        alike |= (np.abs(net) > 0.8 * count) & (count >= fewest)
+        alike |= (abs(net) > 0.8 * count) & (count >= fewest)
         if quantity == "vm":
             alike |= net < -0.8 * count
     return alike
@@ -134,5 +135,7 @@ def _poisson_tail(count: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """About the chance of `count` or more, by Stirling's formula."""
     surprising = count > expected
     count = np.maximum(count, 1)
-    tail = np.exp(count - expected + count * np.log(np.maximum(expected, 1e-12) / count)) / np.sqrt(1 + 6.3 * count)
+    ratio: np.ndarray = expected.clip(1e-12) / count
+    exponent: np.ndarray = count - expected + count * np.log(ratio)
+    tail = np.exp(exponent) / (1 + 6.3 * count) ** 0.5
     return np.where(surprising, tail, 1)

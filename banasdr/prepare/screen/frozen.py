@@ -18,7 +18,7 @@ NEAR = 30
 
 def find_frozen(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
     change = series.steps(raw)
-    repeat, moves = (change == 0) & ~verdicts.spared, np.abs(change) > 0
+    repeat, moves = (change == 0) & ~verdicts.spared, abs(change) > 0
     repeats, frames = repeat.any(axis=1), raw.shape[1]
     for members in layout.devices:
         if not repeats[members].any():
@@ -54,7 +54,8 @@ def _odds_from_length(lengths: np.ndarray, run: int, change: np.ndarray, start: 
     if len(near) < 4:
         return 0.0
     # The estimates are capped, since another freeze may be near.
-    usual = np.minimum(near, 2 + 2 * near[-1 - len(near) // 20]).mean()
+    long = int(near[-1 - len(near) // 20])
+    usual = float(near.clip(0, 2 + 2 * long).mean())
     repeats = (change[:, start:stop] == 0).sum(axis=1)
     witnesses = repeats > 0.5 * repeats.max()
     if usual < 0.05 or not witnesses.all():
@@ -68,22 +69,24 @@ def _odds_from_length(lengths: np.ndarray, run: int, change: np.ndarray, start: 
 
 def _chance_of_repeat(change: np.ndarray) -> np.ndarray:
     """Per channel. Where no reading repeats, steps of equal size still show how coarse the quantisation is."""
-    size, count = np.sort(np.abs(change), axis=1), (~np.isnan(change)).sum(axis=1) + 1
+    size, count = np.sort(abs(change), axis=1), (~np.isnan(change)).sum(axis=1) + 1
     equal = (np.diff(size, axis=1) <= 1e-6 * size[:, 1:]).sum(axis=1)
     return np.minimum(np.maximum((size == 0).sum(axis=1) / count, 4 * (equal + 1) / count**2), 1)
 
 
 def _caught_up(odds: float, raw: np.ndarray, change: np.ndarray, start: int, stop: int) -> float:
     """The odds, given how the run ends. A quantised channel moves by one quantum; a frozen one has to catch up."""
-    size = np.abs(change)
+    size = abs(change)
     around = _around(size, start, stop + 1)
     usual = series.quantile(np.where(around > 0, around, np.nan), 0.5)
     usual = np.fmax(usual, np.fmax.reduce(size[:, stop + 1 : stop + 4], axis=1, initial=0))
     jumps = np.sort(np.nan_to_num(size[:, stop] / np.maximum(usual, 1e-100)))[-2:]
+    jumps *= ~np.isnan(raw[:, max(stop - 2, 0) : stop]).all()  # After a gap, a jump says nothing.
     odds *= 0.3 * float(np.clip(jumps, 1, 6).prod()) ** 2.5
     if odds > 0.1 and not _noisy(raw, start, stop).any():
         # Noise-free data may well rest between two disturbances, but they do not halt in mid-swing and then jump.
-        swinging = (size[:, start - 1] <= 3 * size[:, max(start - 2, 0)]).any()
+        before = size[:, max(start - 4, 0) : start]
+        swinging = ((before != 0).all(axis=1) & (before[:, -1] <= 3 * np.fmin.reduce(before, axis=1))).any()
         if not swinging or jumps[-1] < 1.5 or stop - start < 3:
             return 0.0
     return odds
@@ -97,7 +100,7 @@ def _open_ended(odds: float, raw: np.ndarray, layout: Layout, members: np.ndarra
         if not (held[quantity == "vm"] > 0).any() or "va" not in quantity:
             return 0.0
         hertz = held[(quantity == "f") & (held > 40)]
-        drifting = (np.abs(hertz - np.round(hertz, -1)) > 2e-3).any()
+        drifting = (abs(hertz - np.round(hertz, -1)) > 2e-3).any()
         return 99.0 * (drifting or _noisy(np.delete(raw, members, axis=0), start, start).any())
     return odds if odds > 0.05 and _noisy(raw[members], start, stop).any() else 0.0
 
@@ -106,8 +109,8 @@ def _noisy(raw: np.ndarray, start: int, stop: int) -> np.ndarray:
     """Per channel, around a run. Differencing makes noise grow, and smooth signals shrink."""
     first = series.steps(_around(raw, start, stop))
     second = series.steps(first)
-    speed, bend, jerk = (series.quantile(np.abs(order), 0.6) for order in (first, second, series.steps(second)))
-    quantum = np.fmin.reduce(np.where(np.abs(first) > 0, np.abs(first), np.nan), axis=1)
+    speed, bend, jerk = (series.quantile(abs(order), 0.6) for order in (first, second, series.steps(second)))
+    quantum = np.fmin.reduce(np.where(abs(first) > 0, abs(first), np.nan), axis=1)
     rounding = (bend < 1.01 * quantum) & (speed > 1.5 * quantum)
     return (jerk > 1.1 * bend) & (bend > 0.02 * speed) & ~rounding
 

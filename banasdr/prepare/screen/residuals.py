@@ -39,6 +39,7 @@ class Predictor:
         weight = 1 / np.sqrt(1 + (weighted * weighted).mean(axis=0) / 9)
         weighted *= weight
         self.peers = _most_alike(weighted)
+        # The line through the two readings beside a cell, less that through the next two out.
         outer = np.zeros_like(weighted)
         outer[:, 1:-1] = self.turn[:, :-2] + self.turn[:, 2:] + 2 * self.turn[:, 1:-1]
         features = np.concatenate([outer[:, None], self.turn[self.peers]], axis=1)
@@ -101,9 +102,11 @@ class Predictor:
         error = line - (features * self.weights[channel]).sum(axis=1)
         at_end = before == after
         rise = np.where(at_end, 4 * (flat[last] - flat[first]), rise)
+        # A related channel that has no good reading here explains nothing.
         absent = ~self.good.ravel()[cells[:, None] + shift]
         unexplained = (absent * self.weights[channel, 1:] * self.line_noise[self.peers[channel]]).sum(axis=1)
-        noise = np.hypot(self.error_noise[channel], np.minimum(np.abs(unexplained), self.line_noise[channel]))
+        unexplained = np.minimum(abs(unexplained), self.line_noise[channel])
+        noise = np.hypot(self.error_noise[channel], unexplained)
         return Residuals(
             line, error, _span(cells, before, after) * (1 + at_end), rise, noise, self.line_noise[channel], at_end
         )
@@ -114,15 +117,16 @@ def _most_alike(residuals: np.ndarray) -> np.ndarray:
     unit = residuals / (np.linalg.norm(residuals, axis=1, keepdims=True) + 1e-6)
     count, peers = min(PEERS, len(unit) - 1), []
     for first in range(0, len(unit), 256):
-        unlikeness = -np.abs(unit[first : first + 256] @ unit.T)
+        unlikeness = -abs(unit[first : first + 256] @ unit.T)
         np.fill_diagonal(unlikeness[:, first:], 1)
         peers.append(np.argpartition(unlikeness, count - 1, axis=1)[:, :count])
     return np.vstack(peers)
 
 
 def _span(cells: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    return 2 / (1 / np.maximum(np.abs(cells - before), 1) + 1 / np.maximum(np.abs(after - cells), 1))
+    back, ahead = abs(cells - before).clip(1), abs(after - cells).clip(1)
+    return 2 * back * ahead / (back + ahead)
 
 
 def _noise(residuals: np.ndarray, quantum: np.ndarray) -> np.ndarray:
-    return np.fmax(series.quantile(np.abs(residuals), 0.75) / 1.15, np.maximum(0.45 * quantum, 0.01))
+    return np.fmax(series.quantile(abs(residuals), 0.75) / 1.15, np.maximum(0.45 * quantum, 0.01))

@@ -19,7 +19,7 @@ MOST_EDGES = 40
 def find_shifts(raw: np.ndarray, signals: Signals, smooth: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
     """`smooth` is the moving median of the signals, in which steps survive and spikes do not."""
     level = series.hold(smooth)
-    step = np.abs(series.steps(level))
+    step = abs(series.steps(level))
     channel, frame = np.nonzero(step > SHIFT / 3)
     recent = np.maximum(frame[:, None] - np.arange(1, SETTLING + 2), 0)  # Anything may happen in a longer gap.
     sharp = _shift(level, channel, frame)[1] & ~np.isnan(smooth[channel[:, None], recent]).all(axis=1)
@@ -35,7 +35,7 @@ def find_shifts(raw: np.ndarray, signals: Signals, smooth: np.ndarray, layout: L
         while edges:
             start = edges.pop(0)
             shift, moved = shifts[start]
-            undoes = (np.abs(shifts[edge][0] + shift)[moved] < 0.3 * np.abs(shift[moved]) for edge in edges)
+            undoes = (abs(shifts[edge][0] + shift)[moved] < 0.3 * abs(shift[moved]) for edge in edges)
             stop = next((edge for edge, undone in zip(edges, undoes, strict=True) if 2 * undone.sum() > moved.sum()), 0)
             if stop:
                 edges.remove(stop)
@@ -46,7 +46,7 @@ def find_shifts(raw: np.ndarray, signals: Signals, smooth: np.ndarray, layout: L
                 continue  # A step, and no other PMU to say that it is not the grid's.
             before = level[members, max(start - 60, 0) : max(start - 1, 1)]
             wander = np.fmax.reduce(before, axis=1) - np.fmin.reduce(before, axis=1)
-            cells = members[moved & ~(np.abs(shift) < 1.5 * wander)], slice(start, stop or start + MARGIN)
+            cells = members[moved & ~(abs(shift) < 1.5 * wander)], slice(start, stop or start + MARGIN)
             verdicts.mark(cells, (UNDECIDED if stop else 0.8 * UNDECIDED) * ~verdicts.spared[cells], Reason.OFFSET)
 
 
@@ -55,7 +55,8 @@ def _shift(level: np.ndarray, channel: np.ndarray, frame: np.ndarray) -> tuple[n
     at = np.clip(frame[:, None] + np.array([-5, -2, 2, 5]), 0, level.shape[1] - 1)
     before, across, after = np.nan_to_num(np.diff(level[channel[:, None], at])).T
     shift = across - (before + after) * 2 / 3
-    return shift, (np.abs(shift) > SHIFT) & (np.abs(shift) > 4 * np.maximum(np.abs(before), np.abs(after)))
+    trend = np.maximum(abs(before), abs(after))
+    return shift, (abs(shift) > SHIFT) & (abs(shift) > 4 * trend)
 
 
 def _widely_felt(step: np.ndarray, members: np.ndarray, frame: int) -> bool:
@@ -77,9 +78,9 @@ def _is_clock(
     clear = angle & (noise < abs(turn))  # The angle of a tiny current is noise.
     if abs(turn) < LEAST_TURN or not (clear & (quantity == "ia")).any():
         return False
-    size = np.abs(series.quantile(raw[members, start:stop], 0.5))
-    turned = np.abs(series.wrap(shift - turn)) < 0.15 * abs(turn) + noise
-    held = np.abs(shift) < 0.05 * abs(turn) * size + noise
+    size = abs(series.quantile(raw[members, start:stop], 0.5))
+    turned = abs(series.wrap(shift - turn)) < 0.15 * abs(turn) + noise
+    held = abs(shift) < 0.05 * abs(turn) * size + noise
     return bool(turned[clear].all() and held[magnitude].all())
 
 
@@ -90,13 +91,14 @@ def _mark_clock(
     angles = members[layout.angle[members]]
     first, last = max(start - SETTLING, 1), min(stop + SETTLING, signals.values.shape[1] - 1)
     held = series.hold(signals.values[members, first - 1 : last + 1])
-    error = np.abs(held[:, 1:-1] - np.linspace(held[:, 0], held[:, -1], last - first + 2, axis=1)[:, 1:-1])
+    error = abs(held[:, 1:-1] - np.linspace(held[:, 0], held[:, -1], last - first + 2, axis=1)[:, 1:-1])
     voltage = series.mean(error[layout.quantity[members] == "va"], axis=0)
-    turned = first + np.flatnonzero(voltage > 0.1 * np.median(voltage[start - first : stop - first]))
+    turn = float(np.median(voltage[start - first : stop - first]))
+    turned = first + np.flatnonzero(voltage > 0.1 * turn)
     verdicts.mark((angles, slice(min([start, *turned]), max([stop - 1, *turned]) + 1)), CERTAIN, Reason.CLOCK_FAULT)
     for edge in (start, stop):
         near = slice(max(edge - SETTLING, 0), edge + SETTLING)
         values = signals.values[members]
         usual = series.quantile(values[:, max(edge - 3 * SETTLING, 0) : edge + 3 * SETTLING], 0.5)
-        jolted = (np.abs(values[:, near] - usual[:, None]) > SHIFT) & layout.having("f", "rocof")[members, None]
+        jolted = (abs(values[:, near] - usual[:, None]) > SHIFT) & layout.having("f", "rocof")[members, None]
         verdicts.mark((members, near), CERTAIN * jolted, Reason.CLOCK_FAULT)

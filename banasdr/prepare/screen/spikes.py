@@ -29,10 +29,12 @@ def find_spikes(
     """`smooth` is the moving median of `values`. Only readings well off it are examined."""
     good = ~np.isnan(values)
     readings = good.sum(axis=1)
-    departure, swing = np.abs(values - smooth), _swing(smooth)
-    swing = np.where(layout.angle, np.minimum(swing, np.maximum(WIDEST_SWING / signals.unit, 1)), swing)
+    departure, swing = abs(values - smooth), _swing(smooth)
+    widest = (WIDEST_SWING / signals.unit[layout.angle]).clip(1)
+    swing[layout.angle] = np.minimum(swing[layout.angle], widest)
     needle = _needles(values, signals.quantum)
-    candidate = needle | (departure > np.clip(0.6 * swing, 1.3, 5)[:, None].astype(np.float32))
+    least = np.clip(0.6 * swing, 1.3, 5).astype(np.float32)
+    candidate = needle | (departure > least[:, None])
     cells = np.flatnonzero(candidate & ~verdicts.spared & (readings >= FEWEST_READINGS)[:, None])
     channel, frame = np.divmod(cells, values.shape[1])
     suspect = needle.ravel()[cells] | (departure.ravel()[cells] > np.clip(1.8 * swing[channel], 2.5, 10))
@@ -43,10 +45,9 @@ def find_spikes(
     for remaining in reversed(range(ROUNDS)):
         residuals = predictor(cells)
         around = look_around(predictor, cells, suspect * residuals.line, layout)
-        size = np.minimum(np.abs(residuals.error), 1.5 * np.abs(residuals.line)) / swing[channel]
-        plain = (
-            around.calm & (size > 2.5) & (np.abs(residuals.error) > 6.5 * residuals.noise * np.maximum(around.own, 1))
-        )
+        size = np.minimum(abs(residuals.error), 1.5 * abs(residuals.line)) / swing[channel]
+        noise = residuals.noise * around.own.clip(1)
+        plain = around.calm & (size > 2.5) & (abs(residuals.error) > 6.5 * noise)
         # The plain cases are only some of the errors, and two may be a glitch of the grid's own.
         share = RARE + 2.5 * max(plain.sum() - 2, 0) / readings.sum()
         gross = np.clip(0.45 * np.median(size[plain]), GROSS, 3) if plain.sum() > 4 else GROSS
@@ -70,27 +71,39 @@ def _as_good(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each residual in units of its scale, and the density of its logarithm if the reading is good."""
     # More suspects close together than this share of errors explains are an oscillation.
-    crowd = np.sort(np.abs(around.rivals), axis=1)[:, -2 - int(np.searchsorted([0.001, 0.005, 0.04], share))]
-    unrest = np.sqrt(np.maximum(1, 0.3 + (0.8 * around.own) ** 2) + (0.3 * around.others) ** 2 + (0.35 * crowd) ** 2)
-    growth = np.minimum(residuals.span**0.9, np.maximum(swing / residuals.line_noise, 1))
-    variance = (
-        (residuals.noise * unrest * growth) ** 2
-        + (0.35 * (residuals.line - residuals.error)) ** 2  # The regression's coefficients are uncertain.
-        + (0.1 * np.maximum(np.abs(residuals.rise) - 3, 0)) ** 2  # So is the timing of a step.
-        + (swing * np.minimum(0.06 * (residuals.span - 1), 1)) ** 2  # Across a long gap, anything goes.
+    crowd = np.sort(abs(around.rivals), axis=1)[:, -2 - int(np.searchsorted([0.001, 0.005, 0.04], share))]
+    own = (0.3 + 0.64 * around.own**2).clip(1)
+    unrest = _norm(own**0.5, 0.3 * around.others, 0.35 * crowd)
+    ceiling = (swing / residuals.line_noise).clip(1)
+    growth = np.minimum(residuals.span**0.9, ceiling)
+    borrowed, step = residuals.line - residuals.error, abs(residuals.rise) - 3
+    gap = 0.06 * (residuals.span - 1)
+    scale = _norm(
+        residuals.noise * unrest * growth,
+        0.35 * borrowed,  # The regression's coefficients are uncertain.
+        0.1 * step.clip(0),  # So is the timing of a step.
+        swing * gap.clip(0, 1),  # Across a long gap, anything goes.
     )
-    z = np.abs(residuals.error) / np.sqrt(variance) + 1e-6
-    freedom = 1 / (1 / (5 + 5 / unrest) + 6 / readings)
-    student = 0.77 * z * (1 + z * z / freedom) ** (-(freedom + 1) / 2)
+    z: np.ndarray = abs(residuals.error) / scale + 1e-6
+    freedom: np.ndarray = 5 + 5 / unrest
+    freedom = 1 / (1 / freedom + 6 / readings)  # Few readings leave the noise uncertain.
+    spread, power = 1 + z * z / freedom, (freedom + 1) / 2
+    student = 0.77 * z * spread**-power
     # A disturbance may hit one channel far harder than its surroundings suggest.
-    tail = 1.5e-4 * around.others / (around.others + 2) + 3e-5 * (1 - 1 / unrest)
-    return z, student + tail / (1 + (z / 15) ** 2) + 1e-30
+    stirred, restless = around.others / (around.others + 2), 1 - 1 / unrest
+    tail, fading = 1.5e-4 * stirred + 3e-5 * restless, 1 + z * z / 225
+    return z, student + tail / fading + 1e-30
+
+
+def _norm(*parts: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(parts, axis=0)
 
 
 def _as_error(size: np.ndarray, z: np.ndarray) -> np.ndarray:
     """The density of the logarithm of an error's size. One that is small for the swing must dwarf the noise."""
     gross = size**6
-    return (gross + np.minimum(3e-4 * (z / 10) ** 3, 1)) / (1 + gross)
+    fine = 3e-7 * z**3
+    return (gross + fine.clip(0, 1)) / (1 + gross)
 
 
 def _needles(values: np.ndarray, quantum: np.ndarray) -> np.ndarray:
@@ -98,10 +111,11 @@ def _needles(values: np.ndarray, quantum: np.ndarray) -> np.ndarray:
     needle = np.zeros(values.shape, bool)
     if values.shape[1] >= FEWEST_READINGS:
         bend = np.diff(values, 2)
-        noise = np.fmax(series.quantile(np.abs(bend[:, ::3]), 0.6), np.maximum(quantum, 0.02))
+        noise = np.fmax(series.quantile(abs(bend[:, ::3]), 0.6), np.maximum(quantum, 0.02))
         peak = bend[:, 1:-1]
-        residue = np.maximum(np.abs(bend[:, :-2] + peak / 2), np.abs(bend[:, 2:] + peak / 2))
-        needle[:, 2:-2] = np.abs(peak) > np.maximum(10 * noise[:, None], 5 * residue)
+        before, after = bend[:, :-2] + peak / 2, bend[:, 2:] + peak / 2
+        residue: np.ndarray = np.maximum(abs(before), abs(after))
+        needle[:, 2:-2] = abs(peak) > np.maximum(10 * noise[:, None], 5 * residue)
     return needle
 
 
@@ -113,4 +127,5 @@ def _swing(smooth: np.ndarray) -> np.ndarray:
     time = np.where(np.isnan(coarse), np.nan, np.arange(coarse.shape[-1]))
     time, coarse = (each - series.mean(each)[..., None] for each in (time, coarse))
     slope = series.mean(time * coarse) / np.maximum(series.mean(time * time), 1)
-    return np.hypot(series.rms((coarse - slope[..., None] * time).reshape(len(coarse), -1)), 0.65)
+    coarse -= slope[..., None] * time
+    return np.hypot(series.rms(coarse.reshape(len(coarse), -1)), 0.65)

@@ -29,7 +29,7 @@ class Layout:
         self.everything = np.arange(len(channels))
         self.stations = _group([channel.station for channel in channels])
         """Channels of no known station count as one station."""
-        self.station = np.empty(len(channels), int)
+        self.station: np.ndarray = np.empty(len(channels), int)
         for number, members in enumerate(self.stations):
             self.station[members] = number
         self.unplaced = np.array([not channel.station and channel.quantity == "other" for channel in channels])
@@ -96,14 +96,14 @@ class Signals:
         values[layout.angle] *= 2 * np.pi / layout.period[layout.angle, None]
         change = series.steps(values)
         change[layout.angle] = series.wrap(change[layout.angle])
-        size = np.abs(change)
+        size = abs(change)
         still = size < np.where(layout.angle, 1e-12, 1e-100)[:, None]
         coarse = still.sum(axis=1) > 0.1 * (size >= 0).sum(axis=1)
         quantum = np.zeros(len(raw))
         quantum[coarse] = series.quantile(np.where(still[coarse], np.nan, size[coarse]), 0.25)
         if layout.angle.any():
             values[layout.angle] = _unwind(values[layout.angle], change[layout.angle])
-            size[layout.angle] = np.abs(series.steps(values[layout.angle]))
+            size[layout.angle] = abs(series.steps(values[layout.angle]))
         unit = np.fmax(series.quantile(size, 0.6) / 0.84, 0.6 * quantum)
         unit = np.where(np.isnan(quantum) | ~(unit > 1e-100), 1.0, np.maximum(unit, 1e-9 * layout.angle))
         bound = WILDEST * unit[:, None]
@@ -118,7 +118,7 @@ def _unwind(angles: np.ndarray, change: np.ndarray) -> np.ndarray:
     angles = angles - drift[:, None] * np.arange(angles.shape[1])
     guide = angles.copy()
     # One reading half a turn off would add a whole turn to all that follow. The mean direction ignores it.
-    wild = (np.abs(series.wrap(series.steps(angles))) > np.pi / 2).any(axis=1)
+    wild = (abs(series.wrap(series.steps(angles))) > np.pi / 2).any(axis=1)
     if wild.any():
         guide[wild] = np.angle(series.moving_sum(np.nan_to_num(np.exp(1j * angles[wild])), 12))
     turns = np.rint(np.nan_to_num(series.steps(guide)) / (2 * np.pi)).cumsum(axis=1)

@@ -16,7 +16,7 @@ def spare_idle_angles(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> No
     """The angle of a phasor that has all but vanished is noise, and no fault of the PMU's."""
     angles = np.flatnonzero(layout.magnitude != layout.everything)
     length = raw[layout.magnitude[angles]]
-    verdicts.spared[angles] |= _lasting(np.abs(length) <= 0.02 * series.quantile(length[:, ::4], 0.9)[:, None])
+    verdicts.spared[angles] |= _lasting(abs(length) <= 0.02 * series.quantile(length[:, ::4], 0.9)[:, None])
 
 
 def _lasting(mask: np.ndarray) -> np.ndarray:
@@ -66,7 +66,7 @@ def _dropout(
     if not start and not ends:
         return CERTAIN if {"f", "vm"} <= quantities else 0.0
     if start:
-        last, usual = np.abs(series.hold(before)[:, -1]), np.abs(series.quantile(before, 0.5))
+        last, usual = abs(series.hold(before)[:, -1]), abs(series.quantile(before, 0.5))
         if (last < 0.5 * usual).any():
             return 0.0  # It collapsed first.
     others = np.delete(raw, members, axis=0)[~np.delete(layout.angle, members)]
@@ -85,7 +85,7 @@ def _felt(others: np.ndarray, frame: int) -> bool:
         return False
     near = others[:, max(frame - NEAR, 0) : frame + 3]
     near, before = np.where(near == 0, np.nan, near), min(frame, NEAR)
-    restless = np.fmax.reduce(np.abs(series.steps(near[:, :before])), axis=1)
-    moved = np.abs(near[:, before:] - series.hold(near[:, :before])[:, -1:])
+    restless = np.fmax.reduce(abs(series.steps(near[:, :before])), axis=1)
+    moved = abs(near[:, before:] - series.hold(near[:, :before])[:, -1:])
     lasting = (moved > 3 * restless[:, None])[:, :2].all(axis=1)
     return bool(lasting.mean() > 0.2)
