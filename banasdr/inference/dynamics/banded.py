@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.linalg import lapack
 
-from banasdr.errors import FitError
+from banasdr.inference.dynamics.cholesky import inverse_cholesky
 from banasdr.models.autoregression import RIDGE, Dynamics, innovations
 
 _BLOCK_FRAMES, _BLOCK_CELLS = 48, 24
@@ -61,29 +60,29 @@ class BandedGaussian:
             self._jacobians.append((index, cells, jacobian))
             gram, own = jacobian @ jacobian.T, middle - first
             if own:
-                inverse = _inverse_cholesky(gram[:own, :own] + carried)
+                inverse = inverse_cholesky(gram[:own, :own] + carried, RIDGE, _ROUNDING)
                 coupling = inverse @ gram[:own, own:]
                 self._blocks.append(_Block(slice(first, middle), slice(middle, last), inverse, coupling))
                 gram = gram[own:, own:] - coupling.T @ coupling
             carried = gram
 
-    def fill(self, guess: np.ndarray) -> np.ndarray:
-        """A copy of `guess`, (time, channel), with the posterior mean in the lost cells."""
-        pull = self._pull(innovations(guess, self._dynamics)[None])[:, 0] - RIDGE * guess[self._lost]
+    def fill(self, guess: np.ndarray) -> tuple[np.ndarray, float]:
+        """A copy of `guess`, (time, channel), with the posterior mean in the lost cells; and the ELBO.
+
+        The guide is exact, so that is the log density of the readings, up to a constant.
+        """
+        taps, _, weights = self._dynamics
+        residuals, start = innovations(guess, self._dynamics), guess[self._lost]
+        white = self.colour_adjoint(self._pull(residuals[None])[:, 0] - RIDGE * start)
         filled = guess.copy()
-        filled[self._lost] += self.colour(self.colour_adjoint(pull))
-        return filled
+        filled[self._lost] += self.colour(white)
+        squares = np.vdot(residuals, residuals) + RIDGE * start @ start - white @ white
+        volume = np.log(np.concatenate([[1.0], *(block.inverse.diagonal() for block in self._blocks)])).sum()
+        return filled, np.log(weights).sum() + len(weights) * np.linalg.slogdet(taps[0])[1] + volume - squares / 2
 
     def absorb(self, shocks: np.ndarray) -> np.ndarray:
         """The move that best cancels each set of innovations: (set, time, innovation) to (cell, set)."""
         return self.colour(self.colour_adjoint(self._pull(shocks)))
-
-    def log_evidence(self, filled: np.ndarray) -> float:
-        """The log density of the readings, up to a constant. The guide is exact, so this is the ELBO."""
-        taps, _, weights = self._dynamics
-        squares = (innovations(filled, self._dynamics) ** 2).sum() + RIDGE * (filled[self._lost] ** 2).sum()
-        volume = sum(np.log(block.inverse.diagonal()).sum() for block in self._blocks)
-        return float(np.log(weights).sum() + len(weights) * np.linalg.slogdet(taps[0])[1] + volume - squares / 2)
 
     def colour(self, white: np.ndarray) -> np.ndarray:
         """L⁻ᵀ white, which turns standard normal noise into a joint draw about the mean."""
@@ -127,11 +126,3 @@ def _first_frame_response(dynamics: Dynamics, span: int) -> np.ndarray:
     response = np.zeros((span, *taps.shape[1:]))
     response[: len(taps)] = 2 * taps[::-1].cumsum(axis=0)[::-1] - taps
     return response.transpose(2, 0, 1).reshape(taps.shape[2], -1)
-
-
-def _inverse_cholesky(precision: np.ndarray) -> np.ndarray:
-    precision.flat[:: len(precision) + 1] = precision.diagonal() * (1 + _ROUNDING) + RIDGE
-    factor, failed = lapack.dpotrf(precision.T, lower=True, clean=True, overwrite_a=True)
-    if failed:
-        raise FitError("the precision of the lost cells is not positive definite")
-    return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]

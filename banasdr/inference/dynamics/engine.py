@@ -22,7 +22,7 @@ class DynamicsEngine:
     """A learned dynamics prior times the kernel factor, solved with banded linear algebra."""
 
     window: int | None = None
-    """n2, the frames in a Hankel column of the kernel factor. By default, half as many again as the longest blackout."""
+    """n2, the frames in a Hankel column of the kernel factor. By default, 1.5 times the longest blackout."""
     rank: int | None = None
     """K, the atoms of the kernel factor. By default up to 60, as the intact frames allow."""
 
@@ -70,7 +70,7 @@ class DynamicsEngine:
 
 def _joined(traces: list[FitTrace]) -> FitTrace:
     lifted = max(traces, key=lambda trace: trace.rank or 0)
-    objective = np.sum([trace.objective for trace in traces], axis=0)
+    objective = np.concatenate([trace.objective for trace in traces])
     return FitTrace(objective, all(trace.converged for trace in traces), lifted.rank, lifted.chosen)
 
 

@@ -13,7 +13,9 @@ from banasdr.inference.dynamics.views import ALONE, LINKS, MODES, View
 from banasdr.models.autoregression import Dynamics
 
 _ROUNDS_FROM = (0.04, 0.06, 0.1, 0.35, 0.5)
-"""EM slows as more is lost: each of these shares that a channel's loss passes adds a round."""
+"""EM slows as more is lost: each of these shares that the loss passes adds a round."""
+_LIGHT_SHARE, _AMPLE_FRAMES = 0.02, 1000
+"""With so little lost of so much, straight lines are a good enough start, and short gaps need few lags."""
 _DRAWS_FROM = 0.02
 """Below this share of lost cells, a fill's own uncertainty is too small a part of the data to matter."""
 _TEMPER = 0.8
@@ -38,7 +40,7 @@ class Learner:
         self.losses = Losses.of(np.isnan(readings))
         self.filled = interpolate(readings)
         self.objective: list[float] = []
-        self._readings, self._rng, self._fresh = readings, rng, True
+        self._readings, self._rng = readings, rng
         self._deviation: list[np.ndarray] = []
         self._relevance: Relevance | None = None
         steps = np.diff(self.filled, axis=0, prepend=2 * self.filled[:1] - self.filled[1:2])
@@ -47,8 +49,11 @@ class Learner:
         self.frame_variance = volatility.smooth(energy, np.ones(len(energy)), 3) + 0.04
 
     def members(self) -> list[Member]:
-        """The whole fit."""
-        for index in range(1 + np.searchsorted(_ROUNDS_FROM, self.losses.cells.mean(axis=0).max())):
+        """The whole fit, with as much work as the damage needs."""
+        share = self.losses.heaviest_share()
+        if not self.losses.deep.any() and share < _LIGHT_SHARE and len(self.filled) >= _AMPLE_FRAMES:
+            return [self.together(LINKS.rough()), self.together(MODES.rough()), self.alone(ALONE)]
+        for index in range(1 + np.searchsorted(_ROUNDS_FROM, share)):
             self.warm_up(LINKS if index % 2 else MODES)
         return [self.together(MODES), self.together(LINKS), self.alone(ALONE)]
 
@@ -61,7 +66,6 @@ class Learner:
     def together(self, view: View) -> Member:
         dynamics, errors = self._maximise(view, final=True)
         gaussian = self._expect(dynamics)
-        self.objective.append(gaussian.log_evidence(self.filled))
         moves = gaussian.absorb(errors.draw(self._rng) * dynamics.weights)
         return Member(dynamics, self.filled[self.losses.cells], gaussian.variance(), moves)
 
@@ -80,7 +84,7 @@ class Learner:
         variance = 4 / 3 * volatility.channel_variance(_squares(fit.residuals, frames), trust, floor)
         dynamics = Dynamics(fit.taps, fit.offset, variance.T**-0.5)
         gaussian = BandedGaussian(dynamics, lost)
-        return Member(dynamics, gaussian.fill(self.filled)[lost], gaussian.variance(), np.zeros((gaussian.size, 1)))
+        return Member(dynamics, gaussian.fill(self.filled)[0][lost], gaussian.variance(), np.zeros((gaussian.size, 1)))
 
     def _lags(self, view: View) -> int:
         return max(1, min(view.lags, len(self.filled) // 10))
@@ -88,7 +92,8 @@ class Learner:
     def _expect(self, dynamics: Dynamics) -> BandedGaussian:
         lost = self.losses.cells
         gaussian = BandedGaussian(dynamics, lost)
-        self.filled, self._fresh = gaussian.fill(self.filled), False
+        self.filled, elbo = gaussian.fill(self.filled)
+        self.objective.append(elbo)
         if lost.mean() > _DRAWS_FROM:
             self._deviation = [np.zeros(lost.shape)]
             self._deviation[0][lost] = _TEMPER * gaussian.colour(self._rng.standard_normal(gaussian.size))
@@ -97,7 +102,7 @@ class Learner:
     def _maximise(self, view: View, final: bool) -> tuple[Dynamics, "_Errors"]:
         frames, width = self.filled.shape
         trust, evidence = self.losses.trust, self.losses.determined
-        if self._fresh:  # long gaps hold straight lines so far
+        if not self.objective:  # long gaps hold straight lines so far
             evidence = np.where(self.losses.deep.any(axis=1), 1e-3, 1.0)
             trust = np.minimum(trust, evidence)
         series, count = [self.filled, *self._deviation], trust.sum()
@@ -125,6 +130,11 @@ class Learner:
             variance = variance * volatility.component_variance(_squares(white @ residuals, frames) / variance, trust)
         dynamics = Dynamics(white @ fit.taps @ basis.T, white @ fit.offset, variance.T**-0.5)
         return dynamics, _Errors(fit.reach, np.sqrt(share * count / (trust / self.frame_variance).sum()))
+
+
+def learn(readings: np.ndarray, seed: int = 0) -> list[Member]:
+    """The three priors that the default blends, for standardised readings: (time, channel) with NaN where lost."""
+    return Learner(readings, np.random.default_rng(seed)).members()
 
 
 class _Errors(NamedTuple):

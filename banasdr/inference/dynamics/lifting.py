@@ -56,7 +56,7 @@ def choose_factor(
 
     cells = np.tile(hidden[:, None], width)
     gaussian = BandedGaussian(dynamics, cells)
-    guess, known = gaussian.fill(filled), ~losses.cells[cells]
+    guess, known = gaussian.fill(filled)[0], ~losses.cells[cells]
     miss = (filled - guess)[cells] * known
     pull = gaussian.colour(gaussian.colour_adjoint(_log_factor(guess, trial)[1][cells])) * known
     if pull @ miss <= _LEAST_ALIGNMENT * np.linalg.norm(pull) * np.linalg.norm(miss):

@@ -6,6 +6,7 @@ import numpy as np
 
 LONG_GAP = 5
 """Frames. Inside a gap this long, a fill says more about the model than about the grid."""
+_STRETCH = 200
 
 
 class Losses(NamedTuple):
@@ -30,6 +31,11 @@ class Losses(NamedTuple):
         determined = np.maximum(1 - np.convolve(share, [0.5, 0.3, 0.2])[: len(cells)], 0.15)
         runs = np.flatnonzero(np.diff(share > 0.8, prepend=False, append=False)).reshape(-1, 2).tolist()
         return cls(cells, deep, trust, determined, [(start, stop) for start, stop in runs if stop - start >= LONG_GAP])
+
+    def heaviest_share(self) -> float:
+        """The largest share lost: of one channel, or in short gaps of one stretch of frames."""
+        scattered = np.convolve((self.cells & ~self.deep).mean(axis=1), np.ones(_STRETCH) / _STRETCH)
+        return float(max(self.cells.mean(axis=0).max(), scattered.max()))
 
 
 def interpolate(readings: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from banasdr.inference.dynamics.cholesky import inverse_cholesky
 from banasdr.models.autoregression import with_history
 
 _TINY = 1e-14
@@ -97,9 +98,8 @@ def regress(
     coefficients[equation, columns] = found
     residuals = (design[0] - coefficients @ design.reshape(-1, rows)) / root
 
-    past = across[width:, width : len(common)]
-    past = past + np.diag(past.diagonal() * _REACH_RIDGE / count.mean() + _TINY)
-    reach = np.linalg.inv(np.linalg.cholesky(past)) @ common[width:, :frames] / root[0, :frames]
+    whitener = inverse_cholesky(across[width:, width : len(common)], _TINY, _REACH_RIDGE / count.mean())
+    reach = whitener @ common[width:, :frames] / root[0, :frames]
     offset = means[0] - coefficients @ means.ravel()
     return Regression(_taps(coefficients), offset, residuals, freedom, reach, relevance)
 
@@ -135,9 +135,9 @@ def _posterior_mean(
     for _ in range(prior.passes):
         ridge = np.maximum((unexplained / count)[:, None] / (variance * gain), 1e-11)
         gram[:, diagonal, diagonal] = 1 + ridge
-        covariance = np.linalg.inv(gram)
-        mean = (covariance @ moment[..., None])[..., 0]
-        determined = np.maximum(1 - covariance[:, diagonal, diagonal] * ridge, 0)
+        root = np.array([inverse_cholesky(matrix) for matrix in gram])
+        mean = (root.mT @ (root @ moment[..., None]))[..., 0]
+        determined = np.maximum(1 - np.einsum("eij,eij->ej", root, root) * ridge, 0)
         freedom = determined.sum(axis=1)
         left = 1 - (mean * moment + mean**2 * ridge).sum(axis=1)
         unexplained = np.maximum(left, 1e-9) * count / np.maximum(count - freedom, count / 5)

@@ -1,11 +1,11 @@
 """The dynamics prior, one frame at a time: a fixed-lag Kalman smoother whose state is the recent lost cells."""
 
 import numpy as np
-from scipy.linalg import lapack
 
-from banasdr.errors import FitError
+from banasdr.inference.dynamics.cholesky import inverse_cholesky
 from banasdr.models.autoregression import Dynamics
 
+_ROUNDING = 1e-8
 _OUTLYING = 4.0
 """A frame whose mean squared innovation passes this is the start of an event, and raises the variance at once."""
 
@@ -23,7 +23,7 @@ class Smoother:
         self._intercept, self._shock = response @ dynamics.offset, root @ root.T
         # A model from few frames per channel finds ties that are not there.
         self._shock.flat[:: self._width + 1] *= 1 + 1e-6 + (self._width / len(dynamics.weights)) ** 3
-        self._whitener = _whiten(self._shock, self._intercept)[0]
+        self._whitener = inverse_cholesky(self._shock)
         self._recent = start[::-1].copy()
         self._depth, self.unrest = max(depth, self._lags), 1.0
         self._learning_rate = min(0.03 + 0.02 * self._width, 0.2)
@@ -66,11 +66,11 @@ class Smoother:
         mean = np.concatenate([self.mean, self.prediction[fresh]])
         spread = self.spread
         if len(seen):
-            inverse, white = _whiten(spread[seen][:, seen], error[seen])
-            energy = white @ white / len(seen)
+            inverse = inverse_cholesky(spread[seen][:, seen], rounding=_ROUNDING)
+            energy = np.square(inverse @ error[seen]).mean()
             if energy > _OUTLYING:
                 spread = spread + self._shock * (self.unrest * (energy / _OUTLYING - 1))
-                inverse, white = _whiten(spread[seen][:, seen], error[seen])
+                inverse = inverse_cholesky(spread[seen][:, seen], rounding=_ROUNDING)
             self._adapt(energy)
         coupling, covariance = self._coupling, self._covariance
         if len(fresh):
@@ -81,7 +81,7 @@ class Smoother:
             covariance[old:, :old] = covariance[:old, old:].T
         if len(seen):
             gain = coupling[:, seen] @ inverse.T
-            mean += gain @ white
+            mean += gain @ (inverse @ error[seen])
             covariance -= gain @ gain.T
         age, channel = np.concatenate([self.age + 1, 0 * fresh]), np.concatenate([self.channel, fresh])
         recent = age < self._lags
@@ -96,12 +96,3 @@ class Smoother:
     def _adapt(self, energy: float) -> None:
         jump = max(energy / _OUTLYING, 1)
         self.unrest = min(max(self.unrest * jump * (1 + self._learning_rate * (energy / jump - 1)), 1e-3), 1e16)
-
-
-def _whiten(covariance: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    covariance.flat[:: len(error) + 1] *= 1 + 1e-8
-    factor, failed = lapack.dpotrf(covariance, lower=True, clean=True)
-    if failed:
-        raise FitError("the covariance of a frame is not positive definite")
-    inverse = lapack.dtrtri(factor, lower=True)[0]
-    return inverse, inverse @ error
