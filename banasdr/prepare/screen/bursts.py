@@ -29,7 +29,8 @@ def find_bursts(values: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
         if not _abrupt(size, members, frames):
             continue
         strength = series.mean(np.log1p(size[members[:, None], frames]), axis=0)
-        ends = np.unique([*frames[np.argsort(-strength)[:EDGES]], *frames[:2], *frames[-2:]])
+        tried: list[np.ndarray] = [frames[strength.argsort()[-EDGES:]], frames[:2], frames[-2:]]
+        ends = np.unique(np.hstack(tried))
         offset = max(frames[0] - 10, 0)
         near = values[members, offset : frames[-1] + 10]
         for start, stop in _garbage(near, ends - offset, layout.quantity[members] == "vm") + offset:
@@ -78,19 +79,20 @@ def _clusters(indices: np.ndarray, apart: int, fewest: int) -> list[np.ndarray]:
 def _garbage(values: np.ndarray, ends: np.ndarray, voltage: np.ndarray) -> np.ndarray:
     """The run of garbage between two of these frames, as one row of (start, stop), or no row."""
     length = ends - ends[:, None]
-    start, stop = (ends[index] for index in np.nonzero((length > 1) & (length < MARGIN - 10)))
+    possible: np.ndarray = (length > 1) & (length < MARGIN - 10)
+    start, stop = ends[np.argwhere(possible).T]
     earlier, later = series.hold(values), series.hold(values[:, ::-1])[:, ::-1]
     before, after = earlier[:, start - 1], later[:, stop]
-    approach, retreat = (series.hold(abs(series.steps(way))) for way in (values, values[:, ::-1]))
+    approach, retreat = series.hold(abs(series.steps(values))), series.hold(abs(series.steps(values[:, ::-1])))
     outer: np.ndarray = np.fmax(approach[:, start - 1], retreat[:, -1 - stop])
     outer = np.fmax(outer, 1)
     rise, fall, shift = later[:, start] - before, earlier[:, stop - 1] - after, abs(after - before)
     edge: np.ndarray = np.fmin(abs(rise), abs(fall))
     trace: np.ndarray = np.fmax(shift / 2, outer)
-    sharpness, cleanness = (series.quantile((edge / blur).T, 0.4) for blur in (outer, trace))
+    sharpness, cleanness = series.quantile((edge / outer).T, 0.4), series.quantile((edge / trace).T, 0.4)
     contrast = edge * edge / (outer * trace)
     merit = series.mean(np.log1p(contrast), axis=0)
-    for best in np.argsort(-merit)[:3]:
+    for best in merit.argsort()[:-4:-1].tolist():
         if not sharpness[best] > 2:
             continue
         span = slice(start[best], stop[best])
@@ -147,14 +149,15 @@ def _likeness(shape: np.ndarray) -> float:
     width, length = shape.shape
     if width == 1:
         return -1.0
-    centred = np.nan_to_num(shape - series.mean(shape)[:, None])
+    centred: np.ndarray = shape - series.mean(shape)[:, None]
+    centred[np.isnan(centred)] = 0
     centred /= np.linalg.norm(centred, axis=1, keepdims=True) + 1e-9
     pairs = width * (width - 1)
     # Sums over all pairs of channels, without forming the pairs.
-    correlation = ((centred.sum(axis=0) ** 2).sum() - width) / pairs
-    squared = (((centred.T @ centred) ** 2).sum() - width) / pairs
+    correlation = (float((centred.sum(axis=0) ** 2).sum()) - width) / pairs
+    squared = (float(((centred.T @ centred) ** 2).sum()) - width) / pairs
     beyond_chance = (squared * (length - 1) - 1) / max(length - 2, 1)
-    allowance = 1 / np.sqrt(pairs * (length - 1))
+    allowance = (pairs * (length - 1)) ** -0.5
     return float(max(beyond_chance - 0.1 - 1.2 * allowance, correlation - 0.2 - 2 * allowance))
 
 

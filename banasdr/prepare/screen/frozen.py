@@ -80,7 +80,9 @@ def _caught_up(odds: float, raw: np.ndarray, change: np.ndarray, start: int, sto
     around = _around(size, start, stop + 1)
     usual = series.quantile(np.where(around > 0, around, np.nan), 0.5)
     usual = np.fmax(usual, np.fmax.reduce(size[:, stop + 1 : stop + 4], axis=1, initial=0))
-    jumps = np.sort(np.nan_to_num(size[:, stop] / np.maximum(usual, 1e-100)))[-2:]
+    ratio: np.ndarray = size[:, stop] / usual.clip(1e-100)
+    ratio[np.isnan(ratio)] = 0
+    jumps = np.sort(ratio)[-2:]
     jumps *= ~np.isnan(raw[:, max(stop - 2, 0) : stop]).all()  # After a gap, a jump says nothing.
     odds *= 0.3 * float(np.clip(jumps, 1, 6).prod()) ** 2.5
     if odds > 0.1 and not _noisy(raw, start, stop).any():

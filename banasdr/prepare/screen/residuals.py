@@ -129,4 +129,5 @@ def _span(cells: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarra
 
 
 def _noise(residuals: np.ndarray, quantum: np.ndarray) -> np.ndarray:
-    return np.fmax(series.quantile(abs(residuals), 0.75) / 1.15, np.maximum(0.45 * quantum, 0.01))
+    spread, floor = series.quantile(abs(residuals), 0.75) / 1.15, (0.45 * quantum).clip(0.01)
+    return np.fmax(spread, floor)

@@ -52,8 +52,9 @@ def find_shifts(raw: np.ndarray, signals: Signals, smooth: np.ndarray, layout: L
 
 def _shift(level: np.ndarray, channel: np.ndarray, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The change of level across a frame, less the trend; and whether it is a large step between calm stretches."""
-    at = np.clip(frame[:, None] + np.array([-5, -2, 2, 5]), 0, level.shape[1] - 1)
-    before, across, after = np.nan_to_num(np.diff(level[channel[:, None], at])).T
+    at = (frame[:, None] + [-5, -2, 2, 5]).clip(0, level.shape[1] - 1)
+    changes: np.ndarray = np.diff(level[channel[:, None], at])
+    before, across, after = np.nan_to_num(changes).T
     shift = across - (before + after) * 2 / 3
     trend = np.maximum(abs(before), abs(after))
     return shift, (abs(shift) > SHIFT) & (abs(shift) > 4 * trend)

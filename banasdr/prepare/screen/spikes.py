@@ -33,11 +33,13 @@ def find_spikes(
     widest = (WIDEST_SWING / signals.unit[layout.angle]).clip(1)
     swing[layout.angle] = np.minimum(swing[layout.angle], widest)
     needle = _needles(values, signals.quantum)
-    least = np.clip(0.6 * swing, 1.3, 5).astype(np.float32)
+    least = (0.6 * swing).clip(1.3, 5).astype(np.float32)
     candidate = needle | (departure > least[:, None])
     cells = np.flatnonzero(candidate & ~verdicts.spared & (readings >= FEWEST_READINGS)[:, None])
     channel, frame = np.divmod(cells, values.shape[1])
-    suspect = needle.ravel()[cells] | (departure.ravel()[cells] > np.clip(1.8 * swing[channel], 2.5, 10))
+    swing = swing[channel]
+    far = (1.8 * swing).clip(2.5, 10)
+    suspect: np.ndarray = needle.take(cells) | (departure.take(cells) > far)
     if not suspect.any():
         return
     good.ravel()[cells] = ~suspect
@@ -45,13 +47,14 @@ def find_spikes(
     for remaining in reversed(range(ROUNDS)):
         residuals = predictor(cells)
         around = look_around(predictor, cells, suspect * residuals.line, layout)
-        size = np.minimum(abs(residuals.error), 1.5 * abs(residuals.line)) / swing[channel]
+        size = abs(residuals.error).clip(0, 1.5 * abs(residuals.line)) / swing
         noise = residuals.noise * around.own.clip(1)
         plain = around.calm & (size > 2.5) & (abs(residuals.error) > 6.5 * noise)
         # The plain cases are only some of the errors, and two may be a glitch of the grid's own.
-        share = RARE + 2.5 * max(plain.sum() - 2, 0) / readings.sum()
-        gross = np.clip(0.45 * np.median(size[plain]), GROSS, 3) if plain.sum() > 4 else GROSS
-        z, density = _as_good(residuals, around, swing[channel], readings[channel], share)
+        share = RARE + 2.5 * max(int(plain.sum()) - 2, 0) / int(readings.sum())
+        typical = float(np.median(size[plain])) if plain.sum() > 4 else 0.0
+        gross = min(max(0.45 * typical, GROSS), 3)
+        z, density = _as_good(residuals, around, swing, readings[channel], share)
         odds = share * _as_error(size / gross, z) / density
         changed = (odds > 0.6) != suspect
         if not remaining or not changed.any():
@@ -62,7 +65,7 @@ def find_spikes(
         predictor.exclude(good)
     odds /= 1 + odds * event_odds(around, residuals.at_end, cells, layout, share, rate)
     doubted = odds > 0.02
-    probability = np.minimum(odds / (1 + odds), CERTAIN)
+    probability = (odds / (1 + odds)).clip(0, CERTAIN)
     verdicts.mark((channel[doubted], frame[doubted]), probability[doubted], Reason.SPIKE)
 
 
@@ -110,12 +113,13 @@ def _needles(values: np.ndarray, quantum: np.ndarray) -> np.ndarray:
     """Readings that leave a smooth slope and come straight back. A moving median misses those on steep slopes."""
     needle = np.zeros(values.shape, bool)
     if values.shape[1] >= FEWEST_READINGS:
-        bend = np.diff(values, 2)
-        noise = np.fmax(series.quantile(abs(bend[:, ::3]), 0.6), np.maximum(quantum, 0.02))
+        bend: np.ndarray = np.diff(values, 2)
+        usual, floor = series.quantile(abs(bend[:, ::3]), 0.6), quantum.clip(0.02)
+        least = 10 * np.fmax(usual, floor)
         peak = bend[:, 1:-1]
         before, after = bend[:, :-2] + peak / 2, bend[:, 2:] + peak / 2
         residue: np.ndarray = np.maximum(abs(before), abs(after))
-        needle[:, 2:-2] = abs(peak) > np.maximum(10 * noise[:, None], 5 * residue)
+        needle[:, 2:-2] = (abs(peak) > least[:, None]) & (abs(peak) > 5 * residue)
     return needle
 
 
