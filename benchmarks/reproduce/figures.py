@@ -8,7 +8,7 @@ from banasdr import simulate
 from banasdr.diagnostics.rank import plot_rank_curves, rank_curves
 
 from .tables import MISSING_ONLY, PRINTED_CASES, RECORDED, ROBUST, markdown
-from .trials import FRAMES, MODELS, OURS, Case, per_unit_voltage
+from .trials import FRAMES, MODELS, NO_INTERVALS, OURS, Case, per_unit_voltage
 
 # The text does not give the figures' axes: these are ours. The bad data's mode is that of the gaps, at 5% of cells.
 SHARES = {"1": (0.15, 0.35, 0.55), "2": (0.15, 0.35, 0.55), "3": (8 / FRAMES, 16 / FRAMES, 25 / FRAMES)}
@@ -45,7 +45,7 @@ def synthetic(bench, number, source):
             shares = shares[1:2] if bench.quick else shares
             for method in bench.among(*OURS, *rivals, "line"):
                 cases = [Case(source, ((f"M{mode}", share), *bad)) for share in shares]
-                errors = [bench.scores(method, case, 3)["nee"].mean() for case in cases]
+                errors = [bench.scores(method, case, 3, **NO_INTERVALS.get(method, {}))["nee"].mean() for case in cases]
                 colour = pyplot.get_cmap("tab20")(list(MODELS).index(method) * 2 % 19)
                 axis.semilogy(100 * np.array(shares), errors, "o-" if method in OURS else ".--", c=colour, label=method)
                 middle.setdefault(title, {})[method] = errors[len(errors) // 2]

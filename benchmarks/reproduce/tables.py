@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from .trials import FRAMES, MODELS, OURS, Case
+from .trials import FRAMES, MODELS, NO_INTERVALS, OURS, Case
 
 MISSING_ONLY, ROBUST = ("bhmc", "bhmc-s", "am-fiht", "sdr-k"), ("brhmc", "brhmc-s", "sap", "sdr")
 RECORDED = {
@@ -67,7 +67,7 @@ def placements(bench):
                 column["default ÷ best rival"] = column["default"] / column[best]
                 column["placements won against it"] = f"{(ratios['default'] < ratios[best]).sum()} of {len(ratios)}"
             columns[f"{event}: {name}"] = column
-    return markdown("Error as a share of a straight line's, over the placements", pd.DataFrame(columns), "{:.2f}")
+    return markdown("Error as a share of a straight line's, over the placements", pd.DataFrame(columns), "{:.3f}")
 
 
 def recorded(bench, table):
@@ -102,7 +102,8 @@ def sweep(bench, table):
     for method in bench.among("paper", "default"):
         # The default model has no f0, g0 or c to set.
         varied = method == "paper" or option in ("rank", "window")
-        runs = [bench.scores(method, case, 2, **({**fixed, option: v} if varied else {})) for v in values[pick]]
+        settings = [{**fixed, option: value} if varied else {} for value in values[pick]]
+        runs = [bench.scores(method, case, 2, **setting, **NO_INTERVALS.get(method, {})) for setting in settings]
         rows[f"NEE, {method}"] = [run["nee"].mean() for run in runs]
         if method == "paper":
             rows["all channels ÷ line, paper"] = [run["ratio"].mean() for run in runs]

@@ -31,6 +31,8 @@ MODELS = {
 }
 TUNING_SEEDS = (100, 101)
 """Other placements than those that are scored."""
+NO_INTERVALS = {"paper": {"calibrate": False}}
+"""Options for trials that report only the error. Calibration is a second fit, which leaves the estimate as it is."""
 
 
 class Case(NamedTuple):
