@@ -87,8 +87,8 @@ def _caught_up(odds: float, raw: np.ndarray, change: np.ndarray, start: int, sto
     odds *= 0.3 * float(np.clip(jumps, 1, 6).prod()) ** 2.5
     if odds > 0.1 and not _noisy(raw, start, stop).any():
         # Noise-free data may well rest between two disturbances, but they do not halt in mid-swing and then jump.
-        before = size[:, max(start - 4, 0) : start]
-        swinging = ((before != 0).all(axis=1) & (before[:, -1] <= 3 * np.fmin.reduce(before, axis=1))).any()
+        earlier = np.fmax.reduce(size[:, max(start - 4, 0) : start - 1], axis=1, initial=0)
+        swinging = (size[:, start - 1] <= 3 * earlier).any()
         if not swinging or jumps[-1] < 1.5 or stop - start < 3:
             return 0.0
     return odds
@@ -108,13 +108,17 @@ def _open_ended(odds: float, raw: np.ndarray, layout: Layout, members: np.ndarra
 
 
 def _noisy(raw: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """Per channel, around a run. Differencing makes noise grow, and smooth signals shrink."""
+    """Per channel, around a run. Noise flickers, and grows when differenced; smooth signals do neither."""
     first = series.steps(_around(raw, start, stop))
     second = series.steps(first)
     speed, bend, jerk = (series.quantile(abs(order), 0.6) for order in (first, second, series.steps(second)))
     quantum = np.fmin.reduce(np.where(abs(first) > 0, abs(first), np.nan), axis=1)
     rounding = (bend < 1.01 * quantum) & (speed > 1.5 * quantum)
-    return (jerk > 1.1 * bend) & (bend > 0.02 * speed) & ~rounding
+    direction = np.sign(first)
+    direction[direction == 0] = np.nan
+    reversals = (abs(series.steps(direction)) > 0).sum(axis=1)
+    flickers = reversals > 5 + 0.3 * (abs(first) > 0).sum(axis=1)
+    return flickers | ((jerk > 1.1 * bend) & (bend > 0.02 * speed) & ~rounding)
 
 
 def _around(values: np.ndarray, start: int, stop: int) -> np.ndarray:
