@@ -30,8 +30,8 @@ def ssa(damaged: np.ndarray, window: int = 30) -> np.ndarray:
     return filled
 
 
-def score_gaps(truth: np.ndarray, damaged: np.ndarray) -> dict[str, float]:
-    result = banasdr.recover(damaged, model="paper")
+def score_gaps(truth: np.ndarray, damaged: np.ndarray, seed: int) -> dict[str, float]:
+    result = banasdr.recover(damaged, model="paper", seed=seed)
     lower, upper = result.interval(0.9)
     return {
         "NEE": nee(result.repaired, truth),
@@ -46,7 +46,7 @@ def score_gaps(truth: np.ndarray, damaged: np.ndarray) -> dict[str, float]:
 def score_bad_data(truth: np.ndarray, seed: int) -> dict[str, float]:
     damaged = damage(damage(truth, "B1", 0.05, seed=seed), "M2", 0.05, seed=seed)
     bad = ~np.isnan(damaged) & (damaged != truth)
-    result = banasdr.recover(damaged, model="paper")
+    result = banasdr.recover(damaged, model="paper", seed=seed)
     return {"F1": 2 * (result.bad & bad).sum() / (result.bad.sum() + bad.sum()), "NEE": nee(result.repaired, truth)}
 
 
@@ -56,10 +56,12 @@ def main() -> None:
     truths = dict(enumerate(paper_signal(seed=seed) for seed in range(parser.parse_args().trials)))
     rows = {}
     for share, printed in TABLE_I.items():
-        trials = [score_gaps(truth, damage(truth, "M2", share, seed=seed)) for seed, truth in truths.items()]
+        trials = [score_gaps(truth, damage(truth, "M2", share, seed=seed), seed) for seed, truth in truths.items()]
         rows[f"M2 {share:.0%}"] = {"target": min(printed, 0.10), **pd.DataFrame(trials).mean(), "Table I": printed}
     starts = np.random.default_rng(0).integers(1, 126, len(truths))
-    trials = [score_gaps(truth, damage(truth, "M3", 25 / 300, start=starts[seed])) for seed, truth in truths.items()]
+    trials = [
+        score_gaps(truth, damage(truth, "M3", 25 / 300, start=starts[seed]), seed) for seed, truth in truths.items()
+    ]
     blackout = pd.DataFrame(trials).mean()
     rows["M3 25 frames"] = {"target": blackout["line"] / 3, **blackout}
     print(pd.DataFrame(rows).T.to_string(float_format="{:.3g}".format, na_rep=""))

@@ -98,9 +98,12 @@ def test_bad_option_is_named(options):
         PaperEngine(**options)
 
 
-@pytest.mark.parametrize(("frames", "blackout", "window"), [(600, 2, 10), (600, 20, 30), (600, 99, 60), (20, 3, 5)])
-def test_window_reaches_across_a_blackout(frames, blackout, window):
-    assert choose_window(np.arange(frames)[:, None] < blackout) == window
+@pytest.mark.parametrize(
+    ("shape", "blackout", "window"),
+    [((600, 12), 2, 10), ((600, 3), 2, 30), ((600, 12), 20, 30), ((600, 12), 99, 60), ((20, 12), 3, 5)],
+)
+def test_window_reaches_across_a_blackout(shape, blackout, window):
+    assert choose_window(np.indices(shape)[0] < blackout) == window
 
 
 def test_held_out_gaps_are_shaped_like_the_real_ones():

@@ -16,6 +16,7 @@ from banasdr.prepare.gaps import find_runs
 
 _WINDOWS = (10, 30, 60)
 """Few, because each compiles a program."""
+_LEAST_ENTRIES = 60
 _RANKS = {"tuned": 30, "svi": 30, "nuts": 8}
 _WIDTH_PER_ENTRY = 20.0
 _STIFFNESS = 2.0
@@ -24,10 +25,11 @@ _LEAST_VARIANCE = 1e-6
 
 
 def choose_window(lost: np.ndarray) -> int:
-    """The shortest that reaches across every blackout, with readings to spare."""
+    """The shortest that reaches across every blackout, and whose columns have far more entries than there are atoms."""
     blackout = find_runs(lost.all(axis=1, keepdims=True)).length.max(initial=0)
     fitting = [window for window in _WINDOWS if 4 * window <= len(lost)] or [max(len(lost) // 4, 1)]
-    return next((window for window in fitting if window >= blackout + 4), fitting[-1])
+    least = max(blackout + 4, _LEAST_ENTRIES / lost.shape[1])
+    return next((window for window in fitting if window >= least), fitting[-1])
 
 
 def model_inputs(
