@@ -48,7 +48,7 @@ def lifted_low_rank(signal: Array, data: Data, hyper: Hyperparameters) -> None:
     columns = hankel(jnp.asarray(signal), hyper.window)
     with numpyro.plate("atom", hyper.rank):
         prior = dist.Normal(0.0, hyper.atom_precision**-0.5).expand(columns.shape[1:]).to_event(1)
-        atoms = numpyro.sample("atoms", prior)
+        atoms = jnp.asarray(numpyro.sample("atoms", prior))
     with numpyro.plate("column", len(columns)), numpyro.handlers.mask(mask=hyper.real_columns(data)):
         if hyper.collapsed:
             numpyro.factor("lifted_hankel", _integrated_factor(columns, atoms, hyper))
