@@ -13,6 +13,7 @@ from banasdr.errors import FitError, InputError
 
 COMMANDS = {
     "recover": "fill the gaps of recordings and replace their bad readings",
+    "stream": "repair live CSV lines, from standard input to standard output",
     "inspect": "report on a recording's quality, without a fit",
 }
 FAILURES = (InputError, OSError, FitError, MemoryError)

@@ -1,5 +1,6 @@
 """Repair live data, frame by frame."""
 
-from banasdr.stream.live import Frames, Stream
+from banasdr.stream.emission import Frames
+from banasdr.stream.live import Stream
 
 __all__ = ["Frames", "Stream"]

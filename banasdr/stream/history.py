@@ -8,10 +8,10 @@ class History:
 
     def __init__(self, length: int, width: int) -> None:
         self.frames, self._first, self._length = 0, 0, length
-        shape = (2 * length, width)
-        self.raw, self.good, self.mean, self.std, self.doubt = np.empty((5, *shape))
-        """`good` is `raw` without the readings judged bad. `mean` and `std` are set where `good` is NaN."""
-        self.reason = np.empty(shape, np.uint8)
+        shape = (length + length // 2, width)
+        self.raw, self.good, self.mean, self.std = np.full((4, *shape), np.nan)
+        """`good` is `raw` without the readings judged bad. The model sets `mean` and `std` where `good` is NaN."""
+        self.doubt, self.reason = np.zeros(shape, np.float32), np.zeros(shape, np.uint8)
 
     def row(self, frame: int) -> int:
         return frame - self._first
@@ -22,10 +22,10 @@ class History:
     def append(self, values: np.ndarray) -> None:
         if self.row(self.frames) == len(self.raw):
             for array in (self.raw, self.good, self.mean, self.std, self.doubt, self.reason):
-                array[: self._length] = array[self._length :]
-            self._first += self._length
+                array[: self._length] = array[-self._length :]
+            self.mean[self._length :] = self.std[self._length :] = np.nan
+            self.doubt[self._length :] = self.reason[self._length :] = 0
+            self._first = self.frames - self._length
         row = self.row(self.frames)
         self.raw[row] = self.good[row] = values
-        self.mean[row] = self.std[row] = np.nan
-        self.doubt[row] = self.reason[row] = 0
         self.frames += 1

@@ -6,44 +6,55 @@ takes over.
 
 import numpy as np
 
-from banasdr.prepare.angles import shortest
-
 _LEARNING_RATE = 0.15
 _FEWEST_STEPS = 3
+_HANDOVER = 3.0
+"""The walk has half the say where the model's variance is this many times its own."""
 
 
 class Walk:
     def __init__(self, period: np.ndarray) -> None:
-        self._period, self._last = period, np.full(len(period), np.nan)
-        self._step_variance, self._steps = np.zeros((2, len(period)))
+        self._turn, self._per_turn = np.nan_to_num([period, 1 / period])
+        self._last = np.full(len(period), np.nan)
+        self._squares, self._weight = np.zeros((2, len(period)))
+        """A fading sum of squared steps, and the sum of its weights."""
         self.lost_for = np.zeros(len(period), int)
 
-    def take(self, readings: np.ndarray) -> None:
-        step = shortest(readings - self._last, self._period) ** 2 / (self.lost_for + 1)
-        moved, lost = ~np.isnan(step), np.isnan(readings)
-        self._steps += moved
-        rate = np.maximum(1 / np.maximum(self._steps, 1), _LEARNING_RATE)
-        self._step_variance += np.where(moved, rate * (step - self._step_variance), 0)
-        self._last, self.lost_for = np.where(lost, self._last, readings), (self.lost_for + 1) * lost
+    def take(self, readings: np.ndarray, lost: np.ndarray) -> None:
+        square = np.square(self._shortest(readings - self._last, slice(None))) / (self.lost_for + 1)
+        moved = square >= 0
+        np.copyto(self._squares, (1 - _LEARNING_RATE) * self._squares + square, where=moved)
+        np.copyto(self._weight, (1 - _LEARNING_RATE) * self._weight + 1, where=moved)
+        np.copyto(self._last, readings, where=~lost)
+        self.lost_for = (self.lost_for + 1) * lost
 
     def blend(
         self, at: np.ndarray, mean: np.ndarray, std: np.ndarray, ahead: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Mean and standard deviation of channels `at` in the frame just taken. `ahead` is it and the frames since."""
-        period, last, since = self._period[at], self._last[at], self.lost_for[at]
-        until = (~np.isnan(ahead)).argmax(axis=0)
-        change = np.nan_to_num(shortest(ahead[until, np.arange(len(at))] - last, period))
-        walk = last + change * since / (since + until)
-        frames = np.where(until > 0, since * until / (since + until), since)
-        # A drifting channel strays in step with the gap's length, not with its root.
-        variance = (self._step_variance[at] + change**2 / (since + until)) * frames * np.maximum(frames, 1)
-        variance = np.where(self._steps[at] < _FEWEST_STEPS, np.nan, variance)
+        """Guard the model's fills of channels `at` in the frame just taken. NaN is no fill, going in and coming out.
+
+        `ahead` is those channels in that frame and the frames since.
+        """
+        walk, walk_variance = self._bridge(at, ahead)
         # A fill's error grows faster than its model says, because the model has errors of its own.
-        modelled = std**2 * np.minimum(1.3 + since / 20, 4)
-        share = np.where(np.isnan(mean), 1, np.nan_to_num(modelled**2 / (modelled**2 + (3 * variance) ** 2 + 1e-300)))
-        share = np.where(np.isnan(mean) | (variance > 0), share, 0)
-        apart = np.nan_to_num(shortest(mean - walk, period))
-        variance = np.where(share > 0, share * variance, 0) + (1 - share) * np.nan_to_num(modelled)
-        return np.where(np.isnan(variance), np.nan, np.where(share > 0, walk + (1 - share) * apart, mean)), np.sqrt(
-            variance
-        )
+        variance = std**2 * np.minimum(1.5 + self.lost_for[at] / 20, 4)
+        share = (variance / (np.hypot(variance, _HANDOVER * walk_variance) + 1e-300)) ** 2
+        both = mean + share * self._shortest(walk - mean, at), variance + share * (walk_variance - variance)
+        # Near a share of one, the sums above would lose the walk in the model's rounding.
+        mean, variance = np.where(share < 0.999, both, (walk, walk_variance))
+        return np.where(np.isnan(variance), np.nan, mean), np.sqrt(variance)
+
+    def _bridge(self, at: np.ndarray, ahead: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A straight line to the next reading if that has come, or else the last reading; and its variance."""
+        last, since, until = self._last[at], self.lost_for[at], np.isnan(ahead).argmin(axis=0)
+        change = self._shortest(ahead[until, np.arange(len(at))] - last, at)
+        change[until == 0] = 0
+        weight = self._weight[at]
+        step_variance = self._squares[at] / np.where(weight > _FEWEST_STEPS - 1, weight, np.nan)
+        length = since + until
+        frames = np.where(until, since * until / length, since)
+        # A drifting channel strays in step with the gap's length, not with its root.
+        return last + change * since / length, (step_variance + change**2 / length) * frames * np.maximum(frames, 1)
+
+    def _shortest(self, difference: np.ndarray, at: np.ndarray | slice) -> np.ndarray:
+        return difference - self._turn[at] * np.rint(difference * self._per_turn[at])

@@ -1,0 +1,174 @@
+"""banasdr stream"""
+
+import codecs
+import io
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, get_args
+
+from banasdr.cli.options import add_read_options, read_options
+from banasdr.errors import InputError
+from banasdr.flags import Flag
+from banasdr.io.header import SAMPLE_ROWS, parse_lines
+from banasdr.io.options import ReadOptions
+from banasdr.settings import MAX_GAP, MAX_OUTAGE, BadData
+from banasdr.stream import Stream
+from banasdr.stream.relay import Relay
+from banasdr.stream.rows import RowReader, read_opening
+
+_CHUNK, _LONGEST_LINE = 1 << 20, 1 << 22
+_ROW_NOTES = (" row ", " rows ")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--lag", type=int, default=0, metavar="FRAMES", help="frames to wait; with 0 no fill uses the future (0)")
+    add("--changes", type=Path, metavar="FILE", help="log each changed cell here, with its flag and its interval")
+    add("--opening", type=int, default=30, metavar="ROWS", help="the first rows, held to judge the layout (30)")
+    add = parser.add_argument_group("what may change").add_argument
+    many: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "NAME"}
+    seconds: dict[str, Any] = {"type": float, "metavar": "SECONDS"}
+    add("--bad-data", choices=get_args(BadData), default="correct", help="replace, only mark, or trust bad readings")
+    add("--leave-empty", **many, default=[], help="channels or stations that are never filled")
+    add("--max-gap", **seconds, default=MAX_GAP, help="a gap on all channels is filled for this long (%(default)g)")
+    add("--max-outage", **seconds, default=MAX_OUTAGE, help="and a gap on one channel for this long (%(default)g)")
+    add("--angles", **{**many, "nargs": "*"}, help="the channels that are angles, whatever their names say")
+    add_read_options(parser)
+
+
+def run(arguments: Namespace) -> int:
+    options = ReadOptions(**read_options(arguments))
+    rules = {name: getattr(arguments, name) for name in ("lag", "bad_data", "max_gap", "max_outage")}
+    _check(arguments, rules)
+    pipe = _Pipe(options.encoding)
+    arrivals = pipe.lines()
+    opening, later = _opening(arrivals, arguments.opening, options)
+    part = read_opening(opening, options)
+    preamble = part.source.dialect.preamble or ""
+    if arguments.angles is not None:
+        rules["angles"] = dict.fromkeys(arguments.angles, options.angle_unit)
+    start = partial(Stream, part.layout.channels, part.grid.rate, leave_empty=arguments.leave_empty, **rules)
+    reader = RowReader(part)
+    with arguments.changes.open("w", encoding="utf-8", newline="") if arguments.changes else nullcontext() as log:
+        relay = Relay(part, reader.nothing, start, pipe.write, log)
+        _say(*(note for note in part.notes if not (note[0].isdigit() and any(word in note for word in _ROW_NOTES))))
+        pipe.write(preamble)
+        first = _split("".join(opening)[len(preamble) :]) + later
+        _relay_all(chain([first], arrivals), _split(preamble), reader, relay)
+    flags = ", ".join(f"{relay.cells[flag]:,} {flag.name.lower()}" for flag in Flag)
+    _say(*(f"{rows:,} row{'s' * (rows != 1)} {what}" for what, rows in reader.counts.items()))
+    _say(f"{relay.frames:,} frames; cells: {flags}")
+    return 0
+
+
+def _check(arguments: Namespace, rules: dict[str, Any]) -> None:
+    """Refuse what can be refused before waiting for any data."""
+    Stream(1, **rules)
+    if not 1 <= arguments.opening <= SAMPLE_ROWS:
+        raise InputError(f"--opening must be from 1 to {SAMPLE_ROWS} rows, not {arguments.opening}")
+    if sys.stdin.isatty():
+        raise InputError("it reads lines from a pipe or a file, as in: banasdr stream < IN.csv > OUT.csv")
+    if arguments.changes and arguments.changes.is_file():
+        own = arguments.changes.stat()
+        if any(os.path.samestat(own, os.fstat(file.fileno())) for file in (sys.stdin, sys.stdout)):
+            raise InputError(f"cannot write {arguments.changes}: it is the stream's own input or output")
+
+
+class _Pipe:
+    """Standard input and output, in one encoding and with the input's own line ends."""
+
+    def __init__(self, encoding: str) -> None:
+        try:
+            decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+        except LookupError as error:
+            raise InputError(str(error)) from error
+        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
+        self._encoder = codecs.getincrementalencoder(encoding)("surrogateescape")
+        self._newline = ""
+
+    def lines(self) -> Iterator[list[str]]:
+        """The whole lines that have arrived. Taking them all at once lets a slow start or a burst catch up."""
+        rest, source = "", sys.stdin.buffer
+        try:
+            while chunk := source.read1(_CHUNK):  # type: ignore[attr-defined]
+                text, end, rest = (rest + self._decoder.decode(chunk)).rpartition("\n")
+                if len(rest) > _LONGEST_LINE:
+                    raise InputError(f"a line is longer than {_LONGEST_LINE:,} characters, so this is not a table")
+                yield _split(text + end)
+            yield _split(rest + self._decoder.decode(b"", final=True))
+        except UnicodeError as error:
+            raise InputError(f"{error}: check --encoding") from error
+
+    def write(self, text: str) -> None:
+        seen = self._decoder.newlines
+        self._newline = self._newline or (seen if isinstance(seen, str) else "\r\n" if seen else "\n")
+        sys.stdout.buffer.write(self._encoder.encode(text.replace("\n", self._newline)))
+        sys.stdout.buffer.flush()
+
+
+def _split(text: str) -> list[str]:
+    return io.StringIO(text).readlines()
+
+
+def _opening(arrivals: Iterator[list[str]], rows: int, options: ReadOptions) -> tuple[list[str], list[str]]:
+    """The header with its first rows, and the lines that came with them."""
+    lines: list[str] = []
+    wanted = rows + 1
+    for arrived in arrivals:
+        lines += arrived
+        while len(lines) >= wanted:
+            try:
+                above = len(_split(parse_lines(lines[:wanted], options)[1].preamble or ""))
+            except InputError:  # the header may not have ended yet
+                above = wanted
+            if wanted >= min(above + rows, SAMPLE_ROWS):
+                return lines[:wanted], lines[wanted:]
+            wanted = above + rows
+    return lines, []
+
+
+def _relay_all(arrivals: Iterator[list[str]], header: list[str], reader: RowReader, relay: Relay) -> None:
+    """Whatever ends the input, the frames before it are written."""
+    number, repeated = len(header), {line.removeprefix("\ufeff") for line in header if line.strip(",;\t \n")}
+
+    def take(lines: list[str], first: int) -> None:
+        try:
+            batches = reader.read("".join(line for line in lines if line.removeprefix("\ufeff") not in repeated))
+        except InputError as error:
+            if len(lines) == 1:
+                raise InputError(f"line {first}: {error}") from error
+            take(lines[: len(lines) // 2], first)
+            take(lines[len(lines) // 2 :], first + len(lines) // 2)
+        else:
+            relay.take(batches)
+
+    def finish() -> None:
+        relay.take(reader.finish())
+        relay.finish()
+
+    while True:
+        try:
+            lines = next(arrivals, None)
+        except (InputError, KeyboardInterrupt):
+            finish()
+            raise
+        if lines is None:
+            return finish()
+        try:
+            if lines:
+                take(lines, number + 1)
+        except InputError:
+            finish()
+            raise
+        number += len(lines)
+
+
+def _say(*lines: str) -> None:
+    for line in lines:
+        print(f"banasdr: {line}", file=sys.stderr, flush=True)

@@ -1,0 +1,95 @@
+"""Screen a stream. The screen is too slow for every frame, so it sees only the stations that give cause."""
+
+import numpy as np
+
+from banasdr.flags import CLEARLY_BAD, Reason
+from banasdr.prepare.screen import screen
+from banasdr.settings import Settings
+from banasdr.stream.history import History
+from banasdr.stream.tracking import Tracker
+
+_CONTEXT = 150
+_STUCK = 4
+"""Repeated readings of a station, with none that moves, from which it may be frozen."""
+_RECHECK = 32
+"""A station that has stood still for this many frames, and was found healthy, is screened once in as many."""
+
+
+class Sentry:
+    """Gives cause: a surprise to the model, a move of a channel that has no model, and a station that stands still."""
+
+    def __init__(self, history: History, settings: Settings) -> None:
+        self._history, self._settings = history, settings
+        stations = [channel.station or channel.name for channel in settings.channels]
+        self._station = np.unique(stations, return_inverse=True)[1]
+        self._judged_until = np.zeros(len(stations), int)
+        self._still_for = np.zeros(self._station.max() + 1, int)
+        self._inspected = 0
+        self._suspects: np.ndarray | None = None
+        self.unmodelled = 0
+        """Counts the frames in which a channel without a model has moved."""
+
+    def clear(self, position: int, patience: int, tracker: Tracker | None) -> tuple[bool, np.ndarray | None]:
+        """Whether this frame may go on, and the tracker's error on it. A suspect one waits for `patience` more."""
+        history = self._history
+        if position > self._inspected:
+            self._inspected = position
+            self._suspects, error = self._inspect(position, tracker)
+            if self._suspects is None:
+                return True, error
+        if self._suspects is not None:
+            if position + patience >= history.frames:
+                return False, None
+            self._judge(self._suspects, position, position + 1 + patience // 2)
+        return True, tracker.error(history) if tracker else None
+
+    def _inspect(self, position: int, tracker: Tracker | None) -> tuple[np.ndarray | None, np.ndarray | None]:
+        history, causes = self._history, []
+        row = history.row(position)
+        repeated = history.raw[row] == history.raw[row - 1]
+        if tracker is None or not tracker.tracks_all:
+            moved = ~(repeated | np.isnan(history.raw[row]) | (tracker.tracked if tracker else False))
+            if moved.any():
+                self.unmodelled += 1
+                causes.append(moved.nonzero()[0])
+        if self._settings.bad_data == "off":
+            return None, tracker.error(history) if tracker else None
+        if (stuck := self._stuck(row, repeated)) is not None:
+            causes.append(stuck)
+        error = None
+        if tracker and (surprised := tracker.surprised(error := tracker.error(history))) is not None:
+            causes.append(surprised)
+        if not causes or (self._judged_until[suspects := np.concatenate(causes)] > position).all():
+            return None, error
+        return np.flatnonzero(np.isin(self._station, self._station[suspects])), error
+
+    def _stuck(self, row: int, repeated: np.ndarray) -> np.ndarray | None:
+        """The channels of still stations that are due a screening. One already judged dead keeps its verdict."""
+        history, station = self._history, self._station
+        if not np.count_nonzero(repeated):
+            if np.count_nonzero(self._still_for):
+                self._still_for *= np.bincount(station, ~np.isnan(history.raw[row] - history.raw[row - 1])) == 0
+            return None
+        repeats = np.bincount(station, repeated)
+        still = np.bincount(station, np.abs(history.raw[row] - history.raw[row - 1]) > 0) == 0
+        self._still_for = (self._still_for + (repeats > 0)) * still
+        stuck = (self._still_for * repeats >= _STUCK)[station]
+        if not stuck.any():
+            return None
+        reason = history.reason[row - 1]
+        dead = stuck & repeated & (history.doubt[row - 1] >= CLEARLY_BAD)
+        dead &= (reason == Reason.FROZEN.value) | (reason == Reason.ZEROS.value)
+        history.doubt[row, dead], history.reason[row, dead] = history.doubt[row - 1, dead], reason[dead]
+        history.good[row, dead] = np.nan
+        due = (self._still_for < _RECHECK) | (self._still_for % _RECHECK == 0)
+        return np.flatnonzero(stuck & repeated & ~dead & due[station])
+
+    def _judge(self, suspects: np.ndarray, start: int, stop: int) -> None:
+        history = self._history
+        first = max(history.frames - _CONTEXT, 0)
+        context = history.raw[history.rows(first, history.frames), suspects]
+        doubt, reason = screen(context, [self._settings.channels[index] for index in suspects], self._settings.rate)
+        cells, judged = (history.rows(start, stop), suspects), slice(start - first, stop - first)
+        history.doubt[cells], history.reason[cells] = doubt[judged], reason[judged]
+        history.good[cells] = np.where(doubt[judged] >= CLEARLY_BAD, np.nan, context[judged])
+        self._judged_until[suspects] = stop
