@@ -63,14 +63,16 @@ def repairs(bench, number, name, printed):
     for method in bench.among("default", *printed, "line"):
         panels[method] = bench.scores(method, case, 1).get("picture", [np.full(FRAMES, np.nan)])[0]
     real, start = per_unit_voltage(truth, truth).to_numpy(), case.start(0)
+    first, last = start - 60, min(start + case.run + 60, FRAMES)
+    low, high = np.nanmin(real[first:last]), np.nanmax(real[first:last])
     figure, axes = pyplot.subplots(2, 4, figsize=(14, 6), sharex=True, layout="constrained")
     for axis, (title, values) in zip(axes.flat, panels.items(), strict=False):
         axis.plot(real, color="0.75", linewidth=2.5)
         if title != "damaged":
-            axis.set_ylim(axis.get_ylim())
+            axis.set_ylim(low - (high - low) / 2, high + (high - low) / 2)
         axis.plot(values, linewidth=0.9)
         axis.axvspan(start - 0.5, start + case.run - 0.5, color="gold", alpha=0.2)
-        axis.set(title=title, xlim=(start - 60, min(start + case.run + 60, FRAMES)))
+        axis.set(title=title, xlim=(first, last))
     figure.suptitle(f"{bench.event}: {name}. The truth is grey.")
     figure.supxlabel("frame")
     figure.supylabel("per unit")

@@ -105,8 +105,11 @@ def sweep(bench, table):
         settings = [{**fixed, option: value} if varied else {} for value in values[pick]]
         runs = [bench.scores(method, case, 2, **setting, **NO_INTERVALS.get(method, {})) for setting in settings]
         rows[f"NEE, {method}"] = [run["nee"].mean() for run in runs]
-        if method == "paper":
-            rows["all channels ÷ line, paper"] = [run["ratio"].mean() for run in runs]
+        if method == "paper" and option != "error_shape":
+            # One bad frame that is missed hides all that a parameter does, so here as many frames are lost instead.
+            gaps = Case(bench.event, (("M2", 0.1),))
+            errors = [bench.scores(method, gaps, 1, **setting, **NO_INTERVALS[method])["nee"] for setting in settings]
+            rows["NEE, paper, 10% M2 alone"] = [error.item() for error in errors]
         if method == "paper" and option == "rank":
             rows |= {"final rank, printed": PRINTED_RANKS[pick], "final rank, paper": [r["rank"].mean() for r in runs]}
     return markdown(f"Table {table}: 5% M2 and 5% B2 at each {symbol}", pd.DataFrame(rows, values[pick]).T)
@@ -114,13 +117,9 @@ def sweep(bench, table):
 
 def markdown(title, table, style="{:.2g}"):
     def cell(value):
-        return (
-            value
-            if isinstance(value, str)
-            else ""
-            if np.isnan(value)
-            else (style if value < 10 else "{:.0f}").format(value)
-        )
+        if isinstance(value, str):
+            return value
+        return "" if np.isnan(value) else (style if value < 10 else "{:.0f}").format(value)
 
     header = [["", *map(str, table.columns)], ["---"] * (table.shape[1] + 1)]
     rows = [[str(name), *map(cell, row)] for name, row in zip(table.index, table.to_numpy(), strict=True)]
