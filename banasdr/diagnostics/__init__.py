@@ -6,6 +6,7 @@ from typing import Any
 # Names load on first use, so that a plain repair imports neither matplotlib nor xarray.
 _HOMES = {
     "average_variance": "uncertainty",
+    "dominant_mode": "modes",
     "nee": "uncertainty",
     "plot_predictive_check": "checks",
     "plot_rank_curves": "rank",

@@ -8,6 +8,8 @@ _HOMES = {
     "Data": "inputs",
     "Hyperparameters": "inputs",
     "cells": "paper",
+    "dynamics_guide": "dynamics",
+    "dynamics_model": "dynamics",
     "gaussian_noise": "paper",
     "lifted_low_rank": "paper",
     "noise_scale": "paper",

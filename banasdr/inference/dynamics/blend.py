@@ -10,7 +10,7 @@ from banasdr.inference.dynamics.learning import Learner, Member
 from banasdr.models.autoregression import innovations
 
 DEGREES_OF_FREEDOM = 5.0
-_OVERALL, _PARAMETERS, _DISAGREEMENT = 0.95, 3.0, 2.2
+_OVERALL, _PER_CHANNEL, _PARAMETERS, _DISAGREEMENT = 0.94, 0.45, 3.0, 2.2
 """The tails of a fill's error and the weights of its variance's parts, fitted to hidden readings of real recordings."""
 
 
@@ -32,7 +32,9 @@ class Blend(NamedTuple):
         given the same frames move together as they do in the recording.
         """
         dynamics, variance = self.guide.dynamics, self.guide.variance
-        parameter_moves = np.sqrt(_PARAMETERS) * self.guide.parameter_moves
+        # Each group draws its coefficients alone, which would pull the groups apart in a blackout.
+        partial = ~self.lost.all(axis=1)[np.nonzero(self.lost)[0], None]
+        parameter_moves = np.sqrt(_PARAMETERS) * self.guide.parameter_moves * partial
         gaussian = BandedGaussian(dynamics, self.lost)
         drawn = self.filled.copy()
         drawn[self.lost] += gaussian.colour(rng.standard_normal(gaussian.size))
@@ -58,6 +60,8 @@ def blend(learner: Learner, members: list[Member]) -> Blend:
     disagreement = (weights * (means - mean) ** 2).sum(axis=0)
     lost, filled = learner.losses.cells, learner.filled.copy()
     filled[lost] = mean
-    surprise = volatility.surprise(learner.frame_variance, learner.losses)[np.nonzero(lost)[0]]
-    variance = _OVERALL * (own + _DISAGREEMENT * disagreement) * surprise
+    time, channel = np.nonzero(lost)
+    # With few channels, a frame's variance is itself a rough guess.
+    caution = (_OVERALL + _PER_CHANNEL / lost.shape[1]) * volatility.surprise(learner.frame_variance, learner.losses)
+    variance = np.maximum((own + _DISAGREEMENT * disagreement) * caution[time], learner.quantisation[channel] / 4)
     return Blend(filled, lost, variance, members[0], bool((disagreement > own).sum() <= len(own) / 4))

@@ -18,8 +18,8 @@ _LIGHT_SHARE, _AMPLE_FRAMES = 0.02, 1000
 """With so little lost of so much, straight lines are a good enough start, and short gaps need few lags."""
 _DRAWS_FROM = 0.02
 """Below this share of lost cells, a fill's own uncertainty is too small a part of the data to matter."""
-_TEMPER = 0.8
-"""Draws are narrowed by this, which lets EM converge in a few rounds."""
+_TEMPER = ([0.2, 0.7], [0.8, 1.0])
+"""By the share lost, how draws are narrowed. It lets EM converge in a few rounds, but would shrink a sparse fit."""
 _PARAMETER_DRAWS = 8
 
 
@@ -37,10 +37,10 @@ class Learner:
     """The state of a fit to standardised readings, (time, channel) with NaN where lost."""
 
     def __init__(self, readings: np.ndarray, rng: np.random.Generator) -> None:
-        self.losses = Losses.of(np.isnan(readings))
         self.filled = interpolate(readings)
+        self.losses = Losses.of(np.isnan(readings), self.filled)
         self.objective: list[float] = []
-        self._readings, self._rng = readings, rng
+        self.quantisation, self._rng = _quantisation_variance(readings), rng
         self._deviation: list[np.ndarray] = []
         self._relevance: Relevance | None = None
         steps = np.diff(self.filled, axis=0, prepend=2 * self.filled[:1] - self.filled[1:2])
@@ -74,7 +74,7 @@ class Learner:
         lost, frames = self.losses.cells, len(self.filled)
         trust = np.where(self.losses.deep.T, 0.01, 1.0)
         trust[:, :2] = self.losses.trust[:2]
-        count, floor = trust.sum(axis=1), _quantisation_variance(self._readings)
+        count, floor = trust.sum(axis=1), self.quantisation
         design = design_of([self.filled, *self._deviation], self._lags(view))
         steps = design[0].copy()
         steps[:, :frames] -= np.median(steps[:, :frames], axis=1, keepdims=True)
@@ -82,12 +82,18 @@ class Learner:
         fit = regress(design, weights * (count / weights.sum(axis=1))[:, None], count, view.prior)
         # These residuals are in-sample, and the variance follows them closely, so it is too small by about a third.
         variance = 4 / 3 * volatility.channel_variance(_squares(fit.residuals, frames), trust, floor)
-        dynamics = Dynamics(fit.taps, fit.offset, variance.T**-0.5)
+        dynamics = Dynamics(fit.taps, fit.offset, volatility.calmed(variance, self.losses).T ** -0.5)
         gaussian = BandedGaussian(dynamics, lost)
         return Member(dynamics, gaussian.fill(self.filled)[0][lost], gaussian.variance(), np.zeros((gaussian.size, 1)))
 
     def _lags(self, view: View) -> int:
         return max(1, min(view.lags, len(self.filled) // 10))
+
+    def _focus(self) -> np.ndarray:
+        """Where frames abound, those near the costliest losses count for more, so that quiet data drown no event."""
+        frames = len(self.filled)
+        stakes = volatility.smooth(self.losses.cells.mean(axis=1) * np.sqrt(self.frame_variance), np.ones(frames), 40)
+        return np.minimum(stakes / (np.quantile(stakes, 0.9) + 1e-30), 1) + max(800 / frames, 0.5) ** 2
 
     def _expect(self, dynamics: Dynamics) -> BandedGaussian:
         lost = self.losses.cells
@@ -96,7 +102,9 @@ class Learner:
         self.objective.append(elbo)
         if lost.mean() > _DRAWS_FROM:
             self._deviation = [np.zeros(lost.shape)]
-            self._deviation[0][lost] = _TEMPER * gaussian.colour(self._rng.standard_normal(gaussian.size))
+            self._deviation[0][lost] = np.interp(lost.mean(), *_TEMPER) * gaussian.colour(
+                self._rng.standard_normal(gaussian.size)
+            )
         return gaussian
 
     def _maximise(self, view: View, final: bool) -> tuple[Dynamics, "_Errors"]:
@@ -107,7 +115,7 @@ class Learner:
             trust = np.minimum(trust, evidence)
         series, count = [self.filled, *self._deviation], trust.sum()
         basis = _smoothest_first(series, trust * self.frame_variance ** (-1 / 3)) if view.rotated else np.eye(width)
-        weights = trust / self.frame_variance
+        weights = trust / self.frame_variance * self._focus()
         weights *= count / weights.sum()
         design = design_of([values @ basis for values in series], self._lags(view))
         fit = regress(design, weights[None], count[None], view.prior, None if view.rotated else self._relevance)

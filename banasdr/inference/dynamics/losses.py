@@ -20,9 +20,11 @@ class Losses(NamedTuple):
     """(time,): roughly the share of a frame's innovations that readings fix."""
     blackouts: list[tuple[int, int]]
     """Start and stop of each long gap on nearly all channels."""
+    calm: list[tuple[int, int]]
+    """The blackouts over which the readings moved no further than they had been moving."""
 
     @classmethod
-    def of(cls, cells: np.ndarray) -> "Losses":
+    def of(cls, cells: np.ndarray, filled: np.ndarray) -> "Losses":
         padded = np.pad(cells, ((LONG_GAP // 2,) * 2, (0, 0)), mode="edge")
         deep = np.logical_and.reduce([padded[shift : shift + len(cells)] for shift in range(LONG_GAP)])
         trust = np.where(deep.any(axis=1), 0.1, 1.0)
@@ -30,12 +32,22 @@ class Losses(NamedTuple):
         share = cells.mean(axis=1)
         determined = np.maximum(1 - np.convolve(share, [0.5, 0.3, 0.2])[: len(cells)], 0.15)
         runs = np.flatnonzero(np.diff(share > 0.8, prepend=False, append=False)).reshape(-1, 2).tolist()
-        return cls(cells, deep, trust, determined, [(start, stop) for start, stop in runs if stop - start >= LONG_GAP])
+        blackouts = [(start, stop) for start, stop in runs if stop - start >= LONG_GAP]
+        return cls(cells, deep, trust, determined, blackouts, [gap for gap in blackouts if _is_calm(filled, *gap)])
 
     def heaviest_share(self) -> float:
         """The largest share lost: of one channel, or in short gaps of one stretch of frames."""
         scattered = np.convolve((self.cells & ~self.deep).mean(axis=1), np.ones(_STRETCH) / _STRETCH)
         return float(max(self.cells.mean(axis=0).max(), scattered.max()))
+
+
+def _is_calm(filled: np.ndarray, start: int, stop: int) -> bool:
+    span = stop - start + 1
+    before = filled[max(start - 4 * span, 0) : start]
+    if len(before) < 2 * span or stop == len(filled):
+        return False
+    usual = ((before[span:] - before[:-span]) ** 2).mean(axis=0)
+    return bool(((filled[stop] - filled[start - 1]) ** 2 / (usual + 1e-18)).mean() < 4)
 
 
 def interpolate(readings: np.ndarray) -> np.ndarray:

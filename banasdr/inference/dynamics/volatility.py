@@ -27,7 +27,7 @@ def frame_variance(energy: np.ndarray, width: int, losses: Losses, evidence: np.
     # A fill absorbs the innovations of its frames, so only the share that readings determine is counted.
     energy = energy / losses.determined + 0.01
     quick = np.log(smooth(energy**_FRAME_POWER, evidence, _QUICK)) / _FRAME_POWER
-    slow = smooth(quick, evidence, _SLOW)
+    slow = smooth(quick, evidence, _SLOW * max(1, 4 / width))
     # A quick change is believed once it is larger than chance would make it, which depends on the width.
     change = quick - slow
     variance = np.exp(slow + change**3 / (change**2 + 1.2 / width))
@@ -36,7 +36,16 @@ def frame_variance(energy: np.ndarray, width: int, losses: Losses, evidence: np.
     for start, stop in losses.blackouts:
         needed = np.average(energy[start : stop + 3], weights=losses.determined[start : stop + 3])
         variance[start : stop + 1] = variance[start : stop + 1] ** 0.6 * needed**0.4
+    variance = calmed(variance, losses)
     return variance / np.exp(np.average(np.log(variance), weights=losses.trust))
+
+
+def calmed(variance: np.ndarray, losses: Losses) -> np.ndarray:
+    """An event that starts just after a calm blackout must not reach back into it. Changes `variance` in place."""
+    for start, stop in losses.calm:
+        gap = variance[..., start : stop + 1]
+        np.minimum(gap, 3 * _before(variance, start), out=gap)
+    return variance
 
 
 def component_variance(squares: np.ndarray, trust: np.ndarray) -> np.ndarray:
@@ -59,7 +68,11 @@ def surprise(variance: np.ndarray, losses: Losses) -> np.ndarray:
     Such a gap hides the start of an event, whose first swing is larger than anything that the gap's ends show.
     """
     factor = np.ones(len(variance))
-    for start, stop in losses.blackouts:
-        before = variance[max(start - 10, 0) : max(start - 3, 1)].mean()
-        factor[start:stop] = max(1, variance[start : stop + 3].max() / before / 2.5) ** 0.27
+    for start, stop in set(losses.blackouts) - set(losses.calm):
+        factor[start:stop] = max(1, variance[start : stop + 3].max() / _before(variance, start)[0] / 2.5) ** 0.27
     return factor
+
+
+def _before(variance: np.ndarray, start: int) -> np.ndarray:
+    """The variance shortly before a gap, short of the frames that smoothing ties to it."""
+    return variance[..., max(start - 10, 0) : max(start - 3, 1)].mean(axis=-1, keepdims=True)
