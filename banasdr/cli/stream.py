@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -23,7 +24,6 @@ from banasdr.stream.relay import Relay
 from banasdr.stream.rows import RowReader, read_opening
 
 _CHUNK, _LONGEST_LINE = 1 << 20, 1 << 22
-_ROW_NOTES = (" row ", " rows ")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -53,11 +53,11 @@ def run(arguments: Namespace) -> int:
     preamble = part.source.dialect.preamble or ""
     if arguments.angles is not None:
         rules["angles"] = dict.fromkeys(arguments.angles, options.angle_unit)
-    start = partial(Stream, part.layout.channels, part.grid.rate, leave_empty=arguments.leave_empty, **rules)
+    start = partial(Stream, rate=part.grid.rate, leave_empty=arguments.leave_empty, **rules)
     reader = RowReader(part)
     with arguments.changes.open("w", encoding="utf-8", newline="") if arguments.changes else nullcontext() as log:
         relay = Relay(part, reader.nothing, start, pipe.write, log)
-        _say(*(note for note in part.notes if not (note[0].isdigit() and any(word in note for word in _ROW_NOTES))))
+        _say(*(note for note in part.notes if not re.match(r"[\d,]+ rows? ", note)))  # rows are counted at the end
         pipe.write(preamble)
         first = _split("".join(opening)[len(preamble) :]) + later
         _relay_all(chain([first], arrivals), _split(preamble), reader, relay)

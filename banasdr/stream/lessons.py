@@ -27,6 +27,7 @@ _DEEPEST = 60
 _REPLAY_STEP = 16
 _SHORTEST_RESTART = 150
 _CHECK_EVERY = 4
+_DITHER = 0.02
 
 
 class Lessons:
@@ -109,13 +110,14 @@ class Lessons:
             return None
         centre, scale = np.zeros(len(channels)), np.ones(len(channels))
         centre[usable], scale[usable] = np.nanmean(values[:, usable], axis=0), np.nanstd(values[:, usable], axis=0)
-        readings = (values - centre) / scale
+        rng = np.random.default_rng(span.stop)
+        readings = _dithered((values - centre) / scale, rng)
         yield
         found = split(readings[:, usable], [channels[index] for index in usable])
         groups, dynamics, fills = [Group(usable[group.channels], group.own) for group in found], [], []
         for group in groups:
             yield
-            learner = Learner(readings[:, group.channels], np.random.default_rng(span.stop))
+            learner = Learner(readings[:, group.channels], rng)
             for _ in range(3 if learner.losses.cells.mean() > 0.05 else int(learner.losses.cells.any())):
                 learner.warm_up(LIVE)
                 yield
@@ -126,13 +128,21 @@ class Lessons:
         lags, open_for = dynamics[0].lags, np.isnan(readings[::-1, usable]).argmin(axis=0).max()
         first = max(len(span) - open_for - self._depth - lags, lags)
         smoother = Smoother(dynamics, [filled[first - lags : first] for filled in fills], self._depth)
-        tracker = Tracker(smoother, groups, centre, scale, periods(channels), span.start + first)
+        tracker = Tracker(smoother, groups, centre, scale, periods(channels), span.start + first, len(span))
         while tracker.position < self._position - _REPLAY_STEP:
             tracker.replay(history, tracker.position + _REPLAY_STEP)
             yield
         while tracker.position < self._position:
             tracker.step(history, tracker.error(history))
         return tracker
+
+
+def _dithered(readings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """With a trace of noise. An exact tie, as of a duplicate channel, would teach taps that magnify any error."""
+    bends = np.abs(np.diff(readings[-200:], 2, axis=0))
+    seen = (~np.isnan(bends)).sum(axis=0)
+    usual = np.nan_to_num(np.sort(bends, axis=0)[3 * seen // 4, np.arange(len(seen))])
+    return readings + (_DITHER * usual + 1e-6) * rng.standard_normal(readings.shape)
 
 
 def _usable(values: np.ndarray) -> np.ndarray:

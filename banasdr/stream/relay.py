@@ -1,8 +1,9 @@
 """Frames of a live text table through a `Stream`, and back to lines in the table's own layout."""
 
 import csv
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import TextIO
 
 import numpy as np
@@ -17,6 +18,7 @@ from banasdr.stream.live import Stream
 from banasdr.stream.rows import Batch
 
 _LOG_COLUMNS = "frame time channel flag reason old new lower_90 upper_90 bad_probability"
+_TURN, _SURELY_DEGREES = 6.3, 10
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -24,11 +26,15 @@ class Relay:
     """Holds each row's text for as long as the stream holds its frame."""
 
     def __init__(
-        self, part: Part, nothing: Batch, start: Callable[[], Stream], write: Callable[[str], None], log: TextIO | None
+        self, part: Part, nothing: Batch, start: Callable[..., Stream], write: Callable[[str], None], log: TextIO | None
     ) -> None:
         self._part = replace(part, stamps=(), constants={})  # absent rows come with theirs
         self._held, self._start, self._write, self._log = nothing, start, write, log
-        self._stream = start()
+        self._channels = part.layout.channels
+        self._stream = start(self._channels)
+        guessed = any("no unit are in radians" in note for note in part.notes)
+        self._radians = [j for j, channel in enumerate(self._channels) if guessed and channel.unit == "rad"]
+        self._beyond_for = 0
         self.frames, self.cells = 0, np.zeros(len(Flag), int)
         """How many have been written, and how many with each flag."""
         if log:
@@ -37,10 +43,10 @@ class Relay:
     def take(self, batches: Iterable[Batch | None]) -> None:
         """None starts the stream afresh."""
         ready = []
-        for batch in batches:
+        for batch in chain.from_iterable(map(self._check_unit, batches)):
             if batch is None:
                 ready.append(self._stream.flush())
-                self._stream = self._start()
+                self._stream = self._start(self._channels)
             elif len(batch.present):
                 self._held = self._held.then(batch)
                 ready.append(self._stream.push(batch.values))
@@ -49,6 +55,20 @@ class Relay:
 
     def finish(self) -> None:
         self._put(self._stream.flush())
+
+    def _check_unit(self, batch: Batch | None) -> Iterator[Batch | None]:
+        """Small angles in the opening rows pass for radians. If they then stay past a turn, start afresh in degrees."""
+        if batch is not None and self._radians:
+            for row, beyond in enumerate((np.abs(batch.values[:, self._radians]) > _TURN).any(axis=1)):
+                self._beyond_for = (self._beyond_for + 1) * beyond
+                if self._beyond_for == _SURELY_DEGREES:
+                    yield batch.cut(0, row)
+                    numbered = enumerate(self._channels)
+                    self._channels = tuple(replace(c, unit="deg") if j in self._radians else c for j, c in numbered)
+                    self._radians = []
+                    yield from (None, batch.cut(row))
+                    return
+        yield batch
 
     def _put(self, frames: Frames) -> None:
         if not (count := len(frames.flags)):

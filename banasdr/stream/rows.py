@@ -35,7 +35,8 @@ class Batch(NamedTuple):
     def then(self, later: "Batch") -> "Batch":
         if not len(self.present):
             return later
-        return Batch(pa.concat_tables([self.table, later.table]), *map(np.concatenate, zip(self[1:], later[1:])))  # noqa: B905
+        arrays = map(np.concatenate, zip(self[1:], later[1:], strict=True))
+        return Batch(pa.concat_tables([self.table, later.table]), *arrays)
 
 
 def read_opening(lines: Sequence[str], options: ReadOptions) -> Part:

@@ -4,6 +4,7 @@ import numpy as np
 
 from banasdr.flags import CLEARLY_BAD, Reason
 from banasdr.prepare.screen import screen
+from banasdr.prepare.sheet import DOUBTFUL
 from banasdr.settings import Settings
 from banasdr.stream.history import History
 from banasdr.stream.tracking import Tracker
@@ -89,6 +90,10 @@ class Sentry:
         first = max(history.frames - _CONTEXT, 0)
         context = history.raw[history.rows(first, history.frames), suspects]
         doubt, reason = screen(context, [self._settings.channels[index] for index in suspects], self._settings.rate)
+        # A spike shows only when its channel comes back. Until then it may be the start of an event.
+        newest = (~np.isnan(context[::-1])).cumsum(axis=0)[::-1] <= 1
+        unproven = newest & ((reason == Reason.SPIKE.value) | (reason == Reason.BURST.value))
+        doubt[unproven] = np.minimum(doubt[unproven], DOUBTFUL)
         cells, judged = (history.rows(start, stop), suspects), slice(start - first, stop - first)
         history.doubt[cells], history.reason[cells] = doubt[judged], reason[judged]
         history.good[cells] = np.where(doubt[judged] >= CLEARLY_BAD, np.nan, context[judged])

@@ -10,6 +10,10 @@ from banasdr.stream.history import History
 
 _SURPRISING = 5.0
 """Standard deviations from the prediction at which a reading is worth screening."""
+_YOUNG = 120
+"""A model learned from this many frames errs with twice the variance that it reports."""
+_BEYOND = 1e7
+"""Innovations of this many times the learned variance, as when noise-free data meet an event, void the dynamics."""
 
 
 class Tracker:
@@ -23,8 +27,10 @@ class Tracker:
         scale: np.ndarray,
         period: np.ndarray,
         position: int,
+        learned_from: int,
     ) -> None:
         self.smoother, self.position = smoother, position
+        self._widening = np.sqrt(1 + _YOUNG / learned_from)
         self._channels = np.full(smoother.prediction.shape, -1)
         self._own = np.zeros(self._channels.shape, bool)
         for row, (channels, own) in enumerate(groups):
@@ -59,7 +65,9 @@ class Tracker:
                 at = history.row(self.position) - cells.age[own], self._channels[group][local]
                 scale = self._scale[group][local]
                 history.mean[at] = cells.mean[own] * scale + self._centre[group][local]
-                history.std[at] = np.sqrt(cells.variance[own]) * scale
+                history.std[at] = np.sqrt(cells.variance[own]) * scale * self._widening
+                if self.smoother.unrest[group] > _BEYOND:
+                    history.std[at] = np.nan
         self.position += 1
 
     def replay(self, history: History, stop: int) -> None:

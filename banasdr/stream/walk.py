@@ -37,9 +37,10 @@ class Walk:
         """
         walk, walk_variance = self._bridge(at, ahead)
         # A fill's error grows faster than its model says, because the model has errors of its own.
-        variance = std**2 * np.minimum(1.5 + self.lost_for[at] / 20, 4)
+        variance = std**2 * np.minimum(0.9 + self.lost_for[at] / 7, 8)
+        apart = self._shortest(walk - mean, at)
         share = (variance / (np.hypot(variance, _HANDOVER * walk_variance) + 1e-300)) ** 2
-        both = mean + share * self._shortest(walk - mean, at), variance + share * (walk_variance - variance)
+        both = mean + share * apart, variance + share * (walk_variance - variance)
         # Near a share of one, the sums above would lose the walk in the model's rounding.
         mean, variance = np.where(share < 0.999, both, (walk, walk_variance))
         return np.where(np.isnan(variance), np.nan, mean), np.sqrt(variance)

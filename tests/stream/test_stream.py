@@ -1,0 +1,272 @@
+import tracemalloc
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from banasdr import InputError, Stream, read, simulate
+from banasdr.errors import FitError
+from banasdr.flags import Flag, Reason
+from banasdr.stream import Frames, lessons
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@cache
+def ambient(seconds=20, buses=2):
+    return simulate.grid(seconds, buses, events=())
+
+
+def scattered(data, share=0.03, seed=0):
+    return data.mask(np.random.default_rng(seed).random(data.shape) < share)
+
+
+def run(data, lag=0, cuts=(), **options):
+    stream = Stream(list(data.columns), 30, lag, **options)
+    parts = [*map(stream.push, np.split(data.to_numpy(), cuts)), stream.flush()]
+    assert [part.start for part in parts] == [0, *np.cumsum([len(part.flags) for part in parts[:-1]])]
+    return Frames(0, *map(np.concatenate, list(zip(*parts, strict=True))[1:]))
+
+
+def errors(frames, truth):
+    difference, angles = frames.repaired - truth.to_numpy(), truth.columns.str.endswith("a")
+    difference[:, angles] = (difference[:, angles] + 180) % 360 - 180
+    return difference
+
+
+def assert_same(first, second, frames=slice(None)):
+    for ours, theirs in zip(first[1:], second[1:], strict=True):
+        np.testing.assert_array_equal(ours[frames], theirs[frames])
+
+
+def coverage(frames, truth):
+    filled = frames.flags == Flag.FILLED
+    return (np.abs(errors(frames, truth)) <= frames.upper - frames.repaired)[filled].mean()
+
+
+def test_a_frame_comes_back_after_the_lag():
+    stream, values = Stream(2, lag=3), np.arange(10.0).reshape(5, 2)
+    assert [len(stream.push(frame).repaired) for frame in values[:4]] == [0, 0, 0, 1]
+    assert stream.push(values[4]).start == 1
+    np.testing.assert_array_equal(stream.flush().repaired, values[2:])
+    with pytest.raises(InputError, match="flushed"):
+        stream.push(values[0])
+
+
+@pytest.mark.parametrize("lag", [0, 12])
+def test_no_output_depends_on_a_frame_past_its_lag(lag):
+    data = scattered(ambient()[:200])
+    data.iloc[145:150, 0] = np.nan
+    other = data.copy()
+    other.iloc[150:] = scattered(ambient()[:200], 0.2, 1).iloc[150:] + 3
+    first, second = run(data, lag), run(other, lag)
+    assert_same(first, second, slice(150 - lag))
+    assert not lag or not np.array_equal(first.repaired[:150], second.repaired[:150], equal_nan=True)
+
+
+@pytest.mark.parametrize("lag", [0, 20])
+def test_blocks_of_any_size_give_the_same_and_keep_good_readings(lag):
+    data = simulate.typical_damage(ambient(10, 6), 0.05)
+    whole = run(data, lag)
+    assert_same(whole, run(data, lag, np.arange(1, len(data))))
+    assert_same(whole, run(data, lag, [0, 7, 7, 100, 233]))
+    kept = whole.flags == Flag.KEPT
+    for part in (whole.repaired, whole.lower, whole.upper):
+        np.testing.assert_array_equal(part[kept], data.to_numpy()[kept])
+    assert kept[data.notna()].mean() > 0.998
+    assert not kept[data.isna()].any()
+
+
+def test_a_lost_pmu_is_rebuilt_from_the_others():
+    truth = simulate.grid(40, 6, events=[simulate.Event("generator", 10), simulate.Event("generator", 31, 3)])
+    data = truth.copy()
+    data.iloc[900:1050, 5:10] = np.nan
+    error = errors(run(data, 10), truth)[900:1050, 9]
+    line = (data.iloc[:, 9].interpolate() - truth.iloc[:, 9]).iloc[900:1050]
+    assert np.sqrt(np.mean(error**2)) < 0.5 * np.sqrt(np.mean(line**2))
+
+
+@pytest.mark.parametrize(("low", "turn"), [(-180, 360), (0, 360), (-np.pi, 2 * np.pi), (0, 2 * np.pi), (None, 360)])
+def test_angles_are_filled_across_their_wraps(low, turn):
+    rng = np.random.default_rng(0)
+    turns = 0.6 + 0.01 * np.arange(400)[:, None] + [0, 0.03] + 1e-5 * rng.standard_normal((400, 2))
+    truth = turns * turn if low is None else (turns * turn - low) % turn + low
+    data = pd.DataFrame(truth, columns=["a", "b"], copy=True)
+    data.iloc[230:250, 0] = data.iloc[280:300, 1] = data.iloc[335:345] = data.iloc[385:395] = np.nan
+    frames = run(data, 5, angles=dict.fromkeys("ab", "deg" if turn == 360 else "rad"))
+    error = (frames.repaired - truth) / turn
+    assert np.abs(error if low is None else (error + 0.5) % 1 - 0.5).max() < 2e-3
+    assert low is None or low <= frames.repaired.min() <= frames.repaired.max() <= low + turn
+
+
+@pytest.mark.parametrize("lag", [0, 1, 4, 30])
+@pytest.mark.parametrize("kind", ["fault", "generator", "line"])
+def test_an_event_is_never_corrected(kind, lag):
+    data = simulate.grid(9, 3, events=[simulate.Event(kind, 7, 2)], seed=lag)
+    np.testing.assert_array_equal(run(data, lag).repaired, data)
+
+
+def spoiled():
+    data = ambient(12, 3).copy()
+    data.iloc[200, 0] += 5
+    data.iloc[240:250, 5:10] = 0
+    data.iloc[300:330, 10:] = data.iloc[299, 10:].to_numpy()
+    return data
+
+
+def test_spikes_zeros_and_frozen_pmus_are_corrected():
+    data, truth = spoiled(), ambient(12, 3)
+    frames = run(data, 16)
+    np.testing.assert_array_equal(frames.flags == Flag.CORRECTED, data != truth)
+    assert [frames.reasons[cell] for cell in [(200, 0), (245, 5), (320, 12)]] == [
+        Reason.SPIKE,
+        Reason.ZEROS,
+        Reason.FROZEN,
+    ]
+    assert np.abs(errors(frames, truth)[:, ::5]).max() < 0.3
+
+
+def test_a_spike_is_only_doubted_until_its_channel_comes_back():
+    data = spoiled()[:210].copy()
+    assert [run(data, lag).flags[200, 0] for lag in (0, 2)] == [Flag.KEPT, Flag.CORRECTED]
+    data.iloc[201:, 0] += 5
+    assert not any(run(data, lag).flags.any() for lag in (0, 1, 2))
+
+
+def test_bad_data_can_be_only_flagged_or_trusted():
+    data = spoiled()
+    flagged, trusted = run(data, 16, bad_data="flag"), run(data, 16, bad_data="off")
+    for frames in (flagged, trusted):
+        np.testing.assert_array_equal(frames.repaired, data)
+        assert not frames.flags.any()
+    assert flagged.bad_probability[200, 0] > 0.9
+    assert not trusted.bad_probability.any()
+
+
+def test_a_pmu_that_stays_frozen_stays_bad():
+    data = ambient().copy()
+    data.iloc[200:, 5:] = data.iloc[199, 5:].to_numpy()
+    frames = run(data, 8, max_outage=10)
+    assert (frames.flags[200:500, 5:] == Flag.CORRECTED).all()
+    assert (frames.reasons[500:, 5:] == Reason.LONG_OUTAGE).all()
+
+
+def test_limits_leave_cells_empty_and_say_why():
+    data = ambient()[:300].copy()
+    data.iloc[100:130] = data.iloc[200:280, 0] = data.iloc[150, 9] = np.nan
+    frames = run(data, 2, max_gap=0.5, max_outage=2, leave_empty="Bus2:f")
+    expected = np.where(data.isna(), Reason.MISSING, Reason.NONE)
+    expected[115:130], expected[260:280, 0] = Reason.LONG_GAP, Reason.LONG_OUTAGE
+    expected[data.iloc[:, 9].isna(), 9] = Reason.LEFT_EMPTY
+    np.testing.assert_array_equal(frames.reasons[data.isna()], expected[data.isna()])
+    for empty in (np.isnan(frames.repaired), np.isnan(frames.lower), frames.flags == Flag.UNRECOVERABLE):
+        np.testing.assert_array_equal(empty, expected > Reason.MISSING)
+
+
+def test_one_channel():
+    truth = pd.DataFrame({"x": np.sin(np.arange(400) / 5) + 1e-3 * np.random.default_rng(0).standard_normal(400)})
+    data = truth.copy()
+    data.iloc[350:360] = np.nan
+    assert np.abs(errors(run(data, 20), truth)).max() < 0.03
+    assert Stream(1).push([1.0, 2.0, 3.0]).repaired.shape == (3, 1)
+
+
+def test_constant_duplicate_and_silent_channels():
+    truth = ambient()[:400].assign(constant=7.0, copy=ambient()["Bus1:vm"], silent=np.nan)
+    data = truth.copy()
+    data.iloc[300:330, [10, 11]] = np.nan
+    frames = run(data, 3)
+    assert (frames.repaired[:, 10] == 7).all()
+    assert np.abs(errors(frames, truth)[:, 11]).max() < 0.01  # half the sensor's noise
+    assert (frames.reasons[:, 12] == Reason.TOO_LITTLE_DATA).all()
+    assert not (frames.flags == Flag.CORRECTED).any()
+
+
+def test_a_channel_that_starts_late_is_screened_and_then_modelled():
+    truth = ambient(50)
+    data = truth.copy()
+    data.iloc[:1100, 5:] = data.iloc[1440:1470, 6] = np.nan
+    data.iloc[1170, 5] += 5
+    frames = run(data, 10)
+    assert frames.flags[1170, 5] == Flag.CORRECTED
+    assert np.abs(errors(frames, truth)[1440:1470, 6]).max() < 0.2
+
+
+@pytest.mark.parametrize("limit", [5, np.inf])
+def test_it_recovers_from_a_blackout_longer_than_its_history(limit):
+    truth = ambient(85)
+    data = truth.copy()
+    data.iloc[300:2100] = data.iloc[2500:2520, 1] = np.nan
+    frames = run(data, 2, max_gap=limit, max_outage=2 * limit)
+    assert np.isnan(frames.repaired[460:2100]).all() == (limit == 5)
+    assert not frames.flags[2100:2500].any()
+    assert np.abs(errors(frames, truth)[2500:2520, 1]).max() < 0.2
+
+
+def test_a_failed_lesson_does_not_end_the_stream(monkeypatch):
+    learn, data = lessons.Learner.dynamics, scattered(ambient()[:300])
+
+    def fragile(learner, view):
+        if not 40 < len(learner.filled) < 120:
+            raise FitError("no")
+        return learn(learner, view)
+
+    monkeypatch.setattr(lessons.Learner, "dynamics", fragile)
+    assert np.abs(errors(run(data, 5), ambient()[:300])[10:, ::5]).max() < 0.3
+
+
+@pytest.mark.parametrize("lag", [0, 30])
+@pytest.mark.parametrize("ambient_load", [0, 1e-6])
+def test_noise_free_data_that_meet_an_event_get_no_wild_fill(ambient_load, lag):
+    truth = simulate.grid(10, 2, events=[simulate.Event("fault", 6)], ambient=ambient_load, noise=0)
+    data = scattered(truth, 0.05)
+    data.iloc[170:230, 0] = data.iloc[183:190] = np.nan
+    frames = run(data, lag)
+    assert not (frames.flags == Flag.CORRECTED).any()
+    span = np.where(truth.columns.str.endswith("a"), 30, np.ptp(truth, axis=0))
+    assert (np.abs(errors(frames, truth)[10:]) <= 1.5 * span).all()
+
+
+def test_a_long_stream_keeps_its_coverage_its_accuracy_and_its_memory():
+    truth = simulate.grid(400, 2, events=[simulate.Event("fault", 100), simulate.Event("generator", 200)])
+    data = simulate.typical_damage(truth, 0.03)
+    stream, held = Stream(data.columns, 30, 5), []
+    frames = stream.push(data[:9005])
+    assert 0.85 < coverage(frames, truth[:9000]) < 0.96
+    assert np.abs(errors(frames, truth[:9000])[8000:, ::5]).max() < 0.5
+    tracemalloc.start()
+    for block in np.split(data.to_numpy()[9005:], [500]):
+        stream.push(block)
+        held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert held[1] - held[0] < 100_000  # the last block alone is 200,000 bytes
+
+
+@pytest.mark.parametrize("lag", [0, 30])
+def test_coverage_on_a_real_oscillation(shared, lag):
+    truth = read(shared / "recordings/isone_oscillation.csv").to_pandas().iloc[600:2400, :15]
+    frames = run(simulate.typical_damage(truth, 0.04).where(truth.notna()), lag)
+    frames.flags[truth.isna()] = Flag.KEPT
+    assert 0.85 < coverage(frames, truth) < 0.97
+
+
+def test_columns_are_matched_by_name():
+    data = ambient()[:5]
+    np.testing.assert_array_equal(Stream(data.columns).push(data.iloc[:, ::-1]).repaired, data)
+
+
+@pytest.mark.parametrize(
+    "options", [{"channels": 0}, {"channels": "ab"}, {"lag": -1}, {"lag": 1.5}, {"rate": 0}, {"level": 1}]
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(InputError):
+        Stream(**{"channels": 2, **options})
+
+
+@pytest.mark.parametrize("frame", [[1.0], [1.0, np.inf], ["a", "b"], np.zeros((1, 2, 2))])
+def test_a_bad_frame_is_refused_and_the_stream_goes_on(frame):
+    stream = Stream(2)
+    with pytest.raises(InputError):
+        stream.push(frame)
+    assert stream.push([1, 2]).start == 0

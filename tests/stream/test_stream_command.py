@@ -1,0 +1,186 @@
+import io
+import subprocess
+import sys
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from banasdr import Stream, simulate
+from banasdr.cli import main
+
+
+class Trickle(io.BytesIO):
+    """A pipe that delivers a few bytes at a time."""
+
+    def __init__(self, data, size):
+        super().__init__(data)
+        self.size = size
+
+    def read1(self, _):
+        return self.read(self.size)
+
+
+@pytest.fixture
+def stream(monkeypatch, capsysbinary):
+    def run(lines, *options, size=-1, encoding="utf-8"):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Trickle("".join(lines).encode(encoding), size)))
+        status = main(["stream", *map(str, options)])
+        out, err = capsysbinary.readouterr()
+        return status, out.decode(encoding).splitlines(keepends=True), err.decode()
+
+    return run
+
+
+@cache
+def table():
+    return simulate.grid(4, 2, events=()).iloc[:, [0, 1, 4]].round(4)
+
+
+def lines_of(stamp="{:.3f}".format):
+    rows = (",".join([stamp(time), *(f"{x:.5f}" for x in row)]) + "\n" for time, *row in table().itertuples())
+    return ["time,Bus1:vm,Bus1:va,Bus1:f\n", *rows]
+
+
+def with_cell(line, column, text):
+    cells = line.rstrip("\n").split(",")
+    cells[column] = text
+    return ",".join(cells) + "\n"
+
+
+def times(lines):
+    return [line.split(",")[0] for line in lines]
+
+
+def iso(start):
+    return lambda time: (pd.Timestamp(start) + pd.Timedelta(round(time * 1000), "ms")).isoformat(
+        timespec="milliseconds"
+    )
+
+
+def test_good_cells_keep_their_text_and_fills_match_the_library(stream, tmp_path):
+    lines, data = lines_of(), table().copy()
+    for row, text in ((60, ""), (70, "-9999"), (80, "Bad")):
+        lines[row + 1], data.iloc[row, 0] = with_cell(lines[row + 1], 1, text), np.nan
+    status, out, err = stream(lines, "--lag", 4, "--changes", tmp_path / "log.csv")
+    assert status == 0
+    assert "3 filled" in err
+    assert [row for row, line in enumerate(lines) if line != out[row]] == [61, 71, 81]
+    assert with_cell(out[61], 1, "") == lines[61]
+    frames, log = Stream(data.columns, 30, 4).push(data), pd.read_csv(tmp_path / "log.csv")
+    assert float(out[61].split(",")[1]) == frames.repaired[60, 0]
+    assert log.reason.tolist() == ["missing", "missing_marker", "missing_marker"]
+    assert log.time.tolist() == [2, 2.333, 2.667]
+    np.testing.assert_allclose(log.upper_90, frames.upper[log.frame, 0], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        "{:.3f}".format,
+        lambda time: str(1_700_000_000_000 + round(time * 1000)),
+        iso("2024-01-31 23:59:58"),
+        lambda time: iso("2024-01-31 23:59:58")(time)[11:],
+    ],
+)
+def test_absent_rows_are_restored_with_their_stamps(stream, stamp):
+    lines = lines_of(stamp)
+    _, out, err = stream(lines[:10] + lines[11:58] + lines[64:118] + lines[120:], size=2000)
+    assert times(out) == times(lines)
+    assert "9 rows absent" in err
+    assert abs(float(out[60].split(",")[1]) - table().iloc[59, 0]) < 0.3
+
+
+@pytest.mark.parametrize("size", [-1, 97])
+def test_odd_stamps_are_handled_and_counted_however_the_bytes_arrive(stream, size):
+    lines = lines_of()
+    odd = [*lines[:41], lines[40], *lines[41:50], lines[51], lines[50], *lines[52:], lines[0], "\n"]
+    odd[61], odd[71], odd[81] = (with_cell(odd[row], 0, text) for row, text in ((61, "9999.0"), (71, ""), (81, "0.0")))
+    status, out, err = stream(odd, "--lag", 2, size=size)
+    assert status == 0
+    assert times(out) == times(lines)
+    assert [row for row, line in enumerate(lines) if line != out[row]] == [60, 70, 80]
+    for count in ("1 row with a repeated", "2 rows with a stray", "1 row without a time stamp", "3 rows absent"):
+        assert count in err
+
+
+@pytest.mark.parametrize("jump", [-3600, 86_400.01])
+def test_a_clock_that_jumps_loses_no_row(stream, jump):
+    lines = lines_of(lambda time: f"{5000 + time + jump * (time > 2):.3f}")
+    _, out, err = stream(lines, "--lag", 7)
+    assert out == lines
+    assert "1 row where the clock jumped" in err
+
+
+def test_a_drifting_clock_makes_no_gaps(stream):
+    lines = lines_of(lambda time: f"{time + 0.01 * max(time - 1.2, 0):.4f}")
+    assert stream(lines)[1] == lines
+
+
+def test_stat_words_are_obeyed_and_updated(stream):
+    lines = [line.replace(",", ",STAT," if row == 0 else ",0000,", 1) for row, line in enumerate(lines_of())]
+    lines[70] = with_cell(with_cell(lines[70], 1, "8000"), 2, "1.5")
+    out = stream(lines)[1]
+    assert out[70].split(",")[1] == "0200"
+    assert abs(float(out[70].split(",")[2]) - table().iloc[69, 0]) < 0.3
+    assert out[:70] + out[71:] == lines[:70] + lines[71:]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_dialect_goes_out_as_it_came(stream, encoding):
+    lines = ["Export\r\n", *(line.translate({44: ";", 46: ",", 10: "\r\n"}) for line in lines_of()[:50])]
+    assert stream(lines, "--encoding", encoding, encoding=encoding, size=301)[1] == lines
+
+
+def test_small_angles_that_turn_out_to_be_degrees(stream):
+    turned = 1e-5 * np.arange(290) ** 3 + 0.01 * np.random.default_rng(0).standard_normal(290)
+    angles = (turned + 180) % 360 - 180
+    rows = [f"{k / 30:.3f},{angle:.3f}\n" if k != 275 else f"{k / 30:.3f},\n" for k, angle in enumerate(angles)]
+    _, out, err = stream(["time,Voltage Angle\n", *rows])
+    assert "radians" in err
+    assert float(out[276].split(",")[1]) == pytest.approx(angles[275], abs=0.3)
+
+
+def test_rows_without_time_are_frames(stream):
+    lines = [line.partition(",")[2] for line in lines_of()[:60]]
+    out = stream([*lines[:50], ",,\n", *lines[51:]])[1]
+    assert out[:50] + out[51:] == lines[:50] + lines[51:]
+    assert abs(float(out[50].split(",")[0]) - table().iloc[49, 0]) < 0.3
+
+
+def test_a_bad_line_ends_the_stream_after_the_frames_before_it(stream):
+    lines = lines_of()
+    status, out, err = stream([*lines[:90], with_cell(lines[90], 1, "3x5"), *lines[91:]], "--lag", 9)
+    assert (status, out) == (2, lines[:90])
+    assert err.splitlines()[-1].startswith("banasdr: line 91: column 'Bus1:vm' holds '3x5'")
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "cause"),
+    [
+        ([], [], "empty"),
+        (["a,b\n"], [], "no rows"),
+        (lines_of()[:1] + lines_of()[:0:-1], [], "oldest row first"),
+        (["time,tag,value\n", *(f"{k // 2 / 30:.3f},{'ab'[k % 2]},{k}.5\n" for k in range(60))], [], "long table"),
+        (lines_of(), ["--lag", -1], "lag"),
+        (lines_of(), ["--leave-empty", "Bus9"], "Bus9"),
+        (lines_of(), ["--encoding", "nope"], "nope"),
+    ],
+)
+def test_bad_input_gets_one_line(stream, lines, options, cause):
+    status, out, err = stream(lines, *options)
+    assert (status, out, err.count("\n")) == (2, [], 1)
+    assert cause in err
+
+
+def test_each_row_comes_back_while_the_pipe_is_open():
+    lines, command = lines_of(), [sys.executable, "-m", "banasdr", "stream", "--lag", "2"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as process:
+        process.stdin.writelines(lines[:31])
+        assert [process.stdout.readline() for _ in range(29)] == lines[:29]
+        for row in range(31, 36):
+            process.stdin.write(lines[row])
+            assert process.stdout.readline() == lines[row - 2]
+        assert process.communicate(timeout=30)[0] == "".join(lines[34:36])
+    assert process.returncode == 0
