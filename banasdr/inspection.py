@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from banasdr.flags import CLEARLY_BAD, Reason
-from banasdr.io import Block, Export
+from banasdr.io import Export
+from banasdr.naming import plural
 from banasdr.prepare.screen import CONTEXT, screen
+from banasdr.prepare.sheet import DOUBTFUL, Sheet, with_margins
 
-_DOUBTFUL = 0.3
 _LISTED_GAPS = 10
 
 
@@ -68,9 +69,10 @@ class Inspection:
 
     def to_text(self) -> str:
         pace = "an unknown rate" if self.rate is None else f"{self.rate:.6g}/s, {self.seconds:,.2f} s"
+        size = f"{plural(len(self.channels), 'channel')}, {self.frames:,} frames"
         lines = [
             ", ".join(self.files),
-            f"{len(self.channels):,} channels, {self.frames:,} frames at {pace}, from {self.start} to {self.end}",
+            f"{size} at {pace}, from {self.start} to {self.end}",
             f"Available: {_percent(self.availability)}. Missing cells: {_counts(self.missing_by_reason)}",
             f"Suspect readings: {_counts(self.suspect_by_reason)}. Doubtful but kept: {self.doubtful:,}",
             "",
@@ -97,16 +99,16 @@ def inspect(export: Export) -> Inspection:
     width, frames, rate = len(export.channels), export.frames, export.rate
     missing, suspect, doubtful = np.zeros(width, int), np.zeros(width, int), 0
     why_missing, why_suspect, runs = Counter[int](), Counter[int](), _Runs(width)
-    for (start, values, reasons), probability, verdicts in _screened(export):
-        lost = np.isnan(values)
+    for sheet, probability, verdicts in _screened(export):
+        lost, reasons = np.isnan(sheet.values), sheet.cause
         flagged = (reasons == Reason.STATUS_WORD) & ~lost
         bad = flagged | (probability >= CLEARLY_BAD)
         missing += lost.sum(0)
         suspect += bad.sum(0)
-        doubtful += int(np.count_nonzero((probability >= _DOUBTFUL) & ~bad))
+        doubtful += int(np.count_nonzero((probability >= DOUBTFUL) & ~bad))
         why_missing.update(dict(enumerate(np.bincount(reasons[lost]).tolist())))
         why_suspect.update(dict(enumerate(np.bincount(np.where(flagged, reasons, verdicts)[bad]).tolist())))
-        runs.add(start, lost, last=start + len(lost) == frames)
+        runs.add(sheet.start, lost, last=sheet.stop == frames)
     names = [channel.name for channel in export.channels]
     counts = zip(missing.tolist(), runs.longest.tolist(), suspect.tolist(), strict=True)
     return Inspection(
@@ -161,18 +163,13 @@ class _Runs:
         self.top = dict(sorted(self.top.items(), key=lambda item: (-item[0][0], item[0][1]))[:_LISTED_GAPS])
 
 
-def _screened(export: Export) -> Iterator[tuple[Block, NDArray, NDArray]]:
+def _screened(export: Export) -> Iterator[tuple[Sheet, NDArray, NDArray]]:
     """Each block, with the verdicts that the screen gives it as part of the whole."""
-    blocks = export.blocks(CONTEXT * max(export.block_frames // CONTEXT * 2, 4))
-    block: Block | None = next(blocks)
-    before = np.empty((0, len(export.channels)))
-    while block is not None:
-        following = next(blocks, None)
-        after = before[:0] if following is None else following.values[:CONTEXT]
-        found = screen(np.concatenate([before, block.values, after]), export.channels, export.grid.rate)
-        own = slice(len(before), len(before) + len(block.values))
-        yield block, found.probability[own], found.reason[own]
-        before, block = block.values[-CONTEXT:], following
+    sheets = (Sheet.raw(*block) for block in export.blocks())
+    for view, core in with_margins(sheets, CONTEXT * max(export.block_frames // CONTEXT * 2, 4), CONTEXT):
+        found = screen(view.values, export.channels, export.grid.rate)
+        own = slice(core.start - view.start, core.stop - view.start)
+        yield view.rows(core.start, core.stop), found.probability[own], found.reason[own]
 
 
 def _when(export: Export, frame: int) -> str | float:

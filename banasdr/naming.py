@@ -4,7 +4,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from banasdr.channels import Channel, Quantity
@@ -27,6 +28,15 @@ TYPES: dict[str, Quantity] = {
 }
 """What a header's row of types may hold."""
 
+STATUS_WORDS = {"stat", "status", "statword", "statusword", "flag", "flags", "sf", "quality"}
+COUNT_WORDS = {
+    *("id", "idcode", "index", "idx", "row", "counter", "count", "packet", "timecode", "seq", "sequence", "frame"),
+    *("sample", "samples", "record", "no", "number", "num", "unnamed", "digital", "digitals", "dig", "dv", "qf"),
+    *("year", "month", "day", "hour", "minute", "tq", "chk", "crc", "satellites"),
+    *("termid", "pmuid", "pointid", "signalid", "tagid", *STATUS_WORDS),
+}
+"""Words for what is no measurement, if its numbers are whole."""
+
 _UNITS: dict[str, Quantity] = {
     r"[km]?v(olts?)?(rms)?": "vm",
     r"k?a(mps?|mperes?)?(rms)?": "im",
@@ -43,6 +53,7 @@ _VOLTAGE = {"v", "u", "volt", "volts", "voltage"}
 _CURRENT = {"i", "cur", "curr", "current", "amps"}
 _RECTANGULAR = {"real", "re", "imaginary"}
 _FILLER = {"power", "apparent", "actual", "rate", "of", "change", "phasor", "value", "abus", "fbus", "vbus"}
+_FILLER |= {"total", "deviation", "dev"}
 _QUANTITY_WORDS = {*CODES, *_MAGNITUDE, *_ANGLE, *_VOLTAGE, *_CURRENT, *_RECTANGULAR, *_FILLER}
 _WORD = re.compile(
     r"(?i:voltage|current)s?|(?i:d_?f\s*[/_]?\s*dt|mvar|kvar|kv|kw|hz)(?![a-z])"
@@ -51,6 +62,17 @@ _WORD = re.compile(
 _PHASOR = re.compile(r"([vui])(?:[abcrybpnz]|[abc]n|ab|bc|ca|l?\d|pos|neg)", re.I)
 _PHASOR_PART = re.compile(r"(?<![a-z0-9])([vi])([abc012](?:[a-z](?=p[ma]))?)p?([ma])$", re.I)  # VAPM, I1A, V1LPA
 _DOTTED_PART = re.compile(r"([VI])([PABC012])\.([MA])$")  # BUS1VP.M
+_SPELLINGS = [
+    (re.compile(pattern, re.I), plain)
+    for pattern, plain in {
+        r"phase[ _-]?angle|(?<!three.)phase(?=\s*(?:[\[(]|$)|[ _][vui][abc123]$)|∠|^[θδφ](?![^\W\d])": " angle ",
+        r"\|(\w+)\|": r"\1 mag",
+        r"(?<![a-z])d_?freq\w*\s*/\s*dt": "rocof",
+        r"(mag|magnitude|(?<![^\W_vi])ang|angle|freq|frequency|rocof|^[vi]m)(\d+)$": r"\1 \2",
+    }.items()
+]
+_PAIRS = ({"m": "mag", "a": "ang"}, {"r": "real", "i": "imaginary"}, {"re": "real", "im": "imaginary"})
+"""Endings that have these meanings if both occur, as in "vb_m" and "vb_a". Alone, "a" is a phase."""
 _HISTORIAN = re.compile(r"(?P<place>.+)-P(?P<part>[MA])(?P<number>\d+)(?::(?P<suffix>\w*))?")
 _HISTORIAN_SCALAR = re.compile(r"(?P<place>[^:]+):[A-Z]{3}(?P<code>DF|F)")  # three letters for the vendor
 
@@ -65,6 +87,25 @@ def unit_quantity(unit: str) -> Quantity | None:
 def words(name: str) -> list[str]:
     """The lower-case words of a name, split at punctuation and at changes of case."""
     return [re.sub(r"[\W_]", "", word).lower() for word in _WORD.findall(name)]
+
+
+def bare_words(name: str) -> list[str]:
+    return [token.rstrip("0123456789") for token in words(split_unit(name)[0]) if not token.isdigit()]
+
+
+def names_count(channel: Channel) -> bool:
+    """Whether a name is that of an id, a counter, a digital or a status word."""
+    return not channel.unit and "".join(bare_words(channel.name)[-1:]) in COUNT_WORDS
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def matching(pattern: str, names: Sequence[str]) -> list[int]:
+    """The positions of the names that a user's pattern fits, in any letter case. `*` and `?` are wildcards."""
+    wanted = pattern.strip().lower().replace("[", "[[]")
+    return [k for k, name in enumerate(names) if fnmatchcase(name.lower(), wanted)]
 
 
 def unique(names: Iterable[str]) -> list[str]:
@@ -87,10 +128,10 @@ def describe(names: Iterable[object], units: Sequence[str] = (), types: Sequence
     labels = [str(name) for name in names]
     blank = [""] * len(labels)
     historian = any(re.match(r"\[\d+\]", label) or _HISTORIAN.fullmatch(label) for label in labels)
-    rows = zip(labels, units or blank, types or blank, strict=True)
+    lowered = {label.lower() for label in labels}
+    rows = zip((_spell_out(label, lowered) for label in labels), units or blank, types or blank, strict=True)
     parsed = [_parse(label, unit, kind, historian) for label, unit, kind in rows]
     kinds = {name.stem: name.quantity[0] for name in parsed if name.quantity in ("vm", "im")}
-    lowered = {label.lower() for label in labels}
     channels = []
     for label, name in zip(labels, parsed, strict=True):
         quantity, unit = name.quantity, name.unit
@@ -108,7 +149,15 @@ def describe(names: Iterable[object], units: Sequence[str] = (), types: Sequence
         )
         copy = "".join(re.findall(r"#\d+$", label))  # a name that repeats is another device's
         channels.append(Channel(label, quantity, unit, station + copy, name.terminal + copy))
-    return tuple(channels)
+    homes = {channel.station for channel in channels if channel.quantity == "f"}
+    return tuple(_rehome(channel, homes) for channel in channels)
+
+
+def _rehome(channel: Channel, homes: set[str]) -> Channel:
+    """A PMU has one frequency, so beside "MALN.frq" the place "MALN.B500" is at the station "MALN"."""
+    starts = [channel.station[: mark.start()] for mark in re.finditer(r"(?<=.)[ ./-]", channel.station)]
+    home = next((start for start in (channel.station, *reversed(starts)) if start in homes), channel.station)
+    return channel if home == channel.station else replace(channel, station=home)
 
 
 def split_unit(name: str) -> tuple[str, str]:
@@ -133,6 +182,19 @@ class _Name:
     """What a magnitude's name shares with its angle's."""
     bare_angle: bool = False
     """An angle that does not say whether it is a voltage's or a current's."""
+
+
+def _spell_out(label: str, lowered: set[str]) -> str:
+    """A name in the plain words that the rules below know."""
+    for pattern, plain in _SPELLINGS:
+        label = pattern.sub(plain, label)
+    if match := re.fullmatch(r"(.+[ _.-])([a-z]{1,2})", label, re.I):
+        for pair in _PAIRS:
+            if match[2].lower() in pair and all(match[1].lower() + end in lowered for end in pair):
+                return match[1] + pair[match[2].lower()]
+    if (match := re.fullmatch(r"(.*[vi])a(\d+)", label, re.I)) and f"{match[1]}m{match[2]}".lower() in lowered:
+        return f"{label[: -len(match[2])]} {match[2]}"
+    return label
 
 
 def _parse(label: str, unit: str, kind: str, historian: bool) -> _Name:
@@ -175,7 +237,7 @@ def _quantity(tokens: list[str], by_unit: Quantity | None) -> tuple[Quantity, bo
     if {"rate", "change"} <= present:
         return "rocof", False
     coded = next((CODES[token] for token in reversed(tokens) if token in CODES), None)
-    if by_unit == "va" or (by_unit is None and (present & _ANGLE or tokens[-1:] == ["phase"])):
+    if by_unit == "va" or (by_unit is None and present & _ANGLE):
         kind = kind or (coded[0] if coded in ("va", "ia") else "")
         return CODES[(kind or "v") + "a"], not kind
     if by_unit not in (None, "other"):
@@ -216,4 +278,6 @@ def _station(terminal: str, label: str) -> str:
     if label.startswith((station + "_", station + ":")):
         return station
     # Without such a separator, a phase or a number alone is no station.
-    return re.sub(r"(?i)(?:^|[\s./-])(?:phase\s*\w|[abcrybpnz]|[lc]\d)$|^\d$", "", station).strip()
+    return re.sub(
+        r"(?i)(?:^|[\s./-])(?:phase\s*\w|(?:pos|neg|zero)\w*\W?seq\w*|[abcrybpnz]|[lc]\d)$|^\d$", "", station
+    ).strip()

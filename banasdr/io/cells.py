@@ -16,7 +16,8 @@ Column: TypeAlias = pa.Array | pa.ChunkedArray
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 INTEGER = r"^\s*-?[1-8]?\d{1,18}\s*$"
 _GROUPED = {".": r"^[+-]?\d{1,3}([, ']\d{3})+(\.\d*)?$", ",": r"^[+-]?\d{1,3}([. ']\d{3})+(,\d*)?$"}
-_NOT_A_TYPO = r"^\D*$|#"  # "Bad", "I/O Timeout", "#DIV/0!" and "1.#QNAN" all say that there is no reading
+_NOT_A_TYPO = r"^(\[-\d+\])?\D*$|#"
+"""What says that there is no reading: "Bad", "[-11059] No Good Data", "#DIV/0!" and "1.#QNAN"."""
 
 
 def is_text(column: Column) -> bool:

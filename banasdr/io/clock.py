@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +15,9 @@ from banasdr.io.header import cell_kind, names_time
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 from banasdr.io.stamps import COMPACT, DAY, UNITS, Numbers, Spelling, read_numbers, read_typed, read_words
+from banasdr.io.zones import HOUR, check_local, last_change, leap_second, local_offsets
 from banasdr.naming import describe, split_unit, words
 
-HOUR = 3600 * SECOND
 _UNIT_WORDS = {
     **dict.fromkeys(["ms", "msec", "millis", "millisecond", "milliseconds"], UNITS["ms"]),
     **dict.fromkeys(["us", "μs", "usec", "micros", "microsecond", "microseconds"], UNITS["us"]),
@@ -26,6 +25,9 @@ _UNIT_WORDS = {
 }
 _FRACTIONS = {*_UNIT_WORDS, "fracsec", "frac", "fraction", "fos"}
 _COUNTERS = {"index", "sample", "frame", "counter"}
+_SERIALS = {"sample", "frame", "counter", "packet", "seq", "sequence"}
+_ARRIVAL = {"arrival", "arrived", "received", "receive", "recv", "rx", "logged", "ingest", "inserted"}
+"""Words for when a frame reached the historian, which is not when it was measured."""
 _HANDS = {"hour": (HOUR, DAY), "minute": (60 * SECOND, HOUR), "second": (SECOND, 60 * SECOND)}
 """For a time of day that is spread over columns, each one's unit and span."""
 _UNIT_WORDS |= {"min": 60 * SECOND, "minutes": 60 * SECOND} | {name: unit for name, (unit, _) in _HANDS.items()}
@@ -76,7 +78,7 @@ def find_time_columns(source: Source) -> list[int]:
             example = head.column(named[0]).drop_null()[0].as_py()
             raise InputError(f"cannot read {example!r} in {names[named[0]]!r} as a time: name another with --time")
         return [0] if kinds[0] == "number" and _counts_time(source) else []
-    first = min(found, key=lambda k: (k not in named, k))
+    first = min(found, key=lambda k: (bool(_ARRIVAL & set(words(names[k]))), k not in named, k))
     # A date needs its time of day, and a time of day its date, whichever comes first.
     pair = sorted({*found, *(k for k in named if kinds[k] == "number")}, key=lambda k: (k != first, k))[:2]
     stamps = [_read(source, k, head.column(k), None, ReadOptions())[0] for k in pair]
@@ -128,15 +130,21 @@ def read_clock(source: Source, columns: Sequence[int], table: pa.Table, options:
     zone = "UTC" if any(spelling.utc for spelling in spellings) else (options.zone or "") if dated else ""
     shift = offsets[known] if offsets is not None else np.zeros(1, np.int64)
     if dated and not any(spelling.utc for spelling in spellings):
-        shift = _local_offsets(written, options.zone) if options.zone else _check_local(written)
+        shift = local_offsets(written, options.zone) if options.zone else check_local(written)
+    notes += ["times are converted to UTC"] * bool(shift.any())
+    if dated and (row := leap_second(written - shift)):
+        shift = shift - SECOND * (np.arange(written.size) >= row)
+        notes.append("a leap second is kept as frames of its own, so later frames lie a second after their stamps")
     stamps[known] = written = written - shift
     at = np.flatnonzero(np.r_[True, np.diff(shift) != 0])
     at = at[np.argsort(written[at])]
-    notes += ["times are converted to UTC"] * bool(shift.any())
-    clock = Clock(
-        tuple(columns), tuple(spellings), tuple(spans), dated, start, written[at], shift[at], zone, tuple(notes)
+    changes = written[at]
+    if zone not in ("", "UTC"):  # the clock may have changed in a gap, whose restored rows must follow it
+        moved = np.flatnonzero(np.abs(np.diff(shift[at])) > SECOND) + 1
+        changes[moved] = [last_change(instant, zone) for instant in changes[moved].tolist()]
+    return stamps, Clock(
+        tuple(columns), tuple(spellings), tuple(spans), dated, start, changes, shift[at], zone, tuple(notes)
     )
-    return stamps, clock
 
 
 def _kind(column: cells.Column) -> str:
@@ -201,6 +209,7 @@ def _read(
         counter = Numbers(SECOND / (np.nanmax(values) - zero + 1), zero, digits=0)
         return to_nanoseconds(values - zero, counter.unit), None, counter
     elif unit is None:
+        column = _without_flags(column, decimal) if span == SECOND else column
         top = np.nanmax(cells.parse(column, decimal)[0], initial=0)
         bases = (1, 10**3, 10**6, 2**24, 10**9) if span == SECOND else (1, 86_400, 86_400_000)
         base = next((base for base in bases if top < base), bases[-1])
@@ -208,6 +217,13 @@ def _read(
     stamps, spelling = read_numbers(column, decimal, unit)
     spelling.period = DAY if unit == HOUR else 0
     return stamps, None, spelling
+
+
+def _without_flags(column: cells.Column, decimal: str) -> cells.Column:
+    """The top byte of a FRACSEC word holds the clock's quality. In a count of nanoseconds it would keep changing."""
+    flags, count = np.divmod(cells.parse(column, decimal)[0], 2**24)
+    steady = np.nanmax(flags, initial=0) > 0 and np.mean(np.abs(np.diff(flags)) > 0) < 0.05
+    return pa.array(count, from_pandas=True).cast(pa.int64(), safe=False).cast(pa.string()) if steady else column
 
 
 def _start_in_name(name: str) -> int:
@@ -218,42 +234,16 @@ def _start_in_name(name: str) -> int:
         return 0
 
 
-def _clock_changes(written: Ints, direction: int) -> Ints:
-    """The rows at which the clock was set an hour on or back, on the hour and at night."""
-    jump = np.diff(written) - direction * HOUR
-    # An outage may hide part of the repeated hour. But where rows are shuffled, a step back means nothing.
-    slack = HOUR // 2 if direction < 0 and np.count_nonzero(np.diff(written) < 0) < 10 else 60 * SECOND
-    rows = np.flatnonzero((jump > 0) & (jump <= slack)) + 1
-    return rows[(written[rows] % HOUR <= slack) & ((written[rows] + HOUR) % DAY < 6 * HOUR)]
-
-
-def _check_local(written: Ints) -> Ints:
-    for direction, what in ((-1, "repeat"), (1, "skip")):
-        if (rows := _clock_changes(written, direction)).size:
-            when = np.datetime64(int(written[rows[0]]) // SECOND, "s")
-            raise InputError(
-                f"the stamps {what} an hour at {when}, as local time does:"
-                " give the time zone with --zone, such as America/Chicago, or UTC if the clock did not change"
-            )
-    return np.zeros(1, np.int64)
-
-
-def _local_offsets(written: Ints, name: str) -> Ints:
-    """Each local time's offset from UTC. In the repeated hour, rows after the clock goes back are in winter time."""
-    try:
-        zone = ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError) as error:
-        raise InputError(f"unknown time zone {name!r}: use a name such as America/Chicago or UTC") from error
-    quarters, which = np.unique(written // (HOUR // 4), return_inverse=True)
-    moments = (quarters * 900).astype("datetime64[s]").tolist()
-    early, late = (
-        np.array([moment.replace(tzinfo=zone, fold=fold).utcoffset().total_seconds() for moment in moments], np.int64)[
-            which
-        ]
-        for fold in (0, 1)
-    )
-    repeated = early > late
-    went_back = np.cumsum(np.r_[False, np.diff(written) < -HOUR // 60] & repeated)
-    # Counted afresh in each autumn, in case the file holds several.
-    before = np.maximum.accumulate(np.where(repeated, 0, went_back))
-    return np.where(repeated & (went_back > before), late, early) * SECOND
+def find_counter(source: Source, columns: Sequence[int], rate: float) -> tuple[Ints, Clock] | None:
+    """In a file with no time, a column that numbers the frames and skips some: the frame of each row, and its clock."""
+    for k in (
+        k for k in columns if _SERIALS & set(words(source.header.names[k])) and _kind(source.head[k]) == "number"
+    ):
+        values = cells.parse(pa.concat_tables(source.chunks([k])).column(0), source.dialect.decimal)[0]
+        steps = np.diff(values)
+        if steps.size and (steps >= 1).all() and not (steps % 1).any() and 0.5 < np.mean(steps == 1) < 1:
+            note = f"frames are numbered by {source.header.names[k]!r} (--time none reads in row order)"
+            spelling, zero = Numbers(SECOND / rate, int(values[0]), digits=0), np.zeros(1, np.int64)
+            clock = Clock((k,), (spelling,), (), False, 0, zero, zero, "", (note,))
+            return (values - values[0]).astype(np.int64), clock
+    return None

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from banasdr.errors import InputError
+from banasdr.naming import plural
 
 Ints = NDArray[np.int64]
 
@@ -16,6 +17,7 @@ MAX_FRAMES = 100_000_000
 MAX_SPARSE_FRAMES = 1_000_000
 """Past this size, at least one frame in a hundred must have a row."""
 _RATES = (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 24, 25, 30, 40, 48, 50, 60, 100, 120, 200, 240)
+ABSENT = "absent, read as gaps"
 _ASK_RATE = "give the frames per second with --rate"
 
 
@@ -62,24 +64,26 @@ def snap(time: ArrayLike, rate: float | None = None, *, copies: bool = False) ->
     rows = np.flatnonzero(stamps != NO_TIME)
     if not rows.size:
         raise InputError("no row has a time stamp that can be read")
-    notes = _count(stamps.size - rows.size, "without a time stamp dropped")
+    notes = count_rows(stamps.size - rows.size, "without a time stamp dropped")
     stray = _strays(stamps[rows])
     if stray.any():
-        notes += _count(int(stray.sum()), f"with a stray time stamp dropped, such as {time[rows[stray][0]]}")
+        notes += count_rows(
+            int(stray.sum()), f"with a stray time stamp dropped, such as {_spell(time[rows[stray][0]])}"
+        )
         rows = rows[~stray]
     if backward := int((np.diff(stamps[rows]) < 0).sum()):
-        notes += _count(backward, "out of order sorted by time")
+        notes += count_rows(backward, "out of order sorted by time")
         newest_first = backward > (np.diff(stamps[rows]) > 0).sum()
         rows = rows[::-1] if newest_first else rows
         rows = rows[np.argsort(stamps[rows], kind="stable")]
     origin = int(stamps[rows[0]]) // SECOND * SECOND
     rate, phase, index, remarks = _place(stamps[rows] - origin, rate, copies)
     frames, distinct = int(index[-1]) + 1, int(np.count_nonzero(np.diff(index))) + 1
-    check_size(frames, distinct, rate)
+    check_size(frames, distinct, rate, f" (from {_spell(time[rows[0]])} to {_spell(time[rows[-1]])})")
     frame = np.full(stamps.size, -1)
     frame[rows] = index
-    notes += remarks + _count(rows.size - distinct, "with a repeated time stamp merged; the first reading is kept")
-    notes += _count(frames - distinct, "absent, read as gaps")
+    notes += remarks + count_rows(rows.size - distinct, "with a repeated time stamp merged; the first reading is kept")
+    notes += count_rows(frames - distinct, ABSENT)
     return Snapped(Grid(rate, frames, origin, phase, time.dtype.kind == "M"), frame, tuple(notes))
 
 
@@ -97,12 +101,12 @@ def to_nanoseconds(values: NDArray, unit: float) -> Ints:
     return np.where(usable, whole.astype(np.int64) * int(unit) + part, NO_TIME)
 
 
-def check_size(frames: int, rows: int, rate: float) -> None:
+def check_size(frames: int, rows: int, rate: float, span: str = "") -> None:
     """Refuse a grid that is too large, before anything of that size exists."""
     if frames > MAX_FRAMES or frames > max(MAX_SPARSE_FRAMES, 100 * rows):
         limit = f"over {MAX_FRAMES:,} frames" if rows > MAX_FRAMES // 100 else "over 99% empty"
         raise InputError(
-            f"{rows:,} rows span {frames:,} frames at {rate:g}/s, a grid that is {limit}: "
+            f"{rows:,} rows span {frames:,} frames at {rate:g}/s{span}, a grid that is {limit}: "
             "check the time stamps and --rate, or split the recording"
         )
 
@@ -113,8 +117,14 @@ def resolution(stamps: Ints) -> int:
     return next(step for step in (60 * SECOND, *(10**k for k in range(9, -1, -1))) if common % step == 0)
 
 
-def _count(rows: int, what: str) -> list[str]:
-    return [f"{rows:,} row{'s' * (rows != 1)} {what}"] if rows else []
+def count_rows(rows: int, what: str) -> list[str]:
+    return [f"{plural(rows, 'row')} {what}"] if rows else []
+
+
+def _spell(moment: np.generic) -> str:
+    if isinstance(moment, np.datetime64):
+        return str(moment.astype("datetime64[s]"))
+    return f"{moment / np.timedelta64(1, 's') if isinstance(moment, np.timedelta64) else moment:g} s"
 
 
 def _strays(stamps: Ints) -> NDArray[np.bool_]:
@@ -125,7 +135,13 @@ def _strays(stamps: Ints) -> NDArray[np.bool_]:
     if stamps.size < 4:
         return np.zeros_like(far)
     # Many far rows are a second recording, not a slip of the clock, unless they are years away.
-    return far if far.sum() <= max(2, stamps.size // 1000) else far & (distance > 365 * 86400)
+    far = far if far.sum() <= max(2, stamps.size // 1000) else far & (distance > 365 * 86400)
+    # A lone row that breaks the sequence is stray even minutes away, if it lies beyond all the others.
+    steps = np.diff(seconds)
+    jump = max(5, 100 * np.median(np.abs(steps)))
+    lone = np.r_[False, (np.abs(steps[1:]) > jump) & (np.abs(steps[:-1] + steps[1:]) < jump / 10), False]
+    others = seconds[~lone & ~far]
+    return far | (seconds > others.max(initial=high) + jump) | (seconds < others.min(initial=low) - jump)
 
 
 def _place(stamps: Ints, rate: float | None, copies: bool) -> tuple[float, float, Ints, list[str]]:
@@ -230,5 +246,5 @@ def _place_coarse(
     index = np.minimum(first[tick] + np.arange(stamps.size) - starts[tick], after[tick] - 1)
     notes = [f"stamps are rounded to {step / SECOND:g} s, so rows that share one are read as successive frames"]
     if unsure:
-        notes.append(f"{unsure:,} stamps have too few or too many rows, whose times are sure only to that rounding")
+        notes.append(f"too few or too many rows share {plural(unsure, 'stamp')}, so their times are only that sure")
     return float(rate), float(index[0]), index - index[0], notes

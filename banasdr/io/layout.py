@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from itertools import accumulate
 
 import numpy as np
@@ -19,20 +18,22 @@ from banasdr.io.header import names_time
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 from banasdr.io.status import Status, is_hexadecimal, word
-from banasdr.naming import describe, split_unit, unique, words
+from banasdr.naming import (
+    COUNT_WORDS,
+    STATUS_WORDS,
+    bare_words,
+    describe,
+    matching,
+    names_count,
+    split_unit,
+    unique,
+    words,
+)
 
 MAX_CHANNELS = 30_000
 
-_STATUS = {"stat", "status", "statword", "statusword", "flag", "flags", "sf", "quality"}
-_GENERIC = {*_STATUS, "word", "code", "hex"}
+_GENERIC = {*STATUS_WORDS, "word", "code", "hex"}
 _NOT_STATUS = {"breaker", "brk", "bkr", "cb", "switch", "relay", "digital", "time", "gps", "trip"}
-_COUNTS = {
-    *("id", "idcode", "index", "idx", "row", "counter", "count", "packet", "timecode", "seq", "sequence", "frame"),
-    *("sample", "samples", "record", "no", "number", "num", "unnamed", "digital", "digitals", "dig", "dv", "qf"),
-    *("year", "month", "day", "hour", "minute", "tq", "chk", "crc", "satellites"),
-    *("termid", "pmuid", "pointid", "signalid", "tagid", *_STATUS),
-}
-"""Words for what is no measurement, if its numbers are whole."""
 _NEVER = {"fracsec", "ms", "millisecond", "milliseconds", "lat", "latitude", "lon", "longitude"}
 _KEYS = {"pmu", "terminal", "term", "station", "device", "tag", "point", "channel", "signal", "bus", "n", "#"}
 
@@ -82,7 +83,8 @@ def find_layout(source: Source, options: ReadOptions) -> Layout:
     words_of = _cover(source, names, status, measured, [described[k] for k in measured])
     others = tuple(k for k in free if k not in readings)
     stated = header.stations or [""] * len(names)
-    channels = tuple(replace(described[k], station=stated[k] or described[k].station) for k in measured)
+    stations = _stations([described[k] for k in measured], words_of)
+    channels = tuple(replace(described[k], station=stated[k] or own) for k, own in zip(measured, stations, strict=True))
     return Layout(names, tuple(time), measured, channels, words_of, others, np.array(list(readings.values())))
 
 
@@ -94,8 +96,7 @@ def select(patterns: Sequence[str], *spellings: Sequence[str]) -> list[int]:
     """The columns that the patterns name, in the patterns' order."""
     found: dict[int, None] = {}
     for pattern in patterns:
-        wanted = pattern.strip().lower().replace("[", "[[]")
-        hits = [k for names in spellings for k, name in enumerate(names) if fnmatchcase(name.lower(), wanted)]
+        hits = [k for names in spellings for k in matching(pattern, names)]
         if not hits:
             raise InputError(f"no column is named {pattern!r}; the first are {', '.join(spellings[-1][:8])}")
         found |= dict.fromkeys(sorted(hits))
@@ -114,20 +115,17 @@ def _column_names(source: Source) -> tuple[str, ...]:
     return tuple(unique(names))
 
 
-def _bare_words(name: str) -> list[str]:
-    return [token.rstrip("0123456789") for token in words(split_unit(name)[0]) if not token.isdigit()]
-
-
 def _is_status(source: Source, index: int, channel: Channel) -> bool:
-    tokens = _bare_words(source.header.types[index] or channel.name)
+    tokens = bare_words(source.header.types[index] or channel.name)
     tokens = tokens[:-1] if tokens[-1:] in (["word"], ["code"], ["hex"]) else tokens
-    named = _STATUS & {*tokens[-1:], *tokens[:1]} or re.search(r"^[^:]+:([A-Z]{3})?S$", channel.name)
+    named = STATUS_WORDS & {*tokens[-1:], *tokens[:1]} or re.search(r"^[^:]+:([A-Z]{3})?S$", channel.name)
     if not named or (channel.quantity != "other" and tokens[-1] not in ("stat", "status")) or _NOT_STATUS & set(tokens):
         return False
     values = _status_cells(source, index)
     if any(re.search(r"\.\d*[1-9]", value) and "e" not in value.lower() for value in values):
         return False
-    decoded = {word(value, is_hexadecimal(values)) for value in values}
+    hexadecimal = is_hexadecimal(values)
+    decoded = {word(value, hexadecimal) for value in values}
     if tokens[-1] == "quality":  # as a number, a historian's quality is no STAT word
         return any(word(value) is not None and value.isalpha() for value in values)
     # A breaker's position is 0 or 1. As a STAT word, 1 would give a reason for a trigger that did not happen.
@@ -177,6 +175,18 @@ def _cover(
     return tuple(result)
 
 
+def _stations(channels: Sequence[Channel], status: Sequence[Status]) -> list[str]:
+    """Channels that share a STAT word and a single frequency come from one PMU, whatever their names suggest."""
+    stations = [channel.station for channel in channels]
+    for stat in status:
+        homes = [stations[j] for j in stat.channels if channels[j].quantity == "f"]
+        named = {stations[j] for j in stat.channels} - {""}
+        home = "".join(homes) or (min(named) if len(named) == 1 else "")
+        for j in stat.channels if len(homes) == 1 and (home or len(status) == 1) else ():
+            stations[j] = home
+    return stations
+
+
 def _readings(source: Source, index: int, channel: Channel, forced: bool) -> NDArray[np.float64] | None:
     """The first readings of a column, or None if it does not hold measurements."""
     column = source.head.column(index)[:5000]
@@ -197,11 +207,11 @@ def _readings(source: Source, index: int, channel: Channel, forced: bool) -> NDA
 
 def _is_bookkeeping(channel: Channel, typed: bool, numbers: NDArray[np.float64]) -> bool:
     """Whether a column of numbers holds ids, counters, digitals or the like."""
-    tokens, whole = _bare_words(channel.name), not (numbers % 1).any()
+    tokens, whole = bare_words(channel.name), not (numbers % 1).any()
     last = "".join(tokens[-1:])
     if channel.quantity == "other" and (names_time(channel.name) or last in _NEVER):
         return True
-    if whole and last in _COUNTS and not channel.unit:
+    if whole and names_count(channel):
         return True
     if channel.quantity != "other" or channel.unit or typed or not whole:
         return False
@@ -210,4 +220,4 @@ def _is_bookkeeping(channel: Channel, typed: bool, numbers: NDArray[np.float64])
     historian_digital = re.search(r":([A-Z]{3})?D\d+$", channel.name)
     counts = numbers.size > 2 and (np.diff(numbers) == 1).mean() > 0.9
     binary = numbers.min() >= 0 and numbers.max() <= 1 and tokens != ["value"]
-    return bool(_COUNTS & set(tokens) or channel.name.lower() in _KEYS or historian_digital or counts or binary)
+    return bool(COUNT_WORDS & set(tokens) or channel.name.lower() in _KEYS or historian_digital or counts or binary)

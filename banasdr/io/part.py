@@ -14,16 +14,16 @@ from numpy.typing import NDArray
 from banasdr.errors import InputError
 from banasdr.flags import Reason
 from banasdr.io import cells, status
-from banasdr.io.clock import Clock, read_clock
-from banasdr.io.grid import NO_TIME, SECOND, Grid, Ints, Snapped, resolution, snap
+from banasdr.io.clock import Clock, find_counter, read_clock
+from banasdr.io.grid import ABSENT, NO_TIME, SECOND, Grid, Ints, Snapped, check_size, count_rows, resolution, snap
 from banasdr.io.header import names_time
 from banasdr.io.layout import Layout, find_layout
 from banasdr.io.options import ReadOptions
 from banasdr.io.readings import HUGE, listing, markers, refine
 from banasdr.io.source import Source, open_source
 from banasdr.io.tall import Stack, pivot
+from banasdr.settings import DEFAULT_RATE
 
-ASSUMED_RATE = 30.0
 _OFFERS_KEPT = 12
 
 
@@ -181,15 +181,15 @@ def open_part(path: Path, options: ReadOptions) -> Part:
         times, constants = _survey(source, layout)
     channels, remarks = refine(source, layout, options)
     layout = replace(layout, channels=channels)
-    clock, spellers = None, []
+    clock = None
     if layout.time:
         stamps, clock = read_clock(source, layout.time, times, options)
         del times
         snapped = _snap(stamps, clock.dated, layout, options)
         spellers = [(clock, Lag.of(stamps, snapped)), *_echoes(source, layout, constants, snapped, options)]
-        notes = [*clock.notes, f"{snapped.grid.rate:.6g} frames a second" + " (--rate)" * (not options.rate)]
+        notes = [*clock.notes, f"the rate is {snapped.grid.rate:.6g}/s" + " (--rate)" * (not options.rate)]
     else:
-        snapped = _row_order(source, times.num_rows, options)
+        snapped, spellers = _untimed(source, layout, times.num_rows, options)
         notes = ["no time column: rows are read as frames" + ", at an unknown rate (--rate)" * (not options.rate)]
     notes = [*source.notes, *notes, *snapped.notes, *remarks]
     if words := [layout.names[stat.column] for stat in layout.status]:
@@ -256,9 +256,17 @@ def _snap(stamps: Ints, dated: bool, layout: Layout, options: ReadOptions) -> Sn
     return snapped
 
 
-def _row_order(source: Source, rows: int, options: ReadOptions) -> Snapped:
+def _untimed(
+    source: Source, layout: Layout, rows: int, options: ReadOptions
+) -> tuple[Snapped, list[tuple[Clock, Lag]]]:
+    rate = options.rate or DEFAULT_RATE
+    if not options.time and (found := find_counter(source, layout.others, rate)):
+        frame, counter = found
+        check_size(frames := int(frame[-1]) + 1, rows, rate)
+        snapped = Snapped(Grid(rate, frames), frame, (*counter.notes, *count_rows(frames - rows, ABSENT)))
+        return snapped, [(counter, Lag.of(snapped.grid.nanoseconds(frame), snapped))]
     frame = np.arange(rows)
     if source.rest is None:  # spreadsheets leave rows of bare separators below the data
         used = np.any([cells.truth(column.is_valid()) for column in source.head.columns], axis=0)
         frame[np.flatnonzero(used).max(initial=0) + 1 :] = -1
-    return Snapped(Grid(options.rate or ASSUMED_RATE, int(frame.max()) + 1), frame, ())
+    return Snapped(Grid(rate, int(frame.max()) + 1), frame, ()), []

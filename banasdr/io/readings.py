@@ -73,11 +73,13 @@ def markers(channel: Channel, sample: Floats, options: ReadOptions) -> list[tupl
     # A number is no marker in a channel that might really reach it, such as -9999 kW on a line that carries 10 MW.
     reached = (np.abs(usual / _SENTINELS[:, None] - 1) < 0.1).any(1)
     found += _SENTINELS[~reached].tolist()
-    live = usual[usual != 0]
+    if channel.quantity not in ("p", "q", "other") and (usual[usual != -999] > -400).all():
+        found.append(-999)
+    live = usual[(usual != 0) & (usual != -999)]
     if channel.quantity == "f" and live.size and 40 < np.median(live) < 70:
         found.append(0.0)
     ranges = [(value - 1e-7 * abs(value), value + 1e-7 * abs(value)) for value in found]
-    if channel.period and usual.min(initial=0) >= -0.501 * channel.period:
+    if channel.period and live.min(initial=0) >= -0.501 * channel.period:
         lost = _LOST_ANGLE[channel.unit]
         ranges.append((lost * (1 + 2e-5), lost * (1 - 2e-5)))
     return ranges

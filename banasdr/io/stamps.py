@@ -27,6 +27,7 @@ _PLAIN = [
     *(f"%Y{mark}%m{mark}%d" for mark in ("-", "/", ".", "_", "")),
     *(f"%d{mark}%{month}{mark}%{year}" for mark in "- /" for month in "bB" for year in "Yy"),
     *(f"%{month} %d{mark} %Y" for month in "bB" for mark in (",", "")),
+    *("%Y-%j", "%a, %d %b %Y"),
 ]
 _ZONES = {"": 0, "Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2} | {
     f"{letter}{season}T": hours + (season == "D")
@@ -80,6 +81,8 @@ class Words:
     mark: str = "."
     lengths: tuple[int, ...] = (0,)
     """The numbers of decimals that occur."""
+    counted: bool = False
+    """Whether the fraction counts milliseconds with no leading zeros, so that .20 comes before .100."""
     period: int = 0
     """Where there is no date, the nanoseconds after which the stamps start again."""
     dated: bool = False
@@ -100,14 +103,17 @@ class Words:
         if not self.clock:
             return date
         digits = f"{fraction:09}"[: max(self.lengths)]
-        if self.lengths[:-1] not in ((), (0,)):
+        if self.counted:
+            digits = str(fraction // UNITS["ms"])
+        elif self.lengths[:-1] not in ((), (0,)):
             digits = digits.rstrip("0").ljust(min(self.lengths), "0")
         elif 0 in self.lengths and not fraction:
             digits = ""
         clock = self.clock.format(
             h=(hour - 1) % 12 + 1 if self.half_days else hour, m=seconds // 60 % 60, s=seconds % 60
         )
-        tail = re.sub(r"(?i)[AP](?=M\b)", "AP"[hour // 12], self.tails.get(offset, ""))
+        # After a leap second, the offset is a second less than the one that the file spells.
+        tail = re.sub(r"(?i)[AP](?=M\b)", "AP"[hour // 12], self.tails.get(round(offset, -10), ""))
         return date + clock + (self.mark + digits if digits else "") + tail
 
 
@@ -168,7 +174,7 @@ def read_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | None
     if len(column) > 2 * _SPELLING_ROWS:
         # Arrow reads plain ISO stamps ten times as fast, and a few rows show how they are spelled.
         _, offsets, words = _match_words(column[:_SPELLING_ROWS], day_first)
-        if words.pattern == "%Y-%m-%d" and list(words.tails.values()) in ([""], ["Z"]):
+        if words.pattern == "%Y-%m-%d" and not words.counted and list(words.tails.values()) in ([""], ["Z"]):
             with suppress(pa.ArrowInvalid):
                 stamps = read_typed(column.cast(pa.timestamp("ns", "UTC" if words.utc else None)))[0]
                 return stamps, None if offsets is None else np.zeros_like(stamps), words
@@ -199,7 +205,7 @@ def _match_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | No
     words.half_days = bool(halves.any())
     hour = np.where(halves, hour % 12 + 12 * (halves > 0), hour).astype(np.int64)
     stamps = (hour * 3600 + minute * 60 + second) * SECOND
-    stamps += pc.ascii_rpad(part["fraction"], 9, "0").cast(pa.int64()).to_numpy()
+    stamps += _fractions(part["fraction"], stamps, words)
     shifts = [_offset(tail) for tail in tails]
     words.tails = {shift or 0: tail for shift, tail in sorted(zip(shifts, tails, strict=True), key=lambda x: len(x[1]))}
     words.utc = any(shift is not None for shift in shifts)
@@ -210,6 +216,17 @@ def _match_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | No
         return np.where(timed, stamps, NO_TIME), offsets, words
     days = _read_dates(dates, counts, day_first, words)[which]
     return np.where(days == NO_TIME, NO_TIME, days + stamps), offsets, words
+
+
+def _fractions(digits: cells.Column, seconds: Ints, words: Words) -> Ints:
+    """In nanoseconds. They are decimals, unless the rows are in far better order as counts of milliseconds."""
+    decimals = pc.ascii_rpad(digits, 9, "0").cast(pa.int64()).to_numpy()
+    if max(words.lengths) != 3 or len(words.lengths) == 1:
+        return decimals
+    counts = pc.ascii_lpad(digits, 3, "0").cast(pa.int64()).to_numpy() * UNITS["ms"]
+    as_counts, as_decimals = (np.count_nonzero(np.diff(seconds + part) < 0) for part in (counts, decimals))
+    words.counted = bool(2 * as_counts < as_decimals) and not pc.any(pc.match_substring_regex(digits, "^0.")).as_py()
+    return counts if words.counted else decimals
 
 
 def _offset(tail: str) -> int | None:

@@ -48,7 +48,7 @@ class Status:
         if example[:2].lower() == "0x":
             return f"{example[:2]}{value:0{len(example) - 2}X}"
         if self.hexadecimal:
-            return f"{value >> 8:02X} {value & 255:02X}" if " " in example else f"{value:0{len(example)}X}"
+            return f"{value >> 8:02X} {value & 255:02X}" if " " in example else f"{value:0{max(len(example), 4)}X}"
         return str(value) + re.sub(r"^[^.,]*|[eE].*", "", example).translate(str.maketrans("123456789", "0" * 9))
 
 
@@ -69,9 +69,9 @@ def word(cell: object, hexadecimal: bool = False) -> int | None:
 
 
 def is_hexadecimal(values: list[str]) -> bool:
-    """Without a prefix, hex shows in its letters, or in padding to four digits."""
+    """Without a prefix, hex shows in its letters, in padding to four digits, or in words such as 8000 and 8200."""
     values = [value.replace(" ", "") for value in values if value.strip().lower() not in (*_VERDICTS, "nan", "")]
     if not values or not all(re.fullmatch(r"[\da-fA-F]{1,8}", value) for value in values):
         return False
-    padded = all(len(value) == 4 for value in values) and any(value[0] == "0" for value in values)
-    return padded or not all(value.isdigit() for value in values)
+    telling = max(map(len, values)) == 4 and any(re.fullmatch(r"0\d{3}|[1-9]000|8200", value) for value in values)
+    return telling or not all(value.isdigit() for value in values)

@@ -97,14 +97,18 @@ class Writer:
         self._export, self._rows, self._sinks = export, rows, sinks
         self.frames = 0
 
-    def write(self, repaired: ArrayLike, changed: ArrayLike) -> None:
-        """Write the next frames. Only the cells marked in `changed` are taken from `repaired`; NaN empties one."""
+    def write(self, repaired: ArrayLike, changed: ArrayLike) -> NDArray[np.float64]:
+        """Write the next frames. Only the cells marked in `changed` are taken from `repaired`; NaN empties one.
+
+        Returns the numbers that those cells held, markers and invalid readings included, and NaN elsewhere.
+        """
         values, mask, export = np.asarray(repaired), np.asarray(changed, bool), self._export
         if (
             not values.shape == mask.shape == (len(values), len(export.channels))
             or self.frames + len(values) > export.frames
         ):
             raise ValueError(f"blocks of shape {values.shape} and {mask.shape} do not fit the rest of the export")
+        old = np.full(values.shape, np.nan)
         for low in range(0, len(values), export.block_frames):
             block, first = slice(low, low + export.block_frames), 0
             start, self.frames = self.frames, self.frames + len(values[block])
@@ -112,7 +116,13 @@ class Writer:
                 own = slice(first, first := first + len(part.layout.measured))
                 with blame(part.source.path):
                     table, present = rows.take(start, self.frames)
-                put(_mend(part, table, start, present, values[block, own].T, np.ascontiguousarray(mask[block, own].T)))
+                marked = np.ascontiguousarray(mask[block, own].T)
+                for j in np.flatnonzero(marked.any(axis=1)):
+                    at = np.flatnonzero(marked[j])
+                    held = table.column(part.layout.measured[j]).take(at)
+                    old[low + at, own.start + j] = cells.parse(held, part.source.dialect.decimal)[0]
+                put(_mend(part, table, start, present, values[block, own].T, marked))
+        return old
 
 
 @contextmanager
