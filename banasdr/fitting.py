@@ -85,6 +85,10 @@ def fit_window(window: Window, sheet: Sheet, settings: Settings, keep_draws: boo
     return Estimate(fit, wrapped, balance.narrow(std)[reach], probability[reach], deviations)
 
 
+def too_short(frames: int) -> str:
+    return f"the recording is too short: a repair needs {MIN_READINGS} frames, and it has {frames}"
+
+
 def _moments(values: np.ndarray, good: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Mean, standard deviation and least of the good cells. NaN where there are too few; a constant's are exact."""
     count, readings = good.sum(axis=0), np.where(good, values, np.nan)
@@ -147,7 +151,7 @@ def _deviations(
 
     if not balance.laws:
         return Draws(*(pick(part, rows, columns) for part in draws))
-    readings = balance.settle(mean + pick(draws.readings, *np.indices(mean.shape, sparse=True))) - mean
+    readings = balance.settle(mean + pick(draws.readings, np.arange(len(mean))[:, None], np.arange(len(scale)))) - mean
     return Draws(pick(draws.signal, rows, columns), readings[:, rows, columns])
 
 

@@ -1,13 +1,13 @@
 """The one path of every repair: raw sheets in, repaired pieces out, in memory bounded by the window."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from banasdr.cells import Cells
 from banasdr.errors import FitError, InputError
-from banasdr.fitting import MIN_READINGS, Estimate, fit_window
+from banasdr.fitting import MIN_READINGS, Estimate, fit_window, too_short
 from banasdr.flags import CLEARLY_BAD, Flag, Reason
 from banasdr.inference.windows import Job, Window, plan_windows
 from banasdr.prepare.screen import CONTEXT
@@ -16,6 +16,8 @@ from banasdr.settings import Settings
 from banasdr.workers import Workers
 
 _SCREEN_CELLS = 1_000_000
+_FEWEST_FRAMES = 5
+"""A shorter recording with gaps is refused. From here up to `MIN_READINGS`, its gaps stay empty and are flagged."""
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,8 @@ class Piece:
 
 def repair(sheets: Iterable[Sheet], frames: int, settings: Settings, workers: Workers) -> Iterator[Piece]:
     """Screen, cut into windows, fit the damaged ones, and give the verdict on each cell."""
-    if frames < MIN_READINGS:
-        hint = " (rows are time, and columns are channels)" if len(settings.channels) > frames > 0 else ""
-        raise InputError(f"the recording is too short: it has {frames} frames, and a repair needs {MIN_READINGS}{hint}")
+    if frames < MIN_READINGS:  # too few to judge a reading by, or to replace it from
+        settings = replace(settings, bad_data="off")
 
     def task(job: Job) -> tuple[Job, tuple | None]:
         whole = len(job.window.core) == len(job.window.span) == frames
@@ -48,6 +49,8 @@ def repair(sheets: Iterable[Sheet], frames: int, settings: Settings, workers: Wo
             owners.append((job.window, estimate))
             error = error or estimate.fit.error
             succeeded = succeeded or (estimate.fit.error is None and bool((estimate.fit.scale > 0).any()))
+        if frames < _FEWEST_FRAMES and np.isnan(job.sheet.values).any():
+            raise InputError(too_short(frames))
         observed = observed or not np.isnan(job.sheet.values).all()
         yield Piece(job.window, _judge(job, owners, settings), job.sheet, estimate)
     if not observed:
@@ -84,10 +87,10 @@ def _judge(job: Job, owners: list[tuple[Window, Estimate]], settings: Settings) 
 
     absent = np.isnan(sheet.values)
     probability[absent] = 0
-    replace = absent | (probability >= CLEARLY_BAD) if settings.bad_data == "correct" else absent
-    empty = replace & ((job.empty != Reason.NONE.value) | np.isnan(mean))
+    lost = absent | (probability >= CLEARLY_BAD) if settings.bad_data == "correct" else absent
+    empty = lost & ((job.empty != Reason.NONE.value) | np.isnan(mean))
     flags, reasons = np.zeros((2, *shape), np.uint8)
-    flags[replace], flags[absent], flags[empty] = Flag.CORRECTED, Flag.FILLED, Flag.UNRECOVERABLE
+    flags[lost], flags[absent], flags[empty] = Flag.CORRECTED, Flag.FILLED, Flag.UNRECOVERABLE
     noted = absent | (probability >= DOUBTFUL) | (sheet.ruled() & (probability > 0))
     reasons[noted] = np.where(sheet.cause[noted], sheet.cause[noted], Reason.SPIKE.value)
     reasons[empty] = np.where(job.empty[empty], job.empty[empty], unknown[empty])

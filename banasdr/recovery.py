@@ -8,7 +8,7 @@ from banasdr.channels import Channel
 from banasdr.engines import make_engine
 from banasdr.errors import InputError
 from banasdr.pipeline import Piece, repair
-from banasdr.prepare.table import as_table
+from banasdr.prepare.table import as_table, take_read_options
 from banasdr.prepare.timeline import Timeline
 from banasdr.result import Result
 from banasdr.settings import MAX_GAP, MAX_OUTAGE, BadData, Settings, find_channels
@@ -38,7 +38,7 @@ def recover(
     """Fill the gaps of a recording and replace its bad readings. Every other cell stays identical.
 
     Args:
-        data: A path, a DataArray, a DataFrame or an array of time x channels. NaN is missing.
+        data: A path, paths to merge, a DataArray, a DataFrame or an array of time x channels. NaN is missing.
         model: "dynamics", "paper", "sparse-ppca", a name in `baselines.METHODS`, an engine, or a NumPyro model.
         bad_data: "correct" replaces clearly bad readings, "flag" only marks them, "off" trusts them all.
         protect: Spans `(start, end)`, in the input's time labels, whose readings are never judged bad.
@@ -51,13 +51,13 @@ def recover(
         workers: Processes to use. By default one for a small job, and one a core for a large one.
         client: A `dask.distributed.Client` to run on.
         progress: Whether to show progress on long work. By default, only on a terminal.
-        **options: The model's own, such as `window` and `rank`.
+        **options: The model's own, such as `window` and `rank`. With a path, also those of `banasdr.read`.
 
     Raises:
         InputError: The data or an option cannot be used.
         FitError: The fit failed in every window.
     """
-    table = as_table(data, rate, angles)
+    table = as_table(data, rate, angles, **take_read_options(data, options))
     timeline = table.layout.timeline
     settings = configure(
         table.channels,

@@ -10,6 +10,7 @@ import numpy as np
 from banasdr.channels import Channel
 from banasdr.errors import InputError
 from banasdr.inference.posterior import Engine
+from banasdr.naming import matching
 
 BadData = Literal["correct", "flag", "off"]
 DEFAULT_RATE = 30.0
@@ -54,14 +55,17 @@ class Settings:
 
 
 def find_channels(wanted: Any, channels: Sequence[Channel], option: str) -> tuple[int, ...]:
-    """The positions of the channels that an option names: by name, terminal, station or position."""
-    items = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    """The positions of the channels that an option names: by name, terminal, station, wildcard, position or mask."""
+    items = list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    if len(items) == len(channels) and all(isinstance(item, bool | np.bool_) for item in items):
+        return tuple(np.flatnonzero(items).tolist())
     found: set[int] = set()
     for item in items:
-        name = str(item)
+        name = ":".join(map(str, item)) if isinstance(item, tuple) else str(item)
         matches = [index for index, channel in enumerate(channels) if channel.name == name]
         if not matches and name:
             matches = [index for index, channel in enumerate(channels) if name in (channel.terminal, channel.station)]
+        matches = matches or matching(name, [channel.name for channel in channels])
         if not matches and isinstance(item, Integral) and 0 <= int(item) < len(channels):
             matches = [int(item)]
         if not matches:

@@ -1,6 +1,7 @@
 """A whole result in one netCDF file. docs/results.md describes the format."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from typing import Any
@@ -54,7 +55,14 @@ def save(result: Result, path: str | PathLike) -> None:
     if layout.rows is not None:
         coords["frame_of_row"] = ("row", layout.rows)
     shape = {"kind": layout.kind, "flat": layout.flat, "index": layout.index.name, "step": layout.timeline.step}
-    shape["transposed"] = layout.transposed
+    shape |= {"unit": getattr(layout.index, "unit", None), "levels": layout.columns.names}
+    if layout.index.inferred_type == "string":
+        coords["row_text"] = ("row", layout.index.to_numpy(object))
+    if (template := layout.template) is not None and layout.kind == "xarray":
+        shape |= {"transposed": layout.transposed, "dims": template.dims, "name": template.name}
+        shape |= {"attrs": template.attrs, "coords": list(template.coords)}
+    elif template is not None:
+        shape["time_column"], coords["row_number"] = template[0], ("row", template[1].index)
     attrs = {
         "banasdr_format": FORMAT_VERSION,
         "banasdr_version": __version__,
@@ -144,13 +152,22 @@ def _read_windows(data: xr.Dataset) -> tuple[list[Window], list[tuple[Window, Fi
 def _read_layout(data: xr.Dataset, rate: float) -> Layout:
     saved, time = json.loads(data.attrs["layout"]), data.get_index("time")
     rows = data["frame_of_row"].values if "frame_of_row" in data else None
-    time = time.tz_localize("UTC").tz_convert(saved["zone"]) if saved["zone"] else time
-    index = (time if rows is None else time[rows]).rename(saved["index"])
+    time = time.as_unit(saved["unit"]) if saved["unit"] else time
+    if saved["zone"]:
+        time = time.tz_localize("UTC")
+        with suppress(KeyError):  # a zone that has no name stays UTC
+            time = time.tz_convert(saved["zone"])
+    index = pd.Index(data["row_text"].values) if "row_text" in data else time if rows is None else time[rows]
+    index = index.rename(saved["index"])
     columns = pd.Index([tuple(name) if isinstance(name, list) else name for name in saved["columns"]])
-    template = None
+    template: Any = None
     if saved["kind"] == "xarray":
-        template = data["readings"].isel(time=slice(None) if rows is None else rows).drop_encoding().rename(None)
-        template = template.assign_coords(time=index.rename("time")).assign_attrs(rate=rate)
+        template = data["readings"].isel(time=slice(None) if rows is None else rows).drop_encoding()
+        template = template.assign_coords(time=index.rename("time"), channel=columns.to_flat_index().to_numpy())
         template = template.isel(channel=0) if saved["flat"] else template.T if saved["transposed"] else template
+        template = template.rename(dict(zip(template.dims, saved["dims"], strict=True))).rename(saved["name"])
+        template = template.drop_vars(template.coords.keys() - saved["coords"]).assign_attrs(saved["attrs"])
+    elif "time_column" in saved:
+        template = (saved["time_column"], pd.Series(index, data["row_number"].values))
     timeline = Timeline(time[0], saved["step"], rate, len(time))
-    return Layout(saved["kind"], index, columns, timeline, rows, saved["flat"], template)
+    return Layout(saved["kind"], index, columns.set_names(saved["levels"]), timeline, rows, saved["flat"], template)

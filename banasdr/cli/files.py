@@ -17,6 +17,7 @@ from banasdr.flags import Flag
 from banasdr.inference.windows import Window
 from banasdr.io import Export, open_writer
 from banasdr.io.atomic import atomic_path
+from banasdr.naming import plural
 from banasdr.pipeline import Piece, repair
 from banasdr.prepare.sheet import Sheet
 from banasdr.prepare.table import as_table, checked
@@ -74,8 +75,7 @@ class FileRepair:
             open_writer(export, self.targets.outputs) as writer,
         ):
             for cells in _batches((self._note(piece, stop) for piece in pieces), export.block_frames):
-                writer.write(cells.mean, cells.flags != Flag.KEPT.value)
-                log_changes(cells)
+                log_changes(cells, writer.write(cells.mean, cells.flags != Flag.KEPT.value))
                 self.tally.add(cells)
             record.write_text(record_text(export, settings, read_options, self.tally), "utf-8")
 
@@ -92,7 +92,7 @@ class FileRepair:
             if targets.report:
                 from banasdr.report import write_report
 
-                write_report(targets.report, self.name, self.tally, self.digest, validation)
+                write_report(targets.report, self.name, self.tally, self.digest, validation, export.notes)
             if targets.plot:
                 with atomic_path(targets.plot) as scratch:
                     self._figure().savefig(scratch, dpi=130)
@@ -101,7 +101,7 @@ class FileRepair:
             Result(self.whole, self.windows, layout, self.settings).save(targets.save)
         lines.append(f"Wrote {', '.join(map(str, targets.written))}")
         rate = f"{export.rate:.6g}/s" if export.rate else f"an assumed {DEFAULT_RATE:g}/s"
-        heading = f"{self.name}: {export.frames:,} frames x {len(export.channels):,} channels at {rate}"
+        heading = f"{self.name}: {export.frames:,} frames x {plural(len(export.channels), 'channel')} at {rate}"
         return [heading, *(f"  {line}" for line in lines)]
 
     def _note(self, piece: Piece, stop: Event) -> Cells:

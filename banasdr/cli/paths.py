@@ -8,7 +8,8 @@ from pathlib import Path
 from banasdr.errors import InputError
 from banasdr.io import output_suffix
 
-_RECORDINGS = (".csv", ".tsv", ".gz", ".parquet", ".xlsx", ".xls", ".mat", ".nc", ".cfg", ".cff")
+_RECORDINGS = (".csv", ".tsv", ".gz", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".mat", ".nc", ".cfg", ".cff")
+_HIDDEN = (".", "~$")  # Excel keeps a lock file beside an open workbook
 _OURS = (".repaired", ".changes")
 
 
@@ -35,7 +36,7 @@ def find_inputs(names: Sequence[str]) -> list[Path]:
     for path in map(Path, names):
         if path.is_dir():
             found = [each for each in path.iterdir() if each.suffix.lower() in _RECORDINGS and each.is_file()]
-            found = [each for each in found if not each.name.startswith(".") and not _stem(each).endswith(_OURS)]
+            found = [each for each in found if not (each.name.startswith(_HIDDEN) or _stem(each).endswith(_OURS))]
             if not found:
                 raise InputError(f"the folder {path} holds no recordings")
         else:

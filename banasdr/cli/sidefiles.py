@@ -25,8 +25,8 @@ _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextmanager
-def open_changes(path: Path, export: Export) -> Iterator[Callable[[Cells], None]]:
-    """Yields a function that logs the changed, empty and doubted cells of the next frames."""
+def open_changes(path: Path, export: Export) -> Iterator[Callable[[Cells, np.ndarray], None]]:
+    """Yields a function that logs the changed, empty and doubted cells of the next frames, given what they held."""
     # A spreadsheet would run a name such as =cmd() unless it starts with an apostrophe.
     names = pa.array(["'" * channel.name.startswith(_FORMULA) + channel.name for channel in export.channels])
     flags = pa.array([flag.name.lower() for flag in Flag])
@@ -34,7 +34,7 @@ def open_changes(path: Path, export: Export) -> Iterator[Callable[[Cells], None]
     clock = export.parts[0].clock
     time_type = pa.timestamp("ns", "UTC" if clock and clock.zone else None) if export.grid.dated else pa.float64()
 
-    def log(cells: Cells) -> None:
+    def log(cells: Cells, old: np.ndarray) -> None:
         noted = cells.reasons != Reason.NONE.value
         row, column = np.nonzero(noted)
         times = export.grid.times(cells.sheet.start, cells.sheet.stop)[row]
@@ -47,7 +47,7 @@ def open_changes(path: Path, export: Export) -> Iterator[Callable[[Cells], None]
             "channel": names.take(column),
             "flag": flags.take(cells.flags[noted]),
             "reason": reasons.take(cells.reasons[noted]),
-            "old": cells.sheet.values[noted],
+            "old": np.where(np.isnan(old[noted]), cells.sheet.values[noted], old[noted]),
             "new": cells.repaired()[noted],
             "lower_90": lower,
             "upper_90": upper,

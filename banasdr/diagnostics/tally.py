@@ -6,18 +6,18 @@ import numpy as np
 import pandas as pd
 
 from banasdr.cells import Cells
+from banasdr.fitting import MIN_READINGS, too_short
 from banasdr.flags import CLEARLY_BAD, Flag, Reason
+from banasdr.naming import plural
 from banasdr.prepare.gaps import find_runs
 from banasdr.settings import Settings
 
 _VAGUE = 0.7
 """A fill whose spread is this much of its channel's own variation says little more than the channel's average."""
 _WORDS = {
-    Reason.MISSING: "missing",
-    Reason.STATUS_WORD: "status word",
     Reason.MISSING_MARKER: "missing-value marker",
-    Reason.LONG_GAP: "gap on all channels past max_gap",
-    Reason.LONG_OUTAGE: "outage past max_outage",
+    Reason.LONG_GAP: "gap on all channels past max_gap of {.max_gap:g} s",
+    Reason.LONG_OUTAGE: "outage past max_outage of {.max_outage:g} s",
     Reason.LEFT_EMPTY: "named in leave_empty",
 }
 
@@ -110,6 +110,8 @@ class Tally:
             lines.append(
                 f"{self.absent:,} frames have no row, so none in the result: add empty rows to have them filled."
             )
+        if self.frames + self.absent < MIN_READINGS:
+            lines.append(f"No reading was checked or repaired, as {too_short(self.frames + self.absent)}.")
         if self.errors:
             lines.append(f"The fit failed in {len(self.errors)} of {self.windows} windows: {self.errors[0]}")
         if self.unconverged:
@@ -121,14 +123,12 @@ class Tally:
         if not counts:
             return ""
         total = sum(count for _, count in counts)
-        causes = ", ".join(f"{reason_words(reason)} {count:,}" for reason, count in counts)
-        why = f": {reason_words(counts[0][0])}" if len(counts) == 1 else f": {causes}"
-        return f"{heading} {total:,} {'cell' if total == 1 else 'cells'} ({_percent(total / self.flags.sum())}){why}."
+        why = ", ".join(self._words(reason) + f" ({count:,})" * (len(counts) > 1) for reason, count in counts)
+        return f"{heading} {plural(total, 'cell')} ({_percent(total / self.flags.sum())}): {why}."
+
+    def _words(self, reason: Reason) -> str:
+        return _WORDS.get(reason, reason.name.lower().replace("_", " ")).format(self.settings)
 
 
 def _percent(share: float) -> str:
     return np.format_float_positional(100 * share, precision=2, fractional=False, trim="-") + "%"
-
-
-def reason_words(reason: Reason) -> str:
-    return _WORDS.get(reason, reason.name.lower().replace("_", " "))

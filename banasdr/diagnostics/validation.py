@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 from numbers import Integral
 
 import numpy as np
@@ -20,8 +20,11 @@ from banasdr.settings import Settings
 from banasdr.workers import Workers
 
 LENGTHS = (1, 5, 20, 90)
+LEAST_COVERAGE = 0.8
+"""Below this, 90% intervals are reported as too narrow."""
 ROUNDS = 4
-"""Fits for each kind and length of gap, each on another excerpt if the recording is long enough."""
+"""Fits for each kind of gap, each on another excerpt if the recording is long enough."""
+_LENGTHS_A_FIT = 4
 _HIDDEN_SHARE = 0.08
 _SHORTEST_EXCERPT = 40
 _COLUMNS = ["lost", "frames", "seconds", "cells", "error", "line_error", "gain", "coverage"]
@@ -56,17 +59,17 @@ def validate(
     lengths = LENGTHS if lengths is None else tuple(lengths)
     if not all(isinstance(length, Integral) and length > 0 for length in lengths):
         raise InputError(f"lengths must be whole numbers of frames, not {lengths!r}")
-    tasks = []
-    for lost, groups in _groups(settings).items():
-        for length in lengths:
-            roomy = [sheet for sheet in sheets if len(sheet.values) >= 5 * length]
-            for turn in range(ROUNDS if roomy else 0):
-                rng = np.random.default_rng([settings.seed, len(groups), length, turn])
-                sheet = roomy[turn % len(roomy)]
-                tasks.append(((lost, length), (sheet, _hide(sheet, groups, length, rng), settings, level)))
-    sums: dict[tuple[str, int], np.ndarray] = {}
-    for key, scores in workers.map(_score, tasks, depth=4):
-        sums[key] = sums.get(key, 0) + scores
+    kinds, tasks, lengths = _groups(settings), [], sorted(set(lengths))
+    for (lost, groups), turn in product(kinds.items(), range(ROUNDS if sheets else 0)):
+        sheet, rng = sheets[turn % len(sheets)], np.random.default_rng([settings.seed, len(groups), turn])
+        fitting = [length for length in lengths if len(sheet.values) >= 5 * length]
+        for first in range(0, len(fitting), _LENGTHS_A_FIT):
+            gaps = _hide_several(sheet, groups, np.roll(fitting[first : first + _LENGTHS_A_FIT], turn), rng)
+            tasks.append((lost, (sheet, gaps, settings, level)))
+    sums = {key: np.zeros((4, len(settings.channels))) for key in product(kinds, lengths)}
+    for lost, scores in workers.map(_score, tasks, depth=4):
+        for length, score in scores.items():
+            sums[lost, length] += score
     rows = [(*key, key[1] / settings.rate, *_figures(*total)) for key, total in sums.items() if total[0].any()]
     return pd.DataFrame(rows, columns=_COLUMNS).set_index(["lost", "frames"])
 
@@ -82,10 +85,20 @@ def _groups(settings: Settings) -> dict[str, list[np.ndarray]]:
     return groups
 
 
-def _hide(sheet: Sheet, groups: list[np.ndarray], length: int, rng: np.random.Generator) -> np.ndarray:
+def _hide_several(sheet: Sheet, groups: list[np.ndarray], lengths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Per cell, the length of the gap that hides it, or zero. Each length has a stretch, so that one fit serves all."""
+    edges = np.linspace(sheet.start, sheet.stop, len(lengths) + 1).astype(int)
+    share = _HIDDEN_SHARE * min(len(lengths), 2)
+    stretches = zip(lengths, pairwise(edges), strict=True)
+    return np.vstack([length * _hide(sheet.rows(*ends), groups, length, rng, share) for length, ends in stretches])
+
+
+def _hide(
+    sheet: Sheet, groups: list[np.ndarray], length: int, rng: np.random.Generator, share: float = _HIDDEN_SHARE
+) -> np.ndarray:
     """Gaps that are well apart, and away from the excerpt's ends."""
     frames, hidden = len(sheet.values), np.zeros(sheet.values.shape, bool)
-    count = max(1, round(frames * _HIDDEN_SHARE * min(len(groups), 3) / (length + 2)))
+    count = max(1, round(frames * share * min(len(groups), 3) / (length + 2)))
     edges = np.linspace(0.05 * frames, 0.95 * frames, count + 1).astype(int)
     for first, last in pairwise(edges):
         start = rng.integers(first + 1, max(last - length, first + 2))
@@ -93,9 +106,9 @@ def _hide(sheet: Sheet, groups: list[np.ndarray], length: int, rng: np.random.Ge
     return hidden
 
 
-def _score(sheet: Sheet, hidden: np.ndarray, settings: Settings, level: float) -> np.ndarray:
-    """Per channel: cells scored, squared error, the straight line's, and cells covered."""
-    frames, width = range(sheet.start, sheet.stop), hidden.shape[1]
+def _score(sheet: Sheet, gaps: np.ndarray, settings: Settings, level: float) -> dict[int, np.ndarray]:
+    """For each length of gap, per channel: cells scored, squared error, the straight line's, and cells covered."""
+    frames, width, hidden = range(sheet.start, sheet.stop), gaps.shape[1], gaps > 0
     window = Window(frames, frames, np.full(width, frames.start), np.full(width, frames.stop))
     damaged = replace(
         sheet,
@@ -115,7 +128,8 @@ def _score(sheet: Sheet, hidden: np.ndarray, settings: Settings, level: float) -
     error, line_error = (shortest(guess - sheet.values, periods(settings.channels)) for guess in (estimate.mean, line))
     covered = np.abs(error) <= estimate.std * standard_quantile((1 + level) / 2, estimate.fit.degrees_of_freedom)
     scale = np.where(estimate.fit.scale > 0, estimate.fit.scale, 1)
-    return np.sum([scored, (error / scale) ** 2, (line_error / scale) ** 2, covered], axis=1, where=scored)
+    terms = np.array([scored, (error / scale) ** 2, (line_error / scale) ** 2, covered])
+    return {length: terms.sum(axis=1, where=scored & (gaps == length)) for length in np.unique(gaps[hidden]).tolist()}
 
 
 def _figures(cells: np.ndarray, squares: np.ndarray, line_squares: np.ndarray, covered: np.ndarray) -> tuple:
@@ -133,7 +147,9 @@ def overall(validation: pd.DataFrame) -> str:
     if validation.empty:
         return "There was too little intact data to validate on."
     gain, coverage = np.exp(np.log(validation["gain"]).mean()), validation["coverage"].mean()
+    (lost, frames), least = validation["coverage"].idxmin(), validation["coverage"].min()
     return (
         f"On hidden intact data, the error was {1 / gain:.2f} times a straight line's, "
-        f"and the 90% intervals held {coverage:.0%} of the true values."
+        f"and the 90% intervals held {coverage:.0%} of the true values"
+        + (f", but only {least:.0%} in {frames}-frame gaps on {lost}." if least < LEAST_COVERAGE else ".")
     )

@@ -1,6 +1,7 @@
 """Keep filled P and Q consistent with the repaired phasors, where the recording's own P and Q follow from them."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from banasdr.channels import Channel
 _TOLERANCE = 1e-3
 """Of the apparent power. A power follows from the phasors if it is this close, and closer than it is to its mean."""
 _NEWTON_STEPS = 3
+_PHASORS_TRIED = 12
 
 
 class Law(NamedTuple):
@@ -45,8 +47,11 @@ class PowerBalance:
         cls, values: np.ndarray, kept: np.ndarray, std: np.ndarray, channels: Sequence[Channel]
     ) -> "PowerBalance":
         usable = ~np.isnan(std[0])
-        laws = (_learn(columns, values, kept, channels) for columns in _terminals(channels, usable))
-        return cls(tuple(law for law in laws if law is not None), values, kept, std)
+        laws = []
+        for candidates in _terminals(channels, usable):
+            holding = [law for columns in candidates if (law := _learn(columns, values, kept, channels))]
+            laws += sorted(holding, key=lambda law: (-len(law.gain), law.residual.sum()))[:1]
+        return cls(tuple(laws), values, kept, std)
 
     def settle(self, estimate: np.ndarray) -> np.ndarray:
         """Move the fills of (..., time, channel) values, each as far as it is uncertain, until the laws hold."""
@@ -77,16 +82,24 @@ class PowerBalance:
         return std
 
 
-def _terminals(channels: Sequence[Channel], usable: np.ndarray) -> Iterator[np.ndarray]:
-    """The columns of each terminal that has a power. Its voltage may be the station's."""
-    live = [(index, channel) for index, channel in enumerate(channels) if usable[index]]
-    at_terminal = {(channel.terminal, channel.quantity): index for index, channel in reversed(live)}
-    at_station = {(channel.station, channel.quantity): index for index, channel in reversed(live)}
-    for station, terminal in sorted({(c.station, c.terminal) for _, c in live if c.quantity in ("p", "q")}):
-        vm, va = (at_terminal.get((terminal, part), at_station.get((station, part))) for part in ("vm", "va"))
-        im, ia, p, q = (at_terminal.get((terminal, part)) for part in ("im", "ia", "p", "q"))
-        if None not in (vm, im, va, ia):
-            yield np.array([vm, im, va, ia, *(power for power in (p, q) if power is not None)])
+def _terminals(channels: Sequence[Channel], usable: np.ndarray) -> Iterator[list[np.ndarray]]:
+    """For each terminal that has a power, the sets of columns that may obey a law.
+
+    Names seldom say which voltage and current a power comes from, so each of the station's is tried.
+    """
+    stations: dict[str, dict[str, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
+    for index in np.flatnonzero(usable).tolist():
+        stations[channels[index].station][channels[index].terminal].setdefault(channels[index].quantity, index)
+    for terminals in stations.values():
+        for own in terminals.values():
+            if powers := [own[power] for power in "pq" if power in own]:
+                volts, amps = (_phasors([own], kind) or _phasors(terminals.values(), kind) for kind in "vi")
+                yield [np.array([vm, im, va, ia, *powers]) for vm, va in volts for im, ia in amps]
+
+
+def _phasors(terminals: Iterable[dict[str, int]], kind: str) -> list[tuple[int, int]]:
+    found = [(own[kind + "m"], own[kind + "a"]) for own in terminals if kind + "m" in own and kind + "a" in own]
+    return found[:_PHASORS_TRIED]
 
 
 def _learn(columns: np.ndarray, values: np.ndarray, kept: np.ndarray, channels: Sequence[Channel]) -> Law | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from banasdr.flags import CLEARLY_BAD, Reason
+from banasdr.naming import names_count
 from banasdr.prepare.screen import screen
 from banasdr.settings import Settings
 
@@ -90,5 +91,8 @@ def screen_sheet(view: Sheet, core: range, settings: Settings) -> tuple[np.ndarr
         cause[suspect], doubt[suspect] = Reason.STATUS_WORD, DOUBTFUL
         protected = settings.protected(core.start, core.stop)
         cause[protected], doubt[protected] = Reason.NONE, 0
+        for column, channel in enumerate(settings.channels):  # a DataFrame may bring its counters and STAT words
+            if channel.quantity == "other" and names_count(channel) and not (sheet.values[:, column] % 1 > 0).any():
+                cause[:, column], doubt[:, column] = Reason.NONE, 0
     cause[absent], doubt[absent] = np.maximum(sheet.cause[absent], Reason.MISSING.value), 0
     return cause, doubt

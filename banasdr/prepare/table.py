@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,12 +11,14 @@ import pandas as pd
 
 from banasdr.channels import Channel
 from banasdr.errors import InputError
+from banasdr.fitting import MIN_READINGS, too_short
+from banasdr.io import ReadOptions, open_export
+from banasdr.io.header import names_time
 from banasdr.naming import describe
 from banasdr.prepare.sheet import Sheet
 from banasdr.prepare.timeline import Timeline
 from banasdr.settings import find_channels
 
-_TIME_NAMES = ("t", "time", "timestamp", "datetime", "seconds")
 _LABELS = ("quantity", "unit", "station", "terminal")
 _BLOCK_CELLS = 1_000_000
 
@@ -120,12 +122,21 @@ def checked(sheet: Sheet, channels: tuple[Channel, ...]) -> Sheet:
     return sheet
 
 
-def as_table(data: Any, rate: float | None = None, angles: Any = None) -> Table:
-    xarray = sys.modules.get("xarray")
-    if isinstance(data, str | os.PathLike):
-        from banasdr.io import open_export
+def take_read_options(data: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Remove from some keywords those that say how to read a file, and return them."""
+    names = {option.name for option in fields(ReadOptions)} & options.keys() if _names_files(data) else ()
+    return {name: options.pop(name) for name in names}
 
-        export = open_export(data, **({} if rate is None else {"rate": rate}))
+
+def _names_files(data: Any) -> bool:
+    paths = data if isinstance(data, list | tuple) and data else [data]
+    return all(isinstance(path, str | os.PathLike) for path in paths)
+
+
+def as_table(data: Any, rate: float | None = None, angles: Any = None, **reading: Any) -> Table:
+    xarray = sys.modules.get("xarray")
+    if _names_files(data):
+        export = open_export(data, rate=rate, **reading)
         table = replace(_from_xarray(export.data, export.rate), causes=np.asarray(export.reasons))
     elif isinstance(data, pd.DataFrame | pd.Series):
         table = _from_pandas(data, rate)
@@ -137,6 +148,11 @@ def as_table(data: Any, rate: float | None = None, angles: Any = None) -> Table:
         table = _from_array(data, rate)
     if not table.channels:
         raise InputError("the recording has no channels")
+    # A short export is still worth placing on its grid and flagging, but a bare table would come back as it is.
+    frames = table.layout.timeline.frames
+    if frames < (1 if "quantity" in getattr(table.layout.template, "coords", ()) else MIN_READINGS):
+        transposed = len(table.channels) > frames > 0
+        raise InputError(too_short(frames) + " (rows are time, and columns are channels)" * transposed)
     return table if angles is None else replace(table, channels=with_angles(table.channels, angles))
 
 
@@ -158,7 +174,7 @@ def _from_pandas(data: pd.DataFrame | pd.Series, rate: float | None) -> Table:
     frame, template = data.to_frame() if flat else data, None
     if not flat and frame.index.dtype.kind in "iu" and frame.index.name is None:
         for position, (name, dtype) in enumerate(frame.dtypes.items()):
-            if dtype.kind in "Mm" or str(name).strip().lower() in _TIME_NAMES:
+            if dtype.kind in "Mm" or names_time(str(name)):
                 template = (position, frame.iloc[:, position])
                 frame = frame.iloc[:, np.arange(frame.shape[1]) != position].set_axis(pd.Index(template[1]))
                 break
@@ -198,7 +214,7 @@ def _from_xarray(data: Any, rate: float | None) -> Table:
 
 
 def _time_dim(data: Any) -> Any:
-    return "time" if "time" in data.dims else next((dim for dim in data.dims if dim != "channel"), data.dims[0])
+    return max(data.dims, key=lambda dim: (data[dim].dtype.kind in "Mm" or names_time(str(dim)), dim != "channel"))
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:
@@ -217,6 +233,8 @@ def _numbers(values: Any, what: str) -> np.ndarray:
 
 def _as_times(index: pd.Index) -> pd.Index:
     """Text labels are times: taking them for bare row names would hide absent rows."""
+    if isinstance(index, pd.PeriodIndex):
+        return index.to_timestamp()
     if index.inferred_type not in ("string", "datetime"):
         return index
     try:

@@ -10,10 +10,13 @@ import pandas as pd
 
 from banasdr.errors import InputError
 from banasdr.io.grid import check_size, snap
+from banasdr.naming import words
 from banasdr.settings import DEFAULT_RATE
 
 _COUNTERS = ("none", "frame", "index", "row", "sample")
 """Names of an integer index that counts rows, and not seconds."""
+_FRACTIONS = {"ms", "us", "ns", "milliseconds", "microseconds", "nanoseconds"}
+_MOST_SECONDS = 9e9
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Timeline:
             return cls(0, 1, rate or DEFAULT_RATE, len(index)), None
         if index.hasnans:
             raise InputError(f"the time in row {np.argmax(index.isna())} is missing")
+        if index.dtype.kind in "iuf" and (index.max() > _MOST_SECONDS or _FRACTIONS & set(words(str(index.name)))):
+            raise InputError("a numeric time must be in seconds: convert it, as with pandas.to_datetime(unit='ms')")
         step: float
         fast = rate is not None and rate > 1 and index.is_unique  # then whole numbers cannot be seconds
         if index.dtype.kind in "iu" and (str(index.name).lower() in _COUNTERS or fast):

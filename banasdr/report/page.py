@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from html import escape
 from importlib.resources import files
 from os import PathLike
@@ -16,18 +17,21 @@ from matplotlib.patches import Patch
 from banasdr import __version__
 from banasdr.diagnostics.plots import COLOURS, plot_strips, time_axis
 from banasdr.diagnostics.tally import Tally
-from banasdr.diagnostics.validation import overall
+from banasdr.diagnostics.validation import LEAST_COVERAGE, overall
 from banasdr.engines import record_engine
+from banasdr.fitting import MIN_READINGS
 from banasdr.flags import Flag
 from banasdr.io.atomic import atomic_path
 from banasdr.report.digest import Digest
 
-_LEAST_COVERAGE = 0.8
+_MOST_VAGUE = 0.1
 _NAMED_ROWS = 60
 _WORDS = {Flag.FILLED: "filled", Flag.CORRECTED: "corrected", Flag.UNRECOVERABLE: "left empty"}
 
 
-def write_report(path: str | PathLike, title: str, tally: Tally, digest: Digest, validation: pd.DataFrame) -> None:
+def write_report(
+    path: str | PathLike, title: str, tally: Tally, digest: Digest, validation: pd.DataFrame, notes: Sequence[str] = ()
+) -> None:
     settings, timeline, strips = digest.settings, digest.timeline, digest.least_certain()
     first, last = (
         f"{label:.6g}" if isinstance(label, float) else label for label in timeline.labels([0, timeline.frames - 1])
@@ -49,7 +53,8 @@ def write_report(path: str | PathLike, title: str, tally: Tally, digest: Digest,
         + ", ".join(f"{key}={value}" for key, value in options.items()),
     }
     markup = {
-        "lines": "".join(f"<li>{escape(line)}</li>" for line in [*tally.lines(), overall(validation)]),
+        "lines": _list([*tally.lines(), overall(validation)]),
+        "notes": f"<h2>How it was read</h2>{_list(notes)}" if notes else "",
         "availability": _image(_availability(digest), "Map of the damage over time and channels"),
         "repairs": _image(plot_strips(strips, timeline, 0.9, Figure()), "The least certain repairs, with their bands")
         if strips
@@ -68,12 +73,16 @@ def _verdict(tally: Tally, validation: pd.DataFrame) -> tuple[str, bool]:
         cautions.append(f"{empty:,} cells were left empty")
     if bad := sum(count for (group, _), count in tally.reasons.items() if group == "BAD"):
         cautions.append(f"{bad:,} bad readings were kept")
+    if tally.frames + tally.absent < MIN_READINGS:
+        cautions.append("the recording is too short to check")
+    if tally.vague.sum() > _MOST_VAGUE * tally.replaced.sum():
+        cautions.append(f"{tally.vague.sum():,} repairs say little more than an average")
     if tally.errors or tally.unconverged:
         cautions.append("some fits failed or did not converge")
     if tally.replaced.any() and validation.empty:
         cautions.append("there was too little intact data to check the repairs")
     elif tally.replaced.any():
-        if validation["coverage"].mean() < _LEAST_COVERAGE:
+        if validation["coverage"].mean() < LEAST_COVERAGE:
             cautions.append("the intervals were too narrow on hidden data")
         if np.log(validation["gain"]).mean() < 0:
             cautions.append("a straight line did better on hidden data")
@@ -105,6 +114,10 @@ def _availability(digest: Digest) -> Figure:
     ]
     figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
     return figure
+
+
+def _list(lines: Sequence[str]) -> str:
+    return f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in lines)}</ul>"
 
 
 def _image(figure: Figure, description: str) -> str:

@@ -68,7 +68,7 @@ def test_each_option_has_its_flag(run, data):
     assert repaired[250, 0] == data.iloc[250, 0]
     assert repaired.isnull().sum("time").values.tolist() == [0, 0, 0, 203, 203, 0]
     assert "Marked bad but kept 1 cell " in run("recover in.csv -o b.csv --bad-data flag")[1]
-    assert "past max_outage 1." in run("recover in.csv -o c.csv --max-outage 0 --seed 3")[1]
+    assert "past max_outage of 0 s (1)" in run("recover in.csv -o c.csv --max-outage 0 --seed 3")[1]
 
 
 @pytest.mark.parametrize("zone", [None, "UTC", "America/Chicago"])

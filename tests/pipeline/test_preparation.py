@@ -115,6 +115,16 @@ def test_filled_power_agrees_with_the_repaired_phasors(line_flow, line):
     assert result.std["A:p"].iloc[130] < 1e-3 * result.std["A:p"].iloc[60]
 
 
+def test_the_readings_show_which_phasors_a_power_comes_from(line_flow, line):
+    truth, power = line_flow
+    names = {"A:vm": "A_Bus:vm", "A:va": "A_Bus:va", "A:im": "A_I2:im", "A:ia": "A_I2:ia", "A:p": "A_Line:p"}
+    other = pd.DataFrame({"A_I1:im": truth["A:im"].values[::-1], "A_I1:ia": truth["A:ia"] + 9})
+    data = other.join(truth.drop(columns="A:q").rename(columns=names))
+    data.iloc[50:70] = np.nan
+    repaired = recover(data, model=line(), bad_data="off").repaired.rename(columns={v: k for k, v in names.items()})
+    np.testing.assert_allclose(repaired["A:p"], np.real(power(repaired)), rtol=1e-5)
+
+
 def test_power_that_is_measured_apart_is_not_tied_to_the_phasors(line_flow, line):
     data = line_flow[0].assign(**{"A:p": np.arange(300.0), "A:q": -np.arange(300.0)})
     result = recover(data.mask(np.tile(np.arange(300)[:, None] // 20 == 3, 6)), model=line(), bad_data="off")

@@ -11,6 +11,7 @@ from scipy import stats
 
 from banasdr import InputError, load, recover
 from banasdr.diagnostics import export
+from banasdr.diagnostics.validation import ROUNDS, overall
 from banasdr.flags import Flag
 
 
@@ -102,6 +103,15 @@ def test_validation_finds_that_a_straight_line_gains_nothing_and_is_overconfiden
     np.testing.assert_allclose(table.gain, 1)
     assert (table.coverage[:, 1] > 0.99).all()
     assert (table.coverage[:, 30] < 0.6).all()
+
+
+def test_validation_hides_every_length_in_one_fit_and_names_the_worst_coverage(recording, line, monkeypatch):
+    result, calls, fit = recover(recording(290, drift=0), model=line()), [], line.__call__
+    monkeypatch.setattr(line, "__call__", lambda self, problem: calls.append(1) or fit(self, problem))
+    table = result.validate([1, 5, 20, 50])
+    assert (len(table), len(calls)) == (8, 2 * ROUNDS)
+    assert table.cells["all channels", 50] == ROUNDS * 50 * 6
+    assert f"but only {table.coverage.min():.0%} in " in overall(table)
 
 
 def test_validation_shows_the_default_bridging_an_oscillation(recording):
