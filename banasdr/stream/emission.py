@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.cells import standard_quantile
-from banasdr.flags import Flag, Reason
+from banasdr.flags import CLEARLY_BAD, Flag, Reason
 from banasdr.inference.dynamics.blend import DEGREES_OF_FREEDOM
 from banasdr.prepare.angles import periods, wrap
 from banasdr.settings import Settings
@@ -29,7 +29,7 @@ class Frames(NamedTuple):
 
 class Emitter:
     def __init__(self, history: History, settings: Settings, level: float) -> None:
-        self._history, self._only_flag = history, settings.bad_data == "flag"
+        self._history, self._replaced_from = history, CLEARLY_BAD if settings.bad_data == "correct" else np.inf
         self._reach = standard_quantile((1 + level) / 2, DEGREES_OF_FREEDOM)
         self._longest_gap, self._longest_outage = map(settings.frames_in, (settings.max_gap, settings.max_outage))
         self._period, width = periods(settings.channels), len(settings.channels)
@@ -55,7 +55,9 @@ class Emitter:
         np.fmin(self._lowest, good, out=self._lowest)
         np.fmax(self._highest, good, out=self._highest)
         self._walk.take(good, lost := np.isnan(good))
-        at = (np.isnan(raw) if self._only_flag else lost).nonzero()[0]
+        at = lost.nonzero()[0]
+        if len(at):
+            at = at[np.isnan(raw[at]) | (history.doubt[row][at] >= self._replaced_from)]
         if not len(at):
             return
         ahead = history.good[row : history.row(screened), at]

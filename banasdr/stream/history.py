@@ -10,7 +10,7 @@ class History:
         self.frames, self._first, self._length = 0, 0, length
         shape = (length + length // 2, width)
         self.raw, self.good, self.mean, self.std = np.full((4, *shape), np.nan)
-        """`good` is `raw` without the readings judged bad. The model sets `mean` and `std` where `good` is NaN."""
+        """`good` is `raw` without the readings that the model must not see. The model sets `mean` and `std` there."""
         self.doubt, self.reason = np.zeros(shape, np.float32), np.zeros(shape, np.uint8)
 
     def row(self, frame: int) -> int:

@@ -8,7 +8,7 @@ from threadpoolctl import ThreadpoolController
 from banasdr.errors import FitError
 from banasdr.inference.dynamics.groups import Group, split
 from banasdr.inference.dynamics.learning import Learner
-from banasdr.inference.dynamics.losses import interpolate
+from banasdr.inference.dynamics.losses import Losses, interpolate
 from banasdr.inference.dynamics.smoother import Smoother
 from banasdr.inference.dynamics.views import LIVE
 from banasdr.prepare.angles import periods, unwrap
@@ -118,7 +118,7 @@ class Lessons:
         for group in groups:
             yield
             learner = Learner(readings[:, group.channels], rng)
-            for _ in range(3 if learner.losses.cells.mean() > 0.05 else int(learner.losses.cells.any())):
+            for _ in range(_rounds(learner.losses)):
                 learner.warm_up(LIVE)
                 yield
             dynamics.append(learner.dynamics(LIVE))
@@ -135,6 +135,12 @@ class Lessons:
         while tracker.position < self._position:
             tracker.step(history, tracker.error(history))
         return tracker
+
+
+def _rounds(losses: Losses) -> int:
+    """Of EM. Where only a few short gaps are lost, straight lines are a good enough fill to learn from."""
+    share = losses.cells.mean()
+    return 3 if share > 0.05 else int(share > 0.02 or losses.deep.any())
 
 
 def _dithered(readings: np.ndarray, rng: np.random.Generator) -> np.ndarray:

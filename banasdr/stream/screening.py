@@ -90,11 +90,13 @@ class Sentry:
         first = max(history.frames - _CONTEXT, 0)
         context = history.raw[history.rows(first, history.frames), suspects]
         doubt, reason = screen(context, [self._settings.channels[index] for index in suspects], self._settings.rate)
-        # A spike shows only when its channel comes back. Until then it may be the start of an event.
+        # A spike shows only when its channel comes back. Until then it may be the start of an event, so it is kept,
+        # and only hidden from the model.
         newest = (~np.isnan(context[::-1])).cumsum(axis=0)[::-1] <= 1
         unproven = newest & ((reason == Reason.SPIKE.value) | (reason == Reason.BURST.value))
+        hidden = doubt >= np.where(unproven, DOUBTFUL, CLEARLY_BAD)
         doubt[unproven] = np.minimum(doubt[unproven], DOUBTFUL)
         cells, judged = (history.rows(start, stop), suspects), slice(start - first, stop - first)
         history.doubt[cells], history.reason[cells] = doubt[judged], reason[judged]
-        history.good[cells] = np.where(doubt[judged] >= CLEARLY_BAD, np.nan, context[judged])
+        history.good[cells] = np.where(hidden[judged], np.nan, context[judged])
         self._judged_until[suspects] = stop

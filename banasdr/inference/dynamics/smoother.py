@@ -15,9 +15,9 @@ from banasdr.models.autoregression import Dynamics
 _ROUNDING = 1e-8
 _OUTLYING = 4.0
 """A frame whose mean squared innovation passes this is the start of an event, and raises the variance at once."""
-_SETTLED = 0.03
+_SETTLED = 0.1
 """Gaps are revised no further once a whole frame takes less than this share from the variance of every cell."""
-_DIVERGED = 1e40
+_DIVERGED, _UNSEEN = 1e40, 1e100
 
 
 class LostCells:
@@ -53,21 +53,20 @@ class LostCells:
         """Take a frame and revise the fills in `recent`. Returns the mean square of its whitened error."""
         lost = np.isnan(error)
         fresh = lost.nonzero()[0]
-        seen = (~lost).nonzero()[0] if len(fresh) else slice(None)
-        error, energy, self.age = error[seen], 1.0, self.age + 1
+        seen, energy, self.age = len(error) - len(fresh), 1.0, self.age + 1
         spread = self._carried + unrest * self._shock
-        if len(error):
-            root, white = _whiten(spread[seen][:, seen], error)
-            energy = white @ white / len(white)
+        if seen:
+            root, white = _whiten(spread, error, fresh)
+            energy = white @ white / seen
             if energy > _OUTLYING:
                 spread = self._carried + unrest * energy / _OUTLYING * self._shock
-                root, white = _whiten(spread[seen][:, seen], error)
+                root, white = _whiten(spread, error, fresh)
         if len(fresh):
             self._add(fresh, prediction[fresh], spread[fresh])
         count = self._covariance.shape[1]
-        if len(error):
-            gain = self._coupling[:, seen] @ root.T
-            taken = np.einsum("ij,ij->i", gain, gain)
+        if seen:
+            gain = self._coupling @ root.T
+            taken = np.vecdot(gain, gain)
             self.settled = not len(fresh) and (
                 self.age[-1] >= len(self._memory) or not np.count_nonzero(taken > _SETTLED * self.variance)
             )
@@ -161,6 +160,13 @@ class Smoother:
                 self.variance[group, : self._widths[group]] += cells.predict(self._depth + 1)
 
 
-def _whiten(covariance: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    root = inverse_cholesky(covariance, rounding=_ROUNDING)
+def _whiten(covariance: np.ndarray, error: np.ndarray, lost: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse root of the readings' covariance, and the whitened error. A lost cell has infinite variance."""
+    covariance = covariance.copy()
+    diagonal = covariance.ravel()[:: len(error) + 1]
+    diagonal *= 1 + _ROUNDING
+    if len(lost):
+        error = error.copy()
+        diagonal[lost], error[lost] = _UNSEEN, 0
+    root = inverse_cholesky(covariance)
     return root, root @ error
