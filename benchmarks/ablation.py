@@ -29,9 +29,14 @@ FRAMES, CHANNELS = 600, 16
 
 def without_member(index: int) -> list:
     members = learning.Learner.members
-    return [
-        patch.object(learning.Learner, "members", lambda self: (found := members(self))[:index] + found[index + 1 :])
-    ]
+
+    def fewer(learner: learning.Learner) -> list:
+        found = members(learner)
+        if index < len(found) - 1:  # the slow view is there only for long gaps
+            del found[index]
+        return found
+
+    return [patch.object(learning.Learner, "members", fewer)]
 
 
 def without_leave_one_out() -> list:
@@ -40,7 +45,7 @@ def without_leave_one_out() -> list:
 
 
 def without_relevance() -> list:
-    views = {name: getattr(learning, name) for name in ("MODES", "LINKS")}
+    views = {name: getattr(learning, name) for name in ("MODES", "LINKS", "SLOW")}
     return [patch.object(learning, k, replace(v, prior=replace(v.prior, firmness=1e9))) for k, v in views.items()]
 
 
@@ -49,7 +54,8 @@ ABLATIONS = {
     "no kernel factor": [patch.object(engine, "choose_factor", lambda *_: None)],
     "no modes view": without_member(0),
     "no links view": without_member(1),
-    "no lone-channel view": without_member(2),
+    "no slow view": without_member(2),
+    "no lone-channel view": without_member(-1),
     "one variance for all frames": [
         patch.object(volatility, "frame_variance", lambda energy, *_: np.ones(len(energy)))
     ],

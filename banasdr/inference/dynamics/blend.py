@@ -1,4 +1,4 @@
-"""One posterior for a group of channels, from the three priors that were learned for it."""
+"""One posterior for a group of channels, from the priors that were learned for it."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from banasdr.inference.dynamics.learning import Learner, Member
 from banasdr.models.autoregression import innovations
 
 DEGREES_OF_FREEDOM = 5.0
-_OVERALL, _PER_CHANNEL, _PARAMETERS, _DISAGREEMENT = 0.94, 0.45, 3.0, 2.2
+_OVERALL, _PER_CHANNEL, _PARAMETERS, _DISAGREEMENT, _LONE_CHANNEL = 0.94, 0.45, 3.0, 2.2, 1e-3
 """The tails of a fill's error and the weights of its variance's parts, fitted to hidden readings of real recordings."""
 
 
@@ -63,5 +63,7 @@ def blend(learner: Learner, members: list[Member]) -> Blend:
     time, channel = np.nonzero(lost)
     # With few channels, a frame's variance is itself a rough guess.
     caution = (_OVERALL + _PER_CHANNEL / lost.shape[1]) * volatility.surprise(learner.frame_variance, learner.losses)
-    variance = np.maximum((own + _DISAGREEMENT * disagreement) * caution[time], learner.quantisation[channel] / 4)
+    # Noise-free data can be fitted far better than it can be predicted, so the channel's own prior keeps a small say.
+    floor = _LONE_CHANNEL * members[-1].variance + learner.quantisation[channel] / 4
+    variance = np.maximum((own + _DISAGREEMENT * disagreement) * caution[time], floor)
     return Blend(filled, lost, variance, members[0], bool((disagreement > own).sum() <= len(own) / 4))

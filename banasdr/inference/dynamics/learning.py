@@ -9,7 +9,7 @@ from banasdr.inference.dynamics import volatility
 from banasdr.inference.dynamics.banded import BandedGaussian
 from banasdr.inference.dynamics.losses import Losses, interpolate
 from banasdr.inference.dynamics.regression import Regression, Relevance, design_of, regress
-from banasdr.inference.dynamics.views import ALONE, LINKS, MODES, View
+from banasdr.inference.dynamics.views import ALONE, LINKS, MODES, SLOW, View
 from banasdr.models.autoregression import Dynamics
 
 _ROUNDS_FROM = (0.04, 0.06, 0.1, 0.35, 0.5)
@@ -55,7 +55,8 @@ class Learner:
             return [self.together(LINKS.rough()), self.together(MODES.rough()), self.alone(ALONE)]
         for index in range(1 + np.searchsorted(_ROUNDS_FROM, share)):
             self.warm_up(LINKS if index % 2 else MODES)
-        return [self.together(MODES), self.together(LINKS), self.alone(ALONE)]
+        views = (MODES, LINKS, SLOW) if self.losses.deep.any() else (MODES, LINKS)
+        return [*map(self.together, views), self.alone(ALONE)]
 
     def warm_up(self, view: View) -> None:
         self._expect(self._maximise(view.rough(), final=False)[0])
@@ -114,7 +115,7 @@ class Learner:
             evidence = np.where(self.losses.deep.any(axis=1), 1e-3, 1.0)
             trust = np.minimum(trust, evidence)
         series, count = [self.filled, *self._deviation], trust.sum()
-        basis = _smoothest_first(series, trust * self.frame_variance ** (-1 / 3)) if view.rotated else np.eye(width)
+        basis = _basis(view, series, trust * self.frame_variance ** (-1 / 3))
         weights = trust / self.frame_variance * self._focus()
         weights *= count / weights.sum()
         design = design_of([values @ basis for values in series], self._lags(view))
@@ -141,7 +142,7 @@ class Learner:
 
 
 def learn(readings: np.ndarray, seed: int = 0) -> list[Member]:
-    """The three priors that the default blends, for standardised readings: (time, channel) with NaN where lost."""
+    """The priors that the default blends, for standardised readings: (time, channel) with NaN where lost."""
     return Learner(readings, np.random.default_rng(seed)).members()
 
 
@@ -178,8 +179,10 @@ def _quantisation_variance(readings: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(smallest), smallest, 0) ** 2 / 12 + 1e-18
 
 
-def _smoothest_first(series: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
-    """Generalised eigenvectors of the second differences against the first."""
+def _basis(view: View, series: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    """Generalised eigenvectors of the second differences, or of the levels, against the first differences."""
+    if not view.rotated:
+        return np.eye(series[0].shape[1])
 
     def covariance(order: int) -> np.ndarray:
         steps = [np.diff(values, order, axis=0) for values in series]
@@ -187,7 +190,8 @@ def _smoothest_first(series: list[np.ndarray], weights: np.ndarray) -> np.ndarra
         return sum(values.T * weights[order:] @ values for values in steps) / weights.sum()
 
     first = covariance(1)
-    return _upright(eigh(covariance(2), first + np.diag(first.diagonal() * 1e-7 + 1e-14), check_finite=False)[1])
+    first += np.diag(first.diagonal() * 1e-7 + 1e-14)
+    return _upright(eigh(-covariance(0) if view.by_level else covariance(2), first, check_finite=False)[1])
 
 
 def _upright(vectors: np.ndarray) -> np.ndarray:

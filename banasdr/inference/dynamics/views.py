@@ -1,4 +1,4 @@
-"""Three ways to look at the same channels. Each gives a dynamics prior, and their mistakes differ."""
+"""Four ways to look at the same channels. Each gives a dynamics prior, and their mistakes differ."""
 
 from dataclasses import dataclass, replace
 
@@ -10,10 +10,12 @@ class View:
     rotated: bool
     lags: int
     prior: Shrinkage
+    by_level: bool = False
+    """Whether the rotation tells slow components from quick ones, and not smooth ones from rough."""
 
     def rough(self) -> "View":
         """A cheaper form, for the rounds of EM that only improve the fill."""
-        return View(self.rotated, min(self.lags, 8), replace(self.prior, passes=1))
+        return replace(self, lags=min(self.lags, 8), prior=replace(self.prior, passes=1))
 
 
 MODES = View(
@@ -32,8 +34,16 @@ LINKS = View(
 )
 """The channels as they are, with a few strong links: frequency to angle, ROCOF to frequency, phase to phase."""
 
+SLOW = View(
+    rotated=True,
+    lags=28,
+    prior=replace(MODES.prior, same_frame=0.001, cross_level=0.001, cross_lag=0.001),
+    by_level=True,
+)
+"""Components from slowest to quickest, with a long memory and almost no ties. It is worth its cost in long gaps."""
+
 ALONE = View(rotated=False, lags=7, prior=Shrinkage(0.25, 0.4, 1.8))
-"""Each channel by itself, which holds where an event has taught the other two the wrong ties."""
+"""Each channel by itself, which holds where an event has taught the others the wrong ties."""
 
 LIVE = replace(MODES.rough(), lags=12)
 """What a stream can afford between two frames."""
