@@ -96,7 +96,7 @@ class _Pipe:
         """The whole lines that have arrived. Taking them all at once lets a slow start or a burst catch up."""
         rest, source = "", sys.stdin.buffer
         try:
-            while chunk := source.read1(_CHUNK):  # type: ignore[attr-defined]
+            while chunk := source.read1(_CHUNK):  # type: ignore[union-attr]
                 text, end, rest = (rest + self._decoder.decode(chunk)).rpartition("\n")
                 if len(rest) > _LONGEST_LINE:
                     raise InputError(f"a line is longer than {_LONGEST_LINE:,} characters, so this is not a table")

@@ -33,6 +33,11 @@ _DITHER = 0.02
 class Lessons:
     """Decides when to learn, and holds the present `tracker`. It counts frames, never time, so results repeat."""
 
+    tracker: Tracker | None
+    _lesson: Generator[None, None, Tracker | None] | None
+    _origin: int
+    _last: int
+
     def __init__(self, history: History, settings: Settings, lag: int) -> None:
         self._history, self._settings, self._depth = history, settings, min(lag, _DEEPEST)
         self._longest_outage = settings.frames_in(settings.max_outage)
@@ -61,8 +66,7 @@ class Lessons:
         return began
 
     def _restart(self, position: int) -> None:
-        self.tracker: Tracker | None = None
-        self._lesson: Generator[None, None, Tracker | None] | None = None
+        self.tracker = self._lesson = None
         self._origin = self._last = self._position = position
 
     def _open_gaps(self) -> np.ndarray:
@@ -126,7 +130,7 @@ class Lessons:
         yield
         # Replaying each open gap from its start gives its fills the variance that they have gathered.
         lags, open_for = dynamics[0].lags, np.isnan(readings[::-1, usable]).argmin(axis=0).max()
-        first = max(len(span) - open_for - self._depth - lags, lags)
+        first = max(len(span) - int(open_for) - self._depth - lags, lags)
         smoother = Smoother(dynamics, [filled[first - lags : first] for filled in fills], self._depth)
         tracker = Tracker(smoother, groups, centre, scale, periods(channels), span.start + first, len(span))
         while tracker.position < self._position - _REPLAY_STEP:

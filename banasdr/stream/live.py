@@ -1,7 +1,6 @@
 """The stream itself: take frames, pass them by the screen and the model, and give them back after a fixed lag."""
 
 from collections.abc import Iterable, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -53,13 +52,14 @@ class Stream:
         max_outage: float = MAX_OUTAGE,
         angles: Any = None,
     ) -> None:
-        if not isinstance(lag, Integral) or not 0 <= lag <= MAX_LAG:
+        if not isinstance(lag, int | np.integer) or not 0 <= lag <= MAX_LAG:
             raise InputError(f"lag must be a whole number of frames from 0 to {MAX_LAG}, not {lag!r}")
         if not 0 < rate < np.inf:
             raise InputError(f"the rate must be a positive number of frames per second, not {rate}")
         check_level(level)
         found = _channels(channels)
-        self.channels, self.lag = found if angles is None else with_angles(found, angles), int(lag)
+        self.channels: tuple[Channel, ...] = found if angles is None else with_angles(found, angles)
+        self.lag: int = int(lag)
         empty = find_channels(leave_empty, self.channels, "leave_empty")
         settings = Settings(DynamicsEngine(), self.channels, rate, bad_data, (), empty, max_gap, max_outage)
         # A lesson takes at most four frames a group, and then replays its span.

@@ -47,7 +47,7 @@ def read_opening(lines: Sequence[str], options: ReadOptions) -> Part:
     if part.stack is not None or part.source.rest is not None:
         raise InputError("a stream needs one row for each frame: repair a long table with banasdr recover")
     steps = np.diff(part.frame[part.frame >= 0])
-    if (steps < 0).sum() > max((steps > 0).sum(), 1):
+    if (steps < 0).sum() > max(int((steps > 0).sum()), 1):
         raise InputError("a stream needs its oldest row first: repair this table with banasdr recover")
     return part
 

@@ -12,6 +12,7 @@ from banasdr.stream.tracking import Tracker
 _CONTEXT = 150
 _STUCK = 4
 """Repeated readings of a station, with none that moves, from which it may be frozen."""
+_SHORTEST_FREEZE = 6
 _RECHECK = 32
 """A station that has stood still for this many frames, and was found healthy, is screened once in as many."""
 
@@ -94,6 +95,8 @@ class Sentry:
         # and only hidden from the model.
         newest = (~np.isnan(context[::-1])).cumsum(axis=0)[::-1] <= 1
         unproven = newest & ((reason == Reason.SPIKE.value) | (reason == Reason.BURST.value))
+        frozen = reason == Reason.FROZEN.value  # likewise, a few repeats that have not ended may be chance
+        unproven |= np.logical_and.accumulate(frozen[::-1])[::-1] & ~frozen[-_SHORTEST_FREEZE:].all(axis=0)
         hidden = doubt >= np.where(unproven, DOUBTFUL, CLEARLY_BAD)
         doubt[unproven] = np.minimum(doubt[unproven], DOUBTFUL)
         cells, judged = (history.rows(start, stop), suspects), slice(start - first, stop - first)

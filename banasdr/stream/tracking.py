@@ -32,7 +32,7 @@ class Tracker:
         self.smoother, self.position = smoother, position
         self._widening = np.sqrt(1 + _YOUNG / learned_from)
         self._channels = np.full(smoother.prediction.shape, -1)
-        self._own = np.zeros(self._channels.shape, bool)
+        self._own: np.ndarray = np.zeros(self._channels.shape, bool)
         for row, (channels, own) in enumerate(groups):
             self._channels[row, : len(own)], self._own[row, : len(own)] = channels, own
         self._padding = self._channels < 0
