@@ -1,6 +1,7 @@
 """Screen a stream. The screen is too slow for every frame, so it sees only the stations that give cause."""
 
 import numpy as np
+from scipy.ndimage import binary_opening
 
 from banasdr.flags import CLEARLY_BAD, Reason
 from banasdr.prepare.screen import screen
@@ -95,8 +96,8 @@ class Sentry:
         # and only hidden from the model.
         newest = (~np.isnan(context[::-1])).cumsum(axis=0)[::-1] <= 1
         unproven = newest & ((reason == Reason.SPIKE.value) | (reason == Reason.BURST.value))
-        frozen = reason == Reason.FROZEN.value  # likewise, a few repeats that have not ended may be chance
-        unproven |= np.logical_and.accumulate(frozen[::-1])[::-1] & ~frozen[-_SHORTEST_FREEZE:].all(axis=0)
+        frozen = reason == Reason.FROZEN.value  # with so little context, a few repeats may be chance
+        unproven |= frozen & ~binary_opening(frozen, np.ones((_SHORTEST_FREEZE, 1), bool))
         hidden = doubt >= np.where(unproven, DOUBTFUL, CLEARLY_BAD)
         doubt[unproven] = np.minimum(doubt[unproven], DOUBTFUL)
         cells, judged = (history.rows(start, stop), suspects), slice(start - first, stop - first)

@@ -251,6 +251,12 @@ def test_coverage_on_a_real_oscillation(shared, lag):
     assert 0.85 < coverage(frames, truth) < 0.97
 
 
+@pytest.mark.parametrize("lag", [1, 2])
+def test_chance_repeats_of_quantised_readings_are_kept(shared, lag):
+    data = read(shared / "recordings/isone_oscillation.csv").to_pandas().iloc[700:930, :40]
+    assert not (run(data, lag).flags == Flag.CORRECTED).any()
+
+
 def test_columns_are_matched_by_name():
     data = ambient()[:5]
     np.testing.assert_array_equal(Stream(data.columns).push(data.iloc[:, ::-1]).repaired, data)
