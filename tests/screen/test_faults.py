@@ -85,7 +85,7 @@ def test_bursts(judge, ambient, seed, stations, pattern, length, either_sign):
     assert_found(judge(damaged.mask(lost)), hit, Reason.BURST)
 
 
-@pytest.mark.parametrize("kept", [".", "B:im"])
+@pytest.mark.parametrize("kept", [".", "B:"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_burst_on_one_channel(judge, ambient, kept, seed):
     frame = ambient(seed).filter(regex=kept)

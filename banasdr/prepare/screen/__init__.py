@@ -9,10 +9,11 @@ from banasdr.channels import Channel
 from banasdr.prepare.screen import series
 from banasdr.prepare.screen.bursts import find_bursts
 from banasdr.prepare.screen.frozen import find_frozen
-from banasdr.prepare.screen.shifts import find_shifts
+from banasdr.prepare.screen.impossible import find_impossible
+from banasdr.prepare.screen.shifts import find_shifts, spare_seams
 from banasdr.prepare.screen.spikes import find_spikes
 from banasdr.prepare.screen.window import MARGIN, Layout, Signals, Verdicts
-from banasdr.prepare.screen.zeros import find_zeros, spare_idle_angles
+from banasdr.prepare.screen.zeros import find_zeros, spare_idle
 
 CONTEXT = 1800
 """Frames are judged in blocks of this many, each with the help of the blocks beside it and no others.
@@ -52,10 +53,12 @@ def _judge(values: np.ndarray, layout: Layout, rate: float) -> Verdicts:
     np.clip(raw, -1e100, 1e100, out=raw)  # Room for sums and squares.
     verdicts = Verdicts(~np.isnan(raw))
     find_zeros(raw, rate, layout, verdicts)
+    spare_idle(verdicts.without_bad(raw), layout, verdicts)
     find_frozen(verdicts.without_bad(raw), layout, verdicts)
     signals = Signals.of(verdicts.without_bad(raw), layout)
-    spare_idle_angles(raw, layout, verdicts)
+    spare_seams(raw, layout, verdicts)
     find_bursts(np.where(verdicts.spared, np.nan, signals.values), layout, verdicts)
+    find_impossible(raw, layout, verdicts)
     smooth = series.moving_median(verdicts.without_bad(signals.values), 3)
     find_shifts(raw, signals, smooth, layout, verdicts)
     find_spikes(verdicts.without_bad(signals.values), smooth, signals, rate, layout, verdicts)

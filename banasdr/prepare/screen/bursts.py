@@ -10,7 +10,7 @@ import numpy as np
 
 from banasdr.flags import Reason
 from banasdr.prepare.screen import series
-from banasdr.prepare.screen.window import CERTAIN, MARGIN, Layout, Verdicts
+from banasdr.prepare.screen.window import CERTAIN, MARGIN, UNDECIDED, Layout, Verdicts
 
 JUMP = 3.0
 """In usual steps."""
@@ -35,10 +35,23 @@ def find_bursts(values: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
         near = values[members, offset : frames[-1] + 10]
         for start, stop in _garbage(near, ends - offset, layout.quantity[members] == "vm") + offset:
             elsewhere = np.delete(jump[:, [start, stop]], members, axis=0)
-            if elsewhere.sum() > 0.4 * elsewhere.size or (len(members) == 1 and elsewhere.all(axis=1).any()):
+            switched = verdicts.spared[:, start:stop].mean(axis=1) - verdicts.spared[:, max(start - 6, 0)] > 0.6
+            felt = elsewhere.sum() > min(0.4 * elsewhere.size, 2 + (0.1 + 2 * jump.mean()) * elsewhere.size)
+            if felt or (len(members) == 1 and elsewhere.all(axis=1).any()):
                 continue  # Other channels felt it.
-            verdicts.mark((members, slice(start, stop)), CERTAIN, Reason.BURST)
+            if switched[np.isin(layout.station, layout.station[members])].any():
+                continue  # A line or the bus was switched off meanwhile.
+            ample = len(members) > 2 and len(members) * (stop - start) >= 24
+            sure = ample or _vouched_for(jump[:, start : stop + 1], members, layout)
+            verdicts.mark((members, slice(start, stop)), CERTAIN if sure else UNDECIDED, Reason.BURST)
+            verdicts.spared[members, start:stop] |= not sure
             pending += [(members, frames[frames < start]), (members, frames[frames > stop])]
+
+
+def _vouched_for(jump: np.ndarray, members: np.ndarray, layout: Layout) -> bool:
+    """A few rough readings or channels may be an arc or a rough sag, unless the rest of their PMU stays calm."""
+    mates = np.setdiff1d(layout.stations[layout.station[members[0]]], members)
+    return bool(layout.watched[members].all() and mates.size and (jump[mates].mean(axis=1) < 0.3).all())
 
 
 def _disturbances(jump: np.ndarray, size: np.ndarray, layout: Layout) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -93,7 +106,8 @@ def _garbage(values: np.ndarray, ends: np.ndarray, voltage: np.ndarray) -> np.nd
     contrast = edge * edge / (outer * trace)
     merit = series.mean(np.log1p(contrast), axis=0)
     for best in merit.argsort()[:-4:-1].tolist():
-        if not sharpness[best] > 2:
+        spills: np.ndarray = outer[:, best] > edge[:, best].clip(10)  # As the frequency does at a fault's edges.
+        if not sharpness[best] > 2 or spills.mean() > 0.15:
             continue
         span = slice(start[best], stop[best])
         excess = values[:, span] - np.linspace(before[:, best], after[:, best], stop[best] - start[best] + 2).T[:, 1:-1]
@@ -138,10 +152,26 @@ def _lawless(excess: np.ndarray, voltage: np.ndarray, cleanness: float) -> bool:
         return False  # Too short to tell from a fault, or from one swing of an oscillation.
     change = np.diff(shape, axis=1)
     noisy = series.quantile(series.rms(change) * level, 0.5) > 1.3 + 3 / np.sqrt(change.size)
-    rough = noisy and series.quantile(abs(change).ravel(), 0.5) > 0.13
+    centred = shape - series.mean(shape)[:, None]
+    white = (series.rms(change) > 0.9 * series.rms(centred)).mean() > 0.6
+    rough = noisy and white and series.quantile(abs(change).ravel(), 0.5) > 0.13
     # A PMU's filters blur the edges of a real event, so clean edges excuse some likeness.
     excused = np.interp(cleanness, [4, 10], [0, 0.15])
-    return bool(rough and _likeness(shape) < excused and _unpredictability(shape) > 0.18)
+    twins = 0.05 if sag and not (shape[voltage] < 0).any() else 1e-3
+    alike = _likeness(shape) >= excused or _chance_of_twins(shape[:200]) < twins
+    return bool(rough and not alike and _unpredictability(shape) > 0.18)
+
+
+def _chance_of_twins(shape: np.ndarray) -> float:
+    """About the chance that independent channels hold a pair as alike as the closest here, whatever the rest do."""
+    seen, known = (~np.isnan(shape)).astype(float), np.nan_to_num(shape).astype(float)
+    count, sums = (seen @ seen.T).clip(1), known @ seen.T
+    spread = (known * known) @ seen.T - sums * sums / count
+    product = spread * spread.T
+    correlation = (known @ known.T - sums * sums.T / count) / np.sqrt(product.clip(1e-30))
+    unexplained, freedom = 1 - correlation.clip(0, 1) ** 2, count / 2 - 1
+    chances = unexplained.clip(1e-9) ** freedom.clip(0, 20)
+    return float(0.2 * chances[np.triu_indices(len(shape), 1)].min(initial=1) * max(len(shape) ** 2 / 2, 5))
 
 
 def _likeness(shape: np.ndarray) -> float:

@@ -13,6 +13,10 @@ NEAR = np.r_[-6:0, 1:7]
 BESIDE, CLOSE = abs(NEAR) == 1, abs(NEAR) <= 2
 SLOW = 15
 """Frames a second. Below this, a whole fault may fit into one frame."""
+BRISK = 40
+"""Below this, the briefest faults and inrushes do."""
+SHOTS = 4
+"""The most faults in a reclosing sequence."""
 EVENT = 1e-4
 """The chance that a given suspect belongs to an event, before looking at its company."""
 
@@ -32,6 +36,8 @@ class Surroundings(NamedTuple):
     """(cell, NEAR): the residuals of the suspects near it, else 0."""
     inside: np.ndarray
     """(cell, NEAR): False beyond the ends of the data."""
+    hidden: np.ndarray
+    """True beside a gap that could hide the rest of a three-frame event."""
     calm: np.ndarray
     """True for a suspect with nothing going on around it."""
     suspects: np.ndarray
@@ -62,11 +68,12 @@ def look_around(predictor: Predictor, cells: np.ndarray, excursion: np.ndarray, 
     others: np.ndarray = np.maximum(*averages) ** 2
     others *= 1 + 2 * layout.having("rocof")[channel]  # A second derivative makes much of any step.
 
-    lonely = np.bincount(frame[suspect], minlength=frames)[frame] < 2 + 0.1 * width
+    lonely = np.bincount(frame[suspect], minlength=frames)[frame] < 1.5 + 0.1 * width
     lonely &= ((rivals != 0).sum(axis=1) < 3) & ~rivals[:, BESIDE].any(axis=1)
     calm = suspect & lonely & (own < 3) & (others < 1)
     beside, witnessed = np.fmax.reduce(nearby[:, BESIDE], axis=1), (others > 3) | (here > 2 + 0.1 * mates)
-    return Surroundings(own, beside, others, witnessed, rivals, inside, calm, suspects)
+    hidden = np.isnan(predictor.values.take(near[:, CLOSE], mode="clip")).reshape(-1, 2, 2).all(axis=2).any(axis=1)
+    return Surroundings(own, beside, others, witnessed, rivals, inside, hidden, calm, suspects)
 
 
 def event_odds(
@@ -74,28 +81,39 @@ def event_odds(
 ) -> np.ndarray:
     """The odds that a cell is part of an event, against errors in this share of the cells falling so by chance."""
     suspect, size = around.suspects != 0, around.suspects.ravel()[cells, None]
-    beside = np.zeros_like(suspect)
-    beside[:, 1:] = suspect[:, :-1]
-    beside[:, :-1] |= suspect[:, 1:]
-    sign, paired = np.sign(around.suspects).astype(np.int8), np.zeros_like(suspect)
-    for lag in (1, 2):  # A gap may lie between two suspects on the same side.
+    sign, paired, near = np.sign(around.suspects).astype(np.int8), np.zeros_like(suspect), suspect.copy()
+    for lag in (1, 2):  # A gap may lie between two suspects.
+        near[:, lag:] |= suspect[:, :-lag]
+        near[:, :-lag] |= suspect[:, lag:]
         pair = sign[:, lag:] * sign[:, :-lag] > 0
         paired[:, lag:] |= pair
         paired[:, :-lag] |= pair
     chance = np.ones(len(cells))
-    for company, each in ((suspect, share), (suspect | beside, 3 * share), (paired, share**2 / 2)):
+    for company, each in ((suspect, share), (near, 5 * share), (paired, share**2 / 2)):
         for count, channels in _among_others(company, cells, layout):
             chance = np.minimum(chance, _poisson_tail(count, each * channels))
 
-    # One frame on its own is an event only if it has an event's signs, or may go on out of sight.
+    channel, frame = np.divmod(cells, suspect.shape[1])
     lasting = (abs(around.rivals[:, CLOSE]) > 0.1 * abs(size)).any(axis=1)
     lasting |= around.beside > 0.03 * abs(size[:, 0]) + 4
     lasting |= rate < SLOW
-    one_sided = _one_sided(sign, layout)[cells % suspect.shape[1]]
-    chance = np.where(lasting | one_sided | at_end, chance, 1)
+    # One frame on its own is corrupt if such frames are common, or if it lacks a fault's falling voltage.
+    crowded = np.bincount(frame[suspect.ravel()[cells] & ~lasting], minlength=suspect.shape[1]) > 1
+    voltage = around.suspects[layout.having("vm")]
+    angles_only = ~suspect[layout.having("vm", "im", "p", "q", "other")].any(axis=0) & (len(voltage) > 0)
+    corrupt = (voltage.sum(axis=0) > 0) | angles_only | (crowded.sum() > SHOTS)
+    struck = suspect.sum(axis=0)
+    corrupt &= ~_one_sided(sign, layout) & (series.moving_sum(struck, 2) - struck < 2 + 8 * share * len(suspect))
+    chance = np.where(corrupt[frame] & ~lasting & ~at_end, 1, chance)
 
-    dip = (rate < SLOW) & (size[:, 0] < 0) & layout.having("vm")[cells // suspect.shape[1]]
-    chance = np.where(lasting & (around.witnessed | dip), np.minimum(chance, 2 * share), chance)
+    # With nothing else in its PMU to vouch for the grid, a fault's sign, a second suspect or a gap is enough.
+    dip = (size[:, 0] < 0) & layout.having("vm")[channel]
+    fault = (rate < BRISK) & (dip | ((size[:, 0] > 0) & layout.having("im")[channel]))
+    repeated = (abs(around.rivals) > 0.1 * abs(size)).any(axis=1)
+    plausible = (
+        around.witnessed | (dip & (rate < SLOW)) | ((fault | around.hidden | repeated) & ~layout.watched[channel])
+    )
+    chance = np.where(plausible, np.minimum(chance, 2 * share), chance)
 
     # Three in a row on one side are a sag or a swell, even on one channel. At an end, two may be a step.
     inside = around.inside[:, CLOSE]

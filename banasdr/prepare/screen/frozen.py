@@ -18,7 +18,8 @@ NEAR = 30
 
 def find_frozen(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
     change = series.steps(raw)
-    repeat, moves = (change == 0) & ~verdicts.spared, abs(change) > 0
+    change[(change == 0) & verdicts.spared] = np.nan
+    repeat, moves = (change == 0) & (raw != 0), abs(change) > 0
     repeats, frames = repeat.any(axis=1), raw.shape[1]
     for members in layout.devices:
         if not repeats[members].any():
@@ -38,7 +39,8 @@ def find_frozen(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
             elif odds > 1e-3:
                 odds = _caught_up(odds, raw[members], change[members], start, stop)
             if odds > 0.1:
-                verdicts.mark((members, slice(start, stop)), min(odds / (1 + odds), CERTAIN), Reason.FROZEN)
+                cells = members, slice(start, stop)
+                verdicts.mark(cells, min(odds / (1 + odds), CERTAIN) * ~verdicts.spared[cells], Reason.FROZEN)
 
 
 def _unusual(lengths: np.ndarray, width: int) -> np.ndarray:

@@ -16,6 +16,16 @@ MOST_EDGES = 40
 """In a window. A PMU with more is switching all the time."""
 
 
+def spare_seams(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
+    """A channel of unknown kind that spans one turn, and leaps across it, is an angle that wraps."""
+    unknown = np.flatnonzero(layout.having("other") & ~layout.angle)
+    step = abs(series.steps(raw[unknown]))
+    low, high = (series.quantile(raw[unknown], share) for share in (0.005, 0.995))
+    for turn in (360, 2 * np.pi):
+        wraps = (low >= -turn / 2) & (high <= turn) & ((step > 0.9 * turn) & (step <= turn)).any(axis=1)
+        verdicts.spared[unknown[wraps]] |= series.moving_sum(step[wraps] > 0.7 * turn, 2) > 0
+
+
 def find_shifts(raw: np.ndarray, signals: Signals, smooth: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
     """`smooth` is the moving median of the signals, in which steps survive and spikes do not."""
     level = series.hold(smooth)

@@ -43,6 +43,7 @@ def find_spikes(
     if not suspect.any():
         return
     good.ravel()[cells] = ~suspect
+    crowds = np.searchsorted(cells[suspect], [cells - 20, cells + 21])
     predictor = Predictor(values, good, signals.quantum)
     for remaining in reversed(range(ROUNDS)):
         residuals = predictor(cells)
@@ -50,8 +51,12 @@ def find_spikes(
         size = abs(residuals.error).clip(0, 1.5 * abs(residuals.line)) / swing
         noise = residuals.noise * around.own.clip(1)
         plain = around.calm & (size > 2.5) & (abs(residuals.error) > 6.5 * noise)
+        plain &= abs(residuals.line) > 3 * residuals.line_noise * around.own
         # The plain cases are only some of the errors, and two may be a glitch of the grid's own.
-        share = RARE + 2.5 * max(int(plain.sum()) - 2, 0) / int(readings.sum())
+        # An event's edges come in pairs, and an oscillation's peaks in rows. Some random errors stand quite alone.
+        solitary = int((plain & ~around.rivals.any(axis=1)).sum())
+        count = min(int(plain.sum()) - 2, 8 * (solitary - 2))
+        share = RARE + 2.5 * max(count, 0) / int(readings.sum())
         typical = float(np.median(size[plain])) if plain.sum() > 4 else 0.0
         gross = min(max(0.45 * typical, GROSS), 3)
         z, density = _as_good(residuals, around, swing, readings[channel], share)
@@ -63,7 +68,10 @@ def find_spikes(
         suspect = odds > 0.6
         good.ravel()[cells] = ~suspect
         predictor.exclude(good)
-    odds /= 1 + odds * event_odds(around, residuals.at_end, cells, layout, share, rate)
+    event = event_odds(around, residuals.at_end, cells, layout, share, rate)
+    # So many suspects on one channel are an oscillation that is too fast to look smooth.
+    event[crowds[1] - crowds[0] > 7 + 100 * share] = 2
+    odds /= 1 + odds * event
     doubted = odds > 0.02
     probability = (odds / (1 + odds)).clip(0, CERTAIN)
     verdicts.mark((channel[doubted], frame[doubted]), probability[doubted], Reason.SPIKE)

@@ -40,6 +40,9 @@ class Layout:
         partners = ((channel.terminal, {"va": "vm", "ia": "im"}.get(channel.quantity)) for channel in channels)
         self.magnitude = np.array([magnitudes.get(partner, index) for index, partner in enumerate(partners)])
         """For an angle, the channel that holds its phasor's length. For any other channel, itself."""
+        kinds = np.array([len(set(self.quantity[members])) for members in self.stations])
+        self.watched = (kinds[self.station] > 1) & (self.quantity != "other")
+        """Whether its PMU also measures another quantity, which a real event would disturb as well."""
         self.devices = list({tuple(members): members for members in groups}.values())
         """Each set of channels that may fail as one. A station may hold a PMU for each terminal."""
 
@@ -118,7 +121,7 @@ def _unwind(angles: np.ndarray, change: np.ndarray) -> np.ndarray:
     angles = angles - drift[:, None] * np.arange(angles.shape[1])
     guide = angles.copy()
     # One reading half a turn off would add a whole turn to all that follow. The mean direction ignores it.
-    wild = (abs(series.wrap(series.steps(angles))) > np.pi / 2).any(axis=1)
+    wild = (abs(series.wrap(np.diff(angles))) > np.pi / 2).any(axis=1)
     if wild.any():
         guide[wild] = np.angle(series.moving_sum(np.nan_to_num(np.exp(1j * angles[wild])), 12))
     turns = np.rint(np.nan_to_num(series.steps(guide)) / (2 * np.pi)).cumsum(axis=1)
