@@ -11,6 +11,7 @@ _HOMES = {
     "plot_predictive_check": "checks",
     "plot_rank_curves": "rank",
     "predictive_check": "checks",
+    "prior_predictive": "prior",
     "rank_curves": "rank",
 }
 __all__ = list(_HOMES)

@@ -21,8 +21,10 @@ def paper_guide(data: Data, hyper: Hyperparameters) -> None:
     with numpyro.plate("atom", hyper.rank):
         log_variance = jnp.where(hyper.kept, q.atom_log_variance, -jnp.log(hyper.atom_precision))
         numpyro.sample("atoms", _normal(q.atom_mean * hyper.kept[:, None], log_variance[:, None]).to_event(1))
-    with numpyro.plate("column", len(q.coefficient_mean)), numpyro.handlers.mask(mask=hyper.real_columns(data)):
-        numpyro.sample("coefficients", dist.MultivariateNormal(q.coefficient_mean, scale_tril=q.coefficient_scale))
+    # Stock SVI asks for V to be integrated out. To fit an edited q(V) there, remove this test.
+    if not hyper.collapsed:
+        with numpyro.plate("column", len(q.coefficient_mean)), numpyro.handlers.mask(mask=hyper.real_columns(data)):
+            numpyro.sample("coefficients", dist.MultivariateNormal(q.coefficient_mean, scale_tril=q.coefficient_scale))
     with numpyro.plate("channel", data.readings.shape[1]):
         numpyro.sample("noise_precision", _gamma(q.noise_log_shape, q.noise_log_rate))
 

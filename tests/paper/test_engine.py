@@ -37,6 +37,14 @@ def test_intervals_cover_and_draws_match_them():
     np.testing.assert_allclose(draws.signal.mean(0), posterior.mean, atol=0.03)
 
 
+def test_intervals_follow_the_unrest_around_a_gap():
+    damaged = damage(damage(TRUTH, "M3", 20 / 300, start=30), "M3", 20 / 300, start=240)
+    posterior = PaperEngine(window=30)(Problem.of(damaged))
+    ratio = (posterior.mean - TRUTH) ** 2 / posterior.variance
+    assert posterior.variance[30:50].mean() > 4 * posterior.variance[240:260].mean()  # the signal decays
+    assert 0.2 < ratio[30:50].mean() < 2 and 0.2 < ratio[240:260].mean() < 2
+
+
 def test_only_doubted_readings_can_be_judged_bad():
     readings, doubt, trusted = TRUTH.copy(), np.full(TRUTH.shape, 0.01), np.zeros(TRUTH.shape, bool)
     readings[[50, 100, 150], 0] += 2

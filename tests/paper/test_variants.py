@@ -3,13 +3,14 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.infer import init_to_value
+from numpyro.infer.autoguide import AutoDelta
 
 import banasdr
 from banasdr import models
-from banasdr.inference.paper import PaperEngine, engine, model_inputs
-from banasdr.inference.paper.fit import Fit
-from banasdr.inference.posterior import FitTrace, Problem
-from banasdr.models.kernels import gaussian
+from banasdr.inference.paper import PaperEngine, model_inputs
+from banasdr.inference.posterior import Problem
+from banasdr.models.kernels import KERNELS, gaussian
 
 TIME = np.arange(60)[:, None]
 TRUTH = 1.4 * np.sin(TIME / 2 + np.array([0, 1])) + np.random.default_rng(0).normal(0, 0.03, (60, 2))
@@ -29,10 +30,11 @@ def shrunk_guide(data, hyper):
         numpyro.sample("signal", dist.Normal(numpyro.param("mean", data.start), scale))
 
 
-@pytest.mark.parametrize("options", [{"guide": shrunk_guide}, {"inference": "nuts", "steps": 400}])
+@pytest.mark.parametrize("options", [{"guide": shrunk_guide}, {"inference": "nuts", "steps": 250}])
 def test_any_model_with_a_signal_site_gets_its_exact_posterior(options):
     posterior = PaperEngine(model=shrunk, calibrate=False, **options)(Problem.of(DAMAGED))
     lost = np.isnan(DAMAGED)
+    assert posterior.trace.converged or "guide" in options
     assert np.abs(posterior.mean - 0.8 * np.nan_to_num(DAMAGED)).mean() < 0.06
     variance = posterior.draw(np.random.default_rng(0), 200).signal.var(0)
     assert (variance[lost].mean(), variance[~lost].mean()) == pytest.approx((1, 0.2), rel=0.15)
@@ -54,14 +56,51 @@ def test_users_kernel_sees_columns_divided_by_the_root_of_the_width():
     assert kernel(TRUTH[:5, None], TRUTH[:5, None], 3.0).shape == (5, 1, 1)
 
 
-def test_auto_takes_the_kernel_that_is_best_on_hidden_readings(monkeypatch):
-    def fit(self, readings, suspect, seed):
-        """The Gaussian is best on the readings that it sees, and the linear kernel on those that it does not."""
-        error = np.where(np.isnan(readings), 0.1 if self.kernel == "linear" else 0.2, 0.5 * (self.kernel != "gaussian"))
-        return Fit(TRUTH + error, 0 * TRUTH, np.ones(2), FitTrace(chosen={"kernel": self.kernel}))
+def test_auto_fits_every_kernel_and_keeps_the_best_on_hidden_readings(monkeypatch):
+    fits, original = [], PaperEngine._fit
 
-    monkeypatch.setattr(engine.PaperEngine, "_fit", fit)
-    assert PaperEngine(kernel="auto")(Problem.of(DAMAGED)).trace.chosen["kernel"] == "linear"
+    def recorded(self, readings, *arguments):
+        fits.append((self.kernel, np.isnan(readings), original(self, readings, *arguments)))
+        return fits[-1][2]
+
+    monkeypatch.setattr(PaperEngine, "_fit", recorded)
+    posterior = PaperEngine(kernel="auto", inference="svi", window=12, rank=4, steps=300)(Problem.of(DAMAGED))
+    *trials, (kernel, lost, _) = fits
+    errors = {name: np.mean((fit.mean - TRUTH)[unseen & ~lost] ** 2) for name, unseen, fit in trials}
+    assert list(errors) == list(KERNELS)
+    assert max(errors.values()) < 0.2 * TRUTH.var()
+    assert posterior.trace.chosen["kernel"] == kernel == min(errors, key=errors.get) == "linear"  # a sine has rank 2
+    assert np.abs(posterior.mean - TRUTH).max() < 0.3
+
+
+@pytest.mark.parametrize("draws_coefficients", [True, False])
+def test_coefficients_are_integrated_out_only_if_the_guide_leaves_them(draws_coefficients):
+    def model(data, hyper):
+        """Its signal says which form it was given."""
+        numpyro.deterministic("signal", jnp.full(data.start.shape, 1.0 * hyper.collapsed))
+        if not hyper.collapsed:
+            numpyro.sample("coefficients", dist.Normal())
+
+    def guide(data, hyper):
+        if draws_coefficients:
+            numpyro.sample("coefficients", dist.Normal(numpyro.param("mean", 0.0)))
+
+    posterior = PaperEngine(model=model, guide=guide, steps=2, calibrate=False)(Problem.of(DAMAGED))
+    assert (posterior.mean == (not draws_coefficients)).all()
+
+
+def test_guide_that_does_not_match_its_model_is_named():
+    def guide(data, hyper):
+        numpyro.sample("singal", dist.Normal())
+
+    with pytest.raises(banasdr.InputError, match="signal, singal"):
+        PaperEngine(model=shrunk, guide=guide)(Problem.of(DAMAGED))
+
+
+def test_autoguide_keeps_a_start_of_its_own():
+    guide = AutoDelta(shrunk, init_loc_fn=init_to_value(values={"signal": jnp.full(TRUTH.shape, 7.0)}))
+    posterior = PaperEngine(model=shrunk, guide=guide, steps=1, calibrate=False)(Problem.of(DAMAGED))
+    np.testing.assert_allclose(posterior.mean, 7, atol=0.03)
 
 
 def test_model_without_a_signal_site_is_named():

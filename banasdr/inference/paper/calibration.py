@@ -13,6 +13,8 @@ from banasdr.inference.posterior import Draws
 from banasdr.prepare.gaps import find_runs
 
 _HELD_SHARE = 0.12
+_UNREST_FRAMES = 10.0
+_LEAST_UNREST = 0.1
 
 
 def held_out(lost: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -30,6 +32,21 @@ def held_out(lost: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return held & (2 * held.sum(0) <= (~lost).sum(0))
 
 
+def unrest(fit: Fit, readings: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """For each cell, the fit's squared misfit to the `known` readings nearby, as a multiple of the window's average.
+
+    Errors are larger in an event than in the quiet around it, and gaps are held out from both.
+    """
+    squares = np.where(known, readings - fit.mean, 0) ** 2
+    squares *= known.sum(0) / (squares.sum(0) + 1e-30)
+    time = np.arange(len(known))
+    # Weights with heavy tails reach from the middle of any gap to both of its ends.
+    weights = (1 + ((time[:, None] - time) / _UNREST_FRAMES) ** 2) ** -2
+    total, count = weights @ squares, weights @ known
+    own, shared = total / (count + 1e-30), total.sum(1, keepdims=True) / (count.sum(1, keepdims=True) + 1e-30)
+    return _LEAST_UNREST + (1 - _LEAST_UNREST) * (own + shared) / 2
+
+
 class Spread(NamedTuple):
     """Error beyond the fit's own: in each gap, white noise plus a Brownian bridge, correlated over channels."""
 
@@ -40,22 +57,24 @@ class Spread(NamedTuple):
     mixing: np.ndarray
     """A square root of the channels' correlation."""
     bridges: Bridges
+    gain: np.ndarray
+    """Multiplies each cell's whole variance: its `unrest` in a gap, and one elsewhere."""
 
     @classmethod
     def none(cls, lost: np.ndarray) -> "Spread":
         channels = lost.shape[1]
-        return cls(np.zeros(lost.shape), np.zeros(channels), np.eye(channels), Bridges.over(~lost))
+        return cls(np.zeros(lost.shape), np.zeros(channels), np.eye(channels), Bridges.over(~lost), np.ones(lost.shape))
 
     @classmethod
-    def measure(cls, trial: Fit, readings: np.ndarray, lost: np.ndarray, held: np.ndarray) -> "Spread":
-        """From a `trial` fit that did not see the `held` readings."""
+    def measure(cls, fit: Fit, trial: Fit, readings: np.ndarray, lost: np.ndarray, held: np.ndarray) -> "Spread":
+        """That of `fit`, from a `trial` fit that did not see the `held` readings."""
         # A channel with no held-out cell borrows those of all the others.
         tested = held.any(0)
 
         def mean(values: np.ndarray) -> np.ndarray:
             return np.where(tested, (held * values).sum(0) / np.maximum(held.sum(0), 1), values[held].mean())
 
-        errors = np.where(held, trial.mean - readings, 0)
+        errors = np.where(held, trial.mean - readings, 0) / np.sqrt(unrest(trial, readings, ~(lost | held)))
         excess = np.maximum(mean(errors**2 - trial.variance - trial.noise_variance), 0)
         depth = Bridges.over(~(lost | held)).variance
         centred = depth - mean(depth)
@@ -64,11 +83,12 @@ class Spread(NamedTuple):
         step = np.clip(slope * mean(depth), 0.2 * excess, 0.9 * excess) / np.maximum(mean(depth), 0.5)
         unit = errors / np.maximum(np.linalg.norm(errors, axis=0), 1e-12)
         correlation = np.where(np.eye(len(tested)), 1, 0.9 * unit.T @ unit)
-        return cls(lost * (excess - step * mean(depth)), step, np.linalg.cholesky(correlation), Bridges.over(~lost))
+        white, gain = lost * (excess - step * mean(depth)), np.where(lost, unrest(fit, readings, ~lost), 1)
+        return cls(white, step, np.linalg.cholesky(correlation), Bridges.over(~lost), gain)
 
-    @property
-    def variance(self) -> np.ndarray:
-        return self.white + self.step * self.bridges.variance
+    def variance(self, fit: Fit) -> np.ndarray:
+        """Of a reading."""
+        return self.gain * (fit.variance + fit.noise_variance + self.white + self.step * self.bridges.variance)
 
 
 def draw(fit: Fit, spread: Spread, rng: np.random.Generator, count: int) -> Draws:
@@ -76,4 +96,5 @@ def draw(fit: Fit, spread: Spread, rng: np.random.Generator, count: int) -> Draw
     white, steps = rng.standard_normal((2, count, *fit.mean.shape)) @ spread.mixing.T
     walk = np.sqrt(spread.step) * steps.cumsum(1)
     signal = fit.draw(rng, count) + np.sqrt(spread.white) * white + walk - spread.bridges.interpolate(walk)
-    return Draws(signal, rng.normal(signal, np.sqrt(fit.noise_variance)))
+    readings = rng.normal(signal, np.sqrt(fit.noise_variance))
+    return Draws(*(fit.mean + np.sqrt(spread.gain) * (part - fit.mean) for part in (signal, readings)))

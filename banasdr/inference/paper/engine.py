@@ -33,20 +33,16 @@ class PaperEngine(PaperOptions):
         suspect = (problem.doubt >= DOUBTFUL) & ~problem.trusted & ~np.isnan(readings)
         lost = np.isnan(readings) | suspect
         held = held_out(lost, np.random.default_rng(problem.seed))
-        engine, spread = replace(self, window=self.window or choose_window(lost)), Spread.none(lost)
-        if self.kernel == "auto":
-            candidates = [replace(engine, kernel=name) for name in (KERNELS if held.any() else ["gaussian"])]
-        else:
-            candidates = [engine]
-        engine = candidates[0]
-        if held.any() and (self.calibrate or self.kernel == "auto"):
-            shown = np.where(held, np.nan, readings)
-            trials = [candidate._fit(shown, suspect, problem.seed) for candidate in candidates]
-            best = int(np.argmin([_held_out_loss(trial, readings, held) for trial in trials]))
-            engine = candidates[best]
-            spread = Spread.measure(trials[best], readings, lost, held) if self.calibrate else spread
+        engine, trial = replace(self, window=self.window or choose_window(lost)), None
+        kernels = list(KERNELS) if self.kernel == "auto" else [self.kernel]
+        engine = replace(engine, kernel=kernels[0])
+        if held.any() and (self.calibrate or len(kernels) > 1):
+            shown, candidates = np.where(held, np.nan, readings), [replace(engine, kernel=each) for each in kernels]
+            trials = [(candidate, candidate._fit(shown, suspect, problem.seed)) for candidate in candidates]
+            engine, trial = min(trials, key=lambda pair: _held_out_loss(pair[1], readings, held))
         fit = engine._fit(readings, suspect, problem.seed)
-        variance = fit.variance + spread.variance + fit.noise_variance
+        spread = Spread.measure(fit, trial, readings, lost, held) if trial and self.calibrate else Spread.none(lost)
+        variance = spread.variance(fit)
         probability = self._bad_probability(problem, suspect, readings - fit.mean, variance)
         return Posterior(fit.mean, variance, fit.noise_variance, probability, partial(draw, fit, spread), fit.trace)
 
@@ -69,7 +65,8 @@ class PaperEngine(PaperOptions):
         numbers = {
             name: getattr(hyper, name) for name in ("window", "width", "weight", "reading_weight", "noise_shape")
         }
-        return fit._replace(trace=replace(fit.trace, chosen={"inference": method, "kernel": kernel, **numbers}))
+        chosen = {"inference": method, "kernel": kernel, **numbers, **fit.trace.chosen}
+        return fit._replace(trace=replace(fit.trace, chosen=chosen))
 
     def _program(self) -> Program:
         prior = SIGNAL_PRIORS[self.signal_prior] if isinstance(self.signal_prior, str) else self.signal_prior

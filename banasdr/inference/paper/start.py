@@ -17,7 +17,8 @@ from banasdr.prepare.gaps import find_runs
 _WINDOWS = (10, 30, 60)
 """Few, because each compiles a program."""
 _LEAST_ENTRIES = 60
-_RANKS = {"tuned": 30, "svi": 30, "nuts": 8}
+_RANKS = {"tuned": 30, "svi": 30, "nuts": 4}
+"""Atoms beyond those that the data pin down are nearly free, and NUTS cannot mix over them."""
 _WIDTH_PER_ENTRY = 20.0
 _STIFFNESS = 2.0
 _LENGTH_STEP = 320
