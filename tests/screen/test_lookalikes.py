@@ -34,6 +34,7 @@ def test_a_dead_bus_that_reports_defaults(judge, ambient, hertz):
     frame.loc[300:360, ["B:im", "B:ia"]] = 0.0
     frame.loc[303:360, PMU] = [0.0, 0.0, 0.0, 0.0, hertz, 0.0]
     assert not judge(frame).bad.any()
+    assert not judge(frame.to_numpy()).bad.any()
 
 
 @pytest.mark.parametrize("seed", range(4))

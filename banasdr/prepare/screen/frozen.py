@@ -38,9 +38,18 @@ def find_frozen(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
                 odds = _open_ended(odds, raw, layout, members, start, stop)
             elif odds > 1e-3:
                 odds = _caught_up(odds, raw[members], change[members], start, stop)
+            if len(members) == 1 and odds > 1 and _leapt_in(change[members], start):
+                odds = 1.0
             if odds > 0.1:
                 cells = members, slice(start, stop)
                 verdicts.mark(cells, min(odds / (1 + odds), CERTAIN) * ~verdicts.spared[cells], Reason.FROZEN)
+
+
+def _leapt_in(change: np.ndarray, start: int) -> bool:
+    """A channel that leaps to a value and rests there is at a limit or a default, as 60 Hz is on a dead bus."""
+    size = abs(change[:, max(start - 2 * NEAR, 0) : start])
+    usual = series.quantile(np.where(size > 0, size, np.nan), 0.8)
+    return bool((size[:, -1] > 8 * usual).all())
 
 
 def _unusual(lengths: np.ndarray, width: int) -> np.ndarray:
