@@ -67,7 +67,8 @@ def _helpers(own: np.ndarray, correlation: np.ndarray, lost: np.ndarray) -> list
     """Greedily, the channels that explain most of the group's, and still report while those are lost."""
     need = lost[:, own].sum(axis=0)[:, None] - lost[:, own].T @ lost + 1e-3
     covariance, variance = correlation[own], np.ones(len(correlation)) + 1e-4
-    factors, chosen = np.empty((0, len(correlation))), []
+    factors = np.empty((0, len(correlation)))
+    chosen: list[int] = []
     for _ in range(_HELPERS):
         explained = np.minimum(covariance**2 / variance[own, None] / variance, 1 - 1e-6)
         worth = -(need * np.log1p(-explained)).sum(axis=0)
