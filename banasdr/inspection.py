@@ -175,10 +175,10 @@ def _screened(export: Export) -> Iterator[tuple[Sheet, NDArray, NDArray]]:
 def _when(export: Export, frame: int) -> str | float:
     if export.rate is None:
         return frame
-    time, clock = export.grid.times(frame, frame + 1)[0], export.parts[0].clock
+    time = export.grid.times(frame, frame + 1)[0]
     if not export.grid.dated:
         return round(float(time), 6)
-    return str(np.datetime_as_string(time + np.timedelta64(500, "us"), "ms")) + "Z" * bool(clock and clock.zone)
+    return str(np.datetime_as_string(time + np.timedelta64(500, "us"), "ms")) + "Z" * bool(export.zone)
 
 
 def _named(counts: Counter[int]) -> dict[str, int]:

@@ -73,8 +73,8 @@ _SPELLINGS = [
 ]
 _PAIRS = ({"m": "mag", "a": "ang"}, {"r": "real", "i": "imaginary"}, {"re": "real", "im": "imaginary"})
 """Endings that have these meanings if both occur, as in "vb_m" and "vb_a". Alone, "a" is a phase."""
-_HISTORIAN = re.compile(r"(?P<place>.+)-P(?P<part>[MA])(?P<number>\d+)(?::(?P<suffix>\w*))?")
-_HISTORIAN_SCALAR = re.compile(r"(?P<place>[^:]+):[A-Z]{3}(?P<code>DF|F)")  # three letters for the vendor
+_HISTORIAN = re.compile(r"(?P<place>.+)(?:-| (?=.*:))P(?P<part>[MA])(?P<number>\d+)(?::(?P<suffix>\w*))?", re.I)
+_HISTORIAN_SCALAR = re.compile(r"(?P<place>[^:]+):[A-Z]{3}(?P<code>DF|F)", re.I)  # three letters for the vendor
 
 
 @lru_cache(1024)
@@ -143,7 +143,7 @@ def describe(names: Iterable[object], units: Sequence[str] = (), types: Sequence
             unit = "rad" if unit.lower().startswith("rad") else "deg"
         # A historian's tag starts COMPANY_DEVICE, and the device is the station.
         station = (
-            re.sub(r"(-[A-Z]{2}\d*)?(:.*)?$", "", split_unit(label)[0], count=1)
+            re.sub(r"(?i)(-[A-Z]{2}\d*| P[MA]\d+)?(:.*)?$", "", split_unit(label)[0], count=1)
             if historian
             else _station(name.terminal, label)
         )
@@ -205,7 +205,7 @@ def _parse(label: str, unit: str, kind: str, historian: bool) -> _Name:
     if stated := TYPES.get(kind.strip().lower()):
         return _Name(stated, unit, place if suffix.lower() in CODES else _strip_quantity(text))
     if match := _HISTORIAN.fullmatch(text):
-        current = re.search(r"IH?$|IPH[MA]|Current", match["suffix"] or "") or by_unit == "im"
+        current = re.search(r"IH?$|IPH[MA]|Current", match["suffix"] or "", re.I) or by_unit == "im"
         terminal = f"{match['place']}-{match['number']}"
         quantity = CODES[("i" if current else "v") + match["part"].lower()]
         return _Name(quantity, unit, terminal, terminal, quantity == "va" and not match["suffix"])

@@ -48,10 +48,13 @@ def find_inputs(names: Sequence[str]) -> list[Path]:
 def plan_targets(inputs: list[Path], output: str | None, merge: bool, extras: dict[str, Path]) -> list[Targets]:
     """Settle every path before any work, so that nothing is overwritten and no long run fails at its end."""
     folder = None
-    if output is not None and (len(inputs) > 1 or output.endswith(("/", "\\")) or Path(output).is_dir()):
-        folder = Path(output)
-        if folder.is_file() or (folder.suffix.lower() in _RECORDINGS and not folder.is_dir()):
-            raise InputError(f"{len(inputs)} files keep their own layouts, so -o must name a folder, not {output}")
+    if output is not None:
+        target = Path(output)
+        names_file = target.is_file() or target.suffix.lower() in _RECORDINGS
+        if target.is_dir() or output.endswith(("/", "\\")) or (len(inputs) > 1 and not names_file):
+            folder = target
+        elif len(inputs) > 1 and not merge:
+            raise InputError(f"for {len(inputs)} files without --merge, -o must name a folder, not {output}")
 
     def destination(path: Path) -> Path:
         if folder is not None:
@@ -60,8 +63,8 @@ def plan_targets(inputs: list[Path], output: str | None, merge: bool, extras: di
 
     groups, plans = [inputs] if merge else [[path] for path in inputs], []
     for group in groups:
-        outputs = list(map(destination, group))
-        base = outputs[0].parent / (_stem(outputs[0]) if len(group) == 1 else "merged")
+        outputs = list(map(destination, group if output is None or folder else group[:1]))
+        base = outputs[0].parent / (_stem(outputs[0]) if len(outputs) == 1 else "merged")
         prefix = f"{_stem(group[0])}." if len(groups) > 1 else ""
         own = {kind: path.parent / (prefix + path.name) for kind, path in extras.items()}
         plans.append(Targets(group, outputs, Path(f"{base}.changes.csv"), Path(f"{base}.settings.json"), **own))

@@ -31,8 +31,7 @@ def open_changes(path: Path, export: Export) -> Iterator[Callable[[Cells, np.nda
     names = pa.array(["'" * channel.name.startswith(_FORMULA) + channel.name for channel in export.channels])
     flags = pa.array([flag.name.lower() for flag in Flag])
     reasons = pa.array([{int(r): r.name.lower() for r in Reason}.get(code) for code in range(max(Reason) + 1)])
-    clock = export.parts[0].clock
-    time_type = pa.timestamp("ns", "UTC" if clock and clock.zone else None) if export.grid.dated else pa.float64()
+    time_type = pa.timestamp("ns", export.zone or None) if export.grid.dated else pa.float64()
 
     def log(cells: Cells, old: np.ndarray) -> None:
         noted = cells.reasons != Reason.NONE.value

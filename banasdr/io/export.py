@@ -52,8 +52,11 @@ class Export:
 
     @property
     def rate(self) -> float | None:
-        """Frames per second, or None if neither the file nor the user gave it."""
-        return self.grid.rate if self.parts[0].clock or self.parts[0].options.rate else None
+        return self.parts[0].rate
+
+    @property
+    def zone(self) -> str:
+        return self.parts[0].zone
 
     @property
     def block_frames(self) -> int:
@@ -100,10 +103,8 @@ class Export:
 
     def label(self, values: NDArray, start: int = 0) -> "xr.DataArray":
         """Give coordinates to an array, (time, channel), whose first row is the frame `start`."""
-        clock = self.parts[0].clock
-        zone = "UTC" if clock and clock.zone else ""
         times = self.grid.times(start, start + len(values)) if self.rate else None
-        return labelled(values, times, self.channels, self.rate, zone)
+        return labelled(values, times, self.channels, self.rate, self.zone)
 
 
 def labelled(

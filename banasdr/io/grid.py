@@ -239,6 +239,7 @@ def _place_coarse(
 
     # Truncated, rounded half up, rounded half down, or off the top of the second.
     first, after = bounds(min((0, 0.5, 0.499, *np.arange(1, 10) / 10), key=misfit))
+    _lend(first, after, counts)
     unsure = int(np.count_nonzero((after - first != counts)[1:-1]))
     if ticks.size > 1:
         first[0] = after[0] - counts[0]
@@ -248,3 +249,14 @@ def _place_coarse(
     if unsure:
         notes.append(f"too few or too many rows share {plural(unsure, 'stamp')}, so their times are only that sure")
     return float(rate), float(index[0]), index - index[0], notes
+
+
+def _lend(first: Ints, after: Ints, counts: Ints) -> None:
+    """A frame between two stamps may be rounded either way, so a crowded stamp takes a neighbour's spare frame."""
+    for tick in np.flatnonzero(counts > after - first):
+        for step in (1, -1) if tick == 1 else (-1, 1):  # the first stamp always seems to have frames to spare
+            other, edge = tick + step, max(tick, tick + step)
+            crowded = counts[tick] > after[tick] - first[tick]
+            adjacent = 0 < edge < counts.size and after[edge - 1] == first[edge]
+            if crowded and adjacent and counts[other] < after[other] - first[other]:
+                first[edge] = after[edge - 1] = first[edge] + step

@@ -17,7 +17,7 @@ from banasdr.io.clock import find_time_columns
 from banasdr.io.header import names_time
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
-from banasdr.io.status import Status, is_hexadecimal, word
+from banasdr.io.status import Status, is_hexadecimal, ungroup, word
 from banasdr.naming import (
     COUNT_WORDS,
     STATUS_WORDS,
@@ -118,11 +118,16 @@ def _column_names(source: Source) -> tuple[str, ...]:
 def _is_status(source: Source, index: int, channel: Channel) -> bool:
     tokens = bare_words(source.header.types[index] or channel.name)
     tokens = tokens[:-1] if tokens[-1:] in (["word"], ["code"], ["hex"]) else tokens
-    named = STATUS_WORDS & {*tokens[-1:], *tokens[:1]} or re.search(r"^[^:]+:([A-Z]{3})?S$", channel.name)
-    if not named or (channel.quantity != "other" and tokens[-1] not in ("stat", "status")) or _NOT_STATUS & set(tokens):
+    tagged = re.search(r"^[^:]+:([A-Z]{3})?S$|^\[\d+\][^:]+:(?i:([A-Z]{3})?S)$", channel.name)
+    named = STATUS_WORDS & {*tokens[-1:], *tokens[:1]} or tagged
+    if (
+        not named
+        or (channel.quantity != "other" and tokens[-1] not in STATUS_WORDS - {"sf"})
+        or _NOT_STATUS & set(tokens)
+    ):
         return False
     values = _status_cells(source, index)
-    if any(re.search(r"\.\d*[1-9]", value) and "e" not in value.lower() for value in values):
+    if any(re.search(r"\.\d*[1-9]", ungroup(value)) and "e" not in value.lower() for value in values):
         return False
     hexadecimal = is_hexadecimal(values)
     decoded = {word(value, hexadecimal) for value in values}

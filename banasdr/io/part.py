@@ -47,6 +47,16 @@ class Part:
     writers: list["Rows"] = field(default_factory=list)
     """The rows of each open writer. Whoever reads a block offers it to them, which saves parsing it twice."""
 
+    @property
+    def rate(self) -> float | None:
+        """Frames per second, or None if neither the file nor the user gave it."""
+        return self.grid.rate if self.clock or self.options.rate else None
+
+    @property
+    def zone(self) -> str:
+        """That of the grid's times: UTC where the stamps' own is known, and otherwise empty."""
+        return "UTC" if self.clock and self.clock.zone else ""
+
     def decode(self, table: pa.Table) -> tuple[NDArray[np.float64], NDArray[np.uint8]]:
         """The readings in some rows, and the reason against each, both (channel, row)."""
         layout = self.layout

@@ -49,12 +49,12 @@ class Status:
             return f"{example[:2]}{value:0{len(example) - 2}X}"
         if self.hexadecimal:
             return f"{value >> 8:02X} {value & 255:02X}" if " " in example else f"{value:0{max(len(example), 4)}X}"
-        return str(value) + re.sub(r"^[^.,]*|[eE].*", "", example).translate(str.maketrans("123456789", "0" * 9))
+        return str(value) + "".join(re.findall(r"[.,]0+$", example))
 
 
 def word(cell: object, hexadecimal: bool = False) -> int | None:
     """A STAT word from hex, a float, a negative 16-bit integer or a historian's "Good" and "Bad"."""
-    text = str(cell).strip().lower()
+    text = ungroup(str(cell).strip().lower())
     if text in _VERDICTS:
         return _VERDICTS[text]
     try:
@@ -66,6 +66,12 @@ def word(cell: object, hexadecimal: bool = False) -> int | None:
     except (ValueError, OverflowError):
         return None
     return value & 0xFFFF if value < 0 else value if value < 2**32 else None
+
+
+def ungroup(text: str) -> str:
+    """A spreadsheet may write 32,768 or 32.768. Only with a multiple of 16 is that likelier than a fraction."""
+    digits = re.sub(r"^(-?[1-9]\d?)[\s,.'](?!000)(\d{3})$", r"\1\2", text)
+    return digits if digits != text and int(digits) % 16 == 0 else text
 
 
 def is_hexadecimal(values: list[str]) -> bool:

@@ -16,6 +16,7 @@ from banasdr.errors import InputError
 from banasdr.io import cells, status
 from banasdr.io.atomic import atomic_path
 from banasdr.io.export import Export, PathLike
+from banasdr.io.joined import join, joined_part
 from banasdr.io.layout import Layout
 from banasdr.io.part import Part, Rows, blame
 from banasdr.io.source import Source, format_of, handler
@@ -72,12 +73,12 @@ def output_suffix(path: PathLike) -> str:
 
 
 def output_paths(export: Export, path: PathLike | Sequence[PathLike]) -> list[Path]:
-    """Where each file of an export goes. A folder takes them under their own names. Refuses what cannot be written."""
+    """Where each file of an export goes. A folder takes them under their own names, and one file takes them all."""
     outputs = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
     if len(outputs) == 1 and outputs[0].is_dir():
         outputs = [outputs[0] / (own.name if _writable(own) else f"{own.stem}.csv") for own in export.paths]
-    if len({output.resolve() for output in outputs}) != len(export.paths):
-        raise InputError(f"{len(export.paths)} files need as many different outputs, or a folder that exists")
+    if len(outputs) != 1 and len({output.resolve() for output in outputs}) != len(export.paths):
+        raise InputError(f"{len(export.paths)} files need as many different outputs, or one, or a folder that exists")
     for output in outputs:
         if output.exists() and any(output.samefile(own) for own in export.paths):
             raise InputError(f"cannot write {output}: it is an input, and inputs are never overwritten")
@@ -110,9 +111,9 @@ class Writer:
             raise ValueError(f"blocks of shape {values.shape} and {mask.shape} do not fit the rest of the export")
         old = np.full(values.shape, np.nan)
         for low in range(0, len(values), export.block_frames):
-            block, first = slice(low, low + export.block_frames), 0
+            block, first, tables = slice(low, low + export.block_frames), 0, []
             start, self.frames = self.frames, self.frames + len(values[block])
-            for part, rows, put in zip(export.parts, self._rows, self._sinks, strict=True):
+            for part, rows in zip(export.parts, self._rows, strict=True):
                 own = slice(first, first := first + len(part.layout.measured))
                 with blame(part.source.path):
                     table, present = rows.take(start, self.frames)
@@ -121,7 +122,10 @@ class Writer:
                     at = np.flatnonzero(marked[j])
                     held = table.column(part.layout.measured[j]).take(at)
                     old[low + at, own.start + j] = cells.parse(held, part.source.dialect.decimal)[0]
-                put(_mend(part, table, start, present, values[block, own].T, marked))
+                tables.append(_mend(part, table, start, present, values[block, own].T, marked))
+            tables = tables if len(tables) == len(self._sinks) else [join(export, start, tables)]
+            for put, table in zip(self._sinks, tables, strict=True):
+                put(table)
         return old
 
 
@@ -135,9 +139,8 @@ def open_writer(export: Export, path: PathLike | Sequence[PathLike]) -> Iterator
         for part, own in zip(export.parts, rows, strict=True):
             part.writers.append(own)
             files.callback(part.writers.remove, own)
-        writer = Writer(
-            export, rows, [files.enter_context(_sink(*pair)) for pair in zip(export.parts, scratch, strict=True)]
-        )
+        parts = export.parts if len(outputs) == len(export.parts) else [joined_part(export)]
+        writer = Writer(export, rows, [files.enter_context(_sink(*pair)) for pair in zip(parts, scratch, strict=True)])
         yield writer
         if writer.frames != export.frames:
             raise ValueError(f"only {writer.frames} of {export.frames} frames were written")
@@ -146,7 +149,8 @@ def open_writer(export: Export, path: PathLike | Sequence[PathLike]) -> Iterator
 def write(export: Export, repaired: ArrayLike, changed: ArrayLike, path: PathLike | Sequence[PathLike]) -> None:
     """Write an export again in its own layout, with the cells marked in `changed` taken from `repaired`.
 
-    Both are (time, channel). The suffix of `path` chooses the format. Merged files need a folder or a path each.
+    Both are (time, channel). The suffix of `path` chooses the format. Merged files go to a folder or a path each,
+    or else side by side into one table.
     """
     with open_writer(export, path) as writer:
         writer.write(repaired, changed)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -88,8 +89,8 @@ def _terminals(channels: Sequence[Channel], usable: np.ndarray) -> Iterator[list
     Names seldom say which voltage and current a power comes from, so each of the station's is tried.
     """
     stations: dict[str, dict[str, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
-    for index in np.flatnonzero(usable).tolist():
-        stations[channels[index].station][channels[index].terminal].setdefault(channels[index].quantity, index)
+    for index, channel in compress(enumerate(channels), usable):
+        stations[channel.station][channel.terminal].setdefault(channel.quantity, index)
     for terminals in stations.values():
         for own in terminals.values():
             if powers := [own[power] for power in "pq" if power in own]:

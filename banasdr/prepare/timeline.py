@@ -1,5 +1,6 @@
 """Place a table's time labels on a regular grid of frames."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -81,6 +82,10 @@ class Timeline:
             raise InputError(f"{span!r} is not a span: give a start and an end, as times or seconds") from error
 
     def _position(self, label: Any) -> float:
+        if isinstance(label, str) and re.fullmatch(r"\d\d?:\d\d:\d\d(\.\d+)?", label):  # a time of day alone
+            dated = isinstance(self.origin, pd.Timestamp)
+            label = f"{self.origin.date()} {label}" if dated else pd.Timedelta(label)
+            label = label.total_seconds() if isinstance(self.origin, Real) else label
         if not isinstance(self.origin, pd.Timestamp | pd.Timedelta):
             return (float(label) - self.origin) / self.step
         if isinstance(label, Real):

@@ -35,6 +35,12 @@ def test_time_is_read_and_restored(header, spell, save, fill):
     assert fill(export).read_text().splitlines()[50:53] == [f"{spell(k)},1.25" for k in (49, 50, 51)]
 
 
+def test_a_frame_rounded_either_way_between_coarse_stamps_is_not_lost(save):
+    seconds = [(k + 15 - (k % 90 == 45)) // 30 for k in range(300)]
+    data = io.read(save(["Time,V", *(f"14:02:{second:02},{k}.5" for k, second in enumerate(seconds))]))
+    np.testing.assert_array_equal(data[:, 0], np.arange(300) + 0.5)
+
+
 def test_the_time_of_measurement_outranks_that_of_arrival(save):
     data = io.read(save(["Arrival Time,PMU Time,V", *(f"{stamp(k + 3 + k % 7 / 5)},{stamp(k)},{k}.5" for k in FRAMES)]))
     np.testing.assert_array_equal(data[:, 0], READINGS)
@@ -76,12 +82,18 @@ def test_a_leap_second_loses_no_row(leap, save, fill):
     assert fill(export).read_text().splitlines()[1:] == rows
 
 
-@pytest.mark.parametrize(("good", "invalid"), [("0", "8000"), ("0", "C000")])
-def test_short_hex_words_are_read_and_read_back(good, invalid, save, fill):
+@pytest.mark.parametrize(("good", "invalid"), [("0", "8000"), ("0", "C000"), ("0", "32.768"), ("0", "32 768")])
+def test_short_hex_and_grouped_words_are_read_and_read_back(good, invalid, save, fill):
     export = io.open_export(save(["Time,STAT,V", *(f"{k},{invalid if k == 3 else good},{k}.5" for k in range(9))]))
     assert np.flatnonzero(np.isnan(export.values)).tolist() == [3]
     back = io.open_export(fill(export)).parts[0]
     assert back.layout.status[0].decode(back.source.head.column(1))[3] == 0x0200
+
+
+def test_a_column_of_quality_beside_each_channel_is_no_channel(save):
+    rows = [f"{k},{k}.5,Good,{k}.25,{'Bad' if k == 2 else 'Good'}" for k in range(4)]
+    data = io.read(save(["Time,N.VMAG,N.VMAG:Quality,N.VANG,N.VANG:Quality", *rows]))
+    np.testing.assert_array_equal(data[2], [2.5, np.nan])
 
 
 def test_markers_that_no_such_channel_could_read(save):
@@ -94,6 +106,7 @@ def test_markers_that_no_such_channel_could_read(save):
     [
         ("va_m,va_a,ip_m,ip_a", "vm va im ia"),
         ("Vmag1,Vang1,Vm2,Va2,VoltageAngle3,freq1", "vm va vm va va f"),
+        ("[1] co_east-pm1:abbv,[2] co_east-pa2:abbih,[3] co_east:abbdf", "vm ia rocof"),
         ("|V|,∠V,dFreq/dt", "vm va rocof"),
         ("X.VA.r,X.VA.i,IA_Re,IA_Im", "other other other other"),
     ],

@@ -91,3 +91,23 @@ def test_every_real_export_goes_through_and_reads_back(shared, tmp_path, line, m
         assert main(["recover", str(path), "-o", str(out), "--bad-data", "off", *["--rate", "30"] * bool(rate)]) == 0
         before, after = read(path, rate=rate).values, read(out, rate=rate).values
         np.testing.assert_array_equal(np.where(np.isnan(before), np.nan, after), before)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx", "nc"])
+def test_merged_files_may_come_out_as_one_table(suffix, dated, tmp_path, monkeypatch, line):
+    monkeypatch.setattr("banasdr.cli.recover.make_engine", lambda **options: line())
+    monkeypatch.chdir(tmp_path)
+    names = ["Voltage (kV)", "Angle", "Freq"]
+    dated.iloc[:, :3].set_axis(names, axis=1).assign(STAT=0).to_csv("north.csv")
+    dated.iloc[9:, 3:].set_axis(names, axis=1).assign(STAT=0).to_csv("south.csv", sep=";", decimal=",")
+    for output in (f"both.{suffix}", "apart"):
+        assert main(["recover", "north.csv", "south.csv", "--merge", "-o", output]) == 0
+    both, apart = read(f"both.{suffix}"), read(["apart/north.csv", "apart/south.csv"])
+    xr.testing.assert_equal(both.drop_vars("terminal"), apart.drop_vars("terminal"))
+    assert "north:STAT, south:STAT" in both.notes
+    assert (tmp_path / "both.changes.csv").exists()
+
+
+def test_a_time_of_day_alone_names_a_span(dated, line):
+    for data in (dated, dated.set_axis(np.arange(120) / 30), dated.set_axis(dated.index - dated.index[0])):
+        assert recover(data, model=line(), protect=("00:00:01", "0:00:02.5")).settings.protect == ((30, 76),)

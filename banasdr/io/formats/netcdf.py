@@ -98,9 +98,7 @@ def _arrange(target: "Target", columns: list[np.ndarray]) -> xr.Dataset:
     """The layout that `banasdr.read` gives, with the other columns as variables along time."""
     part, layout = target.part, target.layout
     values = np.stack([columns[k] for k in layout.measured], axis=1)
-    timed = bool(part.clock or part.options.rate)
-    zone = "UTC" if part.clock and part.clock.zone else ""
-    array = labelled(values, part.grid.times() if timed else None, layout.channels, part.grid.rate * timed, zone)
+    array = labelled(values, part.grid.times() if part.rate else None, layout.channels, part.rate, part.zone)
     data = array.to_dataset(name="readings", promote_attrs=True)
     words = {stat.column for stat in layout.status}
     for k in layout.others:
