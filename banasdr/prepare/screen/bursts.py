@@ -36,7 +36,8 @@ def find_bursts(values: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
         for start, stop in _garbage(near, ends - offset, layout.quantity[members] == "vm") + offset:
             elsewhere = np.delete(jump[:, [start, stop]], members, axis=0)
             switched = verdicts.spared[:, start:stop].mean(axis=1) - verdicts.spared[:, max(start - 6, 0)] > 0.6
-            felt = elsewhere.sum() > min(0.4 * elsewhere.size, 2 + (0.1 + 2 * jump.mean()) * elsewhere.size)
+            usual = float(jump.mean())
+            felt = elsewhere.sum() > min(0.4 * elsewhere.size, 2 + (0.1 + 2 * usual) * elsewhere.size)
             if felt or (len(members) == 1 and elsewhere.all(axis=1).any()):
                 continue  # Other channels felt it.
             if switched[np.isin(layout.station, layout.station[members])].any():
@@ -165,13 +166,16 @@ def _lawless(excess: np.ndarray, voltage: np.ndarray, cleanness: float) -> bool:
 def _chance_of_twins(shape: np.ndarray) -> float:
     """About the chance that independent channels hold a pair as alike as the closest here, whatever the rest do."""
     seen, known = (~np.isnan(shape)).astype(float), np.nan_to_num(shape).astype(float)
+    count: np.ndarray
+    sums: np.ndarray
     count, sums = (seen @ seen.T).clip(1), known @ seen.T
-    spread = (known * known) @ seen.T - sums * sums / count
+    spread: np.ndarray = (known * known) @ seen.T - sums * sums / count
     product = spread * spread.T
-    correlation = (known @ known.T - sums * sums.T / count) / np.sqrt(product.clip(1e-30))
+    correlation: np.ndarray = (known @ known.T - sums * sums.T / count) / np.sqrt(product.clip(1e-30))
     unexplained, freedom = 1 - correlation.clip(0, 1) ** 2, count / 2 - 1
     chances = unexplained.clip(1e-9) ** freedom.clip(0, 20)
-    return float(0.2 * chances[np.triu_indices(len(shape), 1)].min(initial=1) * max(len(shape) ** 2 / 2, 5))
+    least: float = chances[np.triu_indices(len(shape), 1)].min(initial=1)
+    return 0.1 * least * max(len(shape) ** 2, 10)
 
 
 def _likeness(shape: np.ndarray) -> float:

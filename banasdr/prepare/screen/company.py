@@ -98,13 +98,14 @@ def event_odds(
     lasting |= around.beside > 0.03 * abs(size[:, 0]) + 4
     lasting |= rate < SLOW
     # One frame on its own is corrupt if such frames are common, or if it lacks a fault's falling voltage.
-    crowded = np.bincount(frame[suspect.ravel()[cells] & ~lasting], minlength=suspect.shape[1]) > 1
+    brief: np.ndarray = frame[suspect.ravel()[cells] & ~lasting]
+    crowded = np.bincount(brief, minlength=suspect.shape[1]) > 1
     voltage = around.suspects[layout.having("vm")]
     angles_only = ~suspect[layout.having("vm", "im", "p", "q", "other")].any(axis=0) & (len(voltage) > 0)
     corrupt = (voltage.sum(axis=0) > 0) | angles_only | (crowded.sum() > SHOTS)
     struck = suspect.sum(axis=0)
     corrupt &= ~_one_sided(sign, layout) & (series.moving_sum(struck, 2) - struck < 2 + 8 * share * len(suspect))
-    chance = np.where(corrupt[frame] & ~lasting & ~at_end, 1, chance)
+    chance[corrupt[frame] & ~lasting & ~at_end] = 1
 
     # With nothing else in its PMU to vouch for the grid, a fault's sign, a second suspect or a gap is enough.
     dip = (size[:, 0] < 0) & layout.having("vm")[channel]
@@ -113,7 +114,7 @@ def event_odds(
     plausible = (
         around.witnessed | (dip & (rate < SLOW)) | ((fault | around.hidden | repeated) & ~layout.watched[channel])
     )
-    chance = np.where(plausible, np.minimum(chance, 2 * share), chance)
+    chance[plausible] = chance[plausible].clip(0, 2 * share)
 
     # Three in a row on one side are a sag or a swell, even on one channel. At an end, two may be a step.
     inside = around.inside[:, CLOSE]

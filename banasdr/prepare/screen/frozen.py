@@ -48,7 +48,8 @@ def find_frozen(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
 def _leapt_in(change: np.ndarray, start: int) -> bool:
     """A channel that leaps to a value and rests there is at a limit or a default, as 60 Hz is on a dead bus."""
     size = abs(change[:, max(start - 2 * NEAR, 0) : start])
-    usual = series.quantile(np.where(size > 0, size, np.nan), 0.8)
+    size[size == 0] = np.nan
+    usual = series.quantile(size, 0.8)
     return bool((size[:, -1] > 8 * usual).all())
 
 

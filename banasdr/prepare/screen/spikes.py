@@ -43,7 +43,8 @@ def find_spikes(
     if not suspect.any():
         return
     good.ravel()[cells] = ~suspect
-    crowds = np.searchsorted(cells[suspect], [cells - 20, cells + 21])
+    nearby: np.ndarray = cells + np.array([[-20], [21]])
+    crowds = cells[suspect].searchsorted(nearby)
     predictor = Predictor(values, good, signals.quantum)
     for remaining in reversed(range(ROUNDS)):
         residuals = predictor(cells)
@@ -70,7 +71,7 @@ def find_spikes(
         predictor.exclude(good)
     event = event_odds(around, residuals.at_end, cells, layout, share, rate)
     # So many suspects on one channel are an oscillation that is too fast to look smooth.
-    event[crowds[1] - crowds[0] > 7 + 100 * share] = 2
+    event[crowds[1] - crowds[0] > 7 + 200 * share] = 2
     odds /= 1 + odds * event
     doubted = odds > 0.02
     probability = (odds / (1 + odds)).clip(0, CERTAIN)

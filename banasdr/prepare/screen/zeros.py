@@ -94,7 +94,8 @@ def _dropout(
     kin = layout.unplaced if layout.unplaced[members].all() else np.isin(layout.everything, members)
     sized = kin & layout.having("vm", "im", "other") & ~(before < 0).any(axis=1)
     during = series.quantile(raw[:, start:stop], 0.5)
-    lowest = np.fmin(last, np.where(during > 0, during, np.nan))
+    during[during <= 0] = np.nan
+    lowest: np.ndarray = np.fmin(last, during)
     if not fallen.size or (sized & (lowest < 0.5 * series.quantile(before, 0.7))).any():
         return 0.0  # It collapsed first, or keeps a residual.
     others = np.delete(raw, members, axis=0)[~np.delete(layout.angle, members)]
