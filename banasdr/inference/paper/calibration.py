@@ -15,6 +15,7 @@ from banasdr.prepare.gaps import find_runs
 _HELD_SHARE = 0.12
 _UNREST_FRAMES = 10.0
 _LEAST_UNREST = 0.1
+_LEAST_SUPPORT = 0.02
 
 
 def held_out(lost: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -32,7 +33,7 @@ def held_out(lost: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return held & (2 * held.sum(0) <= (~lost).sum(0))
 
 
-def unrest(fit: Fit, readings: np.ndarray, known: np.ndarray) -> np.ndarray:
+def _unrest(fit: Fit, readings: np.ndarray, known: np.ndarray) -> np.ndarray:
     """For each cell, the fit's squared misfit to the `known` readings nearby, as a multiple of the window's average.
 
     Errors are larger in an event than in the quiet around it, and gaps are held out from both.
@@ -47,6 +48,16 @@ def unrest(fit: Fit, readings: np.ndarray, known: np.ndarray) -> np.ndarray:
     return _LEAST_UNREST + (1 - _LEAST_UNREST) * (own + shared) / 2
 
 
+def _exposure(fit: Fit, readings: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """A cell's squared error, relative to a typical cell's: more in unrest, and where few readings bind it.
+
+    The readings that bind a frame are those in its Hankel columns, which are few deep in a gap and at a window's ends.
+    """
+    box = np.ones(int(fit.trace.chosen["window"]))
+    support = np.convolve(np.convolve(known.mean(1), box, "valid"), box) / len(box) ** 2 + _LEAST_SUPPORT
+    return _unrest(fit, readings, known) * (np.median(support) / support)[:, None]
+
+
 class Spread(NamedTuple):
     """Error beyond the fit's own: in each gap, white noise plus a Brownian bridge, correlated over channels."""
 
@@ -58,7 +69,7 @@ class Spread(NamedTuple):
     """A square root of the channels' correlation."""
     bridges: Bridges
     gain: np.ndarray
-    """Multiplies each cell's whole variance: its `unrest` in a gap, and one elsewhere."""
+    """Multiplies each cell's whole variance: its `_exposure` in a gap, and one elsewhere."""
 
     @classmethod
     def none(cls, lost: np.ndarray) -> "Spread":
@@ -74,7 +85,7 @@ class Spread(NamedTuple):
         def mean(values: np.ndarray) -> np.ndarray:
             return np.where(tested, (held * values).sum(0) / np.maximum(held.sum(0), 1), values[held].mean())
 
-        errors = np.where(held, trial.mean - readings, 0) / np.sqrt(unrest(trial, readings, ~(lost | held)))
+        errors = np.where(held, trial.mean - readings, 0) / np.sqrt(_exposure(trial, readings, ~(lost | held)))
         excess = np.maximum(mean(errors**2 - trial.variance - trial.noise_variance), 0)
         depth = Bridges.over(~(lost | held)).variance
         centred = depth - mean(depth)
@@ -83,7 +94,7 @@ class Spread(NamedTuple):
         step = np.clip(slope * mean(depth), 0.2 * excess, 0.9 * excess) / np.maximum(mean(depth), 0.5)
         unit = errors / np.maximum(np.linalg.norm(errors, axis=0), 1e-12)
         correlation = np.where(np.eye(len(tested)), 1, 0.9 * unit.T @ unit)
-        white, gain = lost * (excess - step * mean(depth)), np.where(lost, unrest(fit, readings, ~lost), 1)
+        white, gain = lost * (excess - step * mean(depth)), np.where(lost, _exposure(fit, readings, ~lost), 1)
         return cls(white, step, np.linalg.cholesky(correlation), Bridges.over(~lost), gain)
 
     def variance(self, fit: Fit) -> np.ndarray:
