@@ -15,9 +15,7 @@ from banasdr.diagnostics import validation
 from banasdr.diagnostics.scores import score
 from banasdr.engines import make_engine
 from banasdr.errors import InputError
-from banasdr.fitting import fit_window
 from banasdr.inference.posterior import Engine
-from banasdr.inference.windows import Window
 from banasdr.prepare.angles import periods, shortest
 from banasdr.prepare.sheet import DOUBTFUL, Sheet
 from banasdr.recovery import recover
@@ -150,19 +148,17 @@ def _trials(screened: Result, lengths: tuple[int, ...], rounds: int) -> Iterator
     for piece in screened._pieces():
         excerpts.add(piece)
     rng = np.random.default_rng(screened.settings.seed)
-    for lost, groups in validation._groups(screened.settings).items():
+    for lost, groups in validation.failure_groups(screened.settings).items():
         for length in lengths:
             roomy = [sheet for sheet in excerpts.sheets if len(sheet.values) >= 5 * length]
             for turn in range(rounds if roomy else 0):
                 sheet = roomy[turn % len(roomy)]
-                yield lost, length, sheet, validation._hide(sheet, groups, length, rng)
+                yield lost, length, sheet, validation.hide_gaps(sheet, groups, length, rng)
 
 
 def _forecasts(sheet: Sheet, hidden: np.ndarray, settings: Settings) -> pd.DataFrame:
     """The scores of each hidden cell that had a good reading. A model that fails stops the comparison."""
-    frames, width = range(sheet.start, sheet.stop), hidden.shape[1]
-    window = Window(frames, frames, np.full(width, frames.start), np.full(width, frames.stop))
-    estimate = fit_window(window, replace(sheet, values=np.where(hidden, np.nan, sheet.values)), settings)
+    estimate = validation.fit_without(hidden, sheet, settings)
     if estimate.fit.error is not None:
         raise estimate.fit.error
     row, column = np.nonzero(hidden & ~np.isnan(sheet.values) & (sheet.doubt < DOUBTFUL) & (estimate.fit.scale > 0))

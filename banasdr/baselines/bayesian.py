@@ -9,8 +9,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from banasdr.baselines.method import Completion, Method, interpolate, robust_spread
+from banasdr.baselines.method import Completion, Method, robust_spread
 from banasdr.baselines.projections import SAP, settled
+from banasdr.inference.lines import interpolate
 from banasdr.inference.posterior import FitTrace
 from banasdr.inference.subspace import leading_directions
 from banasdr.models.hankel import hankel, hankel_inverse

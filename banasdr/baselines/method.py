@@ -9,6 +9,7 @@ import numpy as np
 
 from banasdr.errors import InputError
 from banasdr.flags import CLEARLY_BAD
+from banasdr.inference.lines import interpolate
 from banasdr.inference.posterior import FitTrace, Posterior, Problem, independent_draws
 from banasdr.prepare.gaps import find_runs
 
@@ -110,16 +111,6 @@ class Line(Method):
 
     def complete(self, readings: np.ndarray, suspect: np.ndarray, window: int, rank: int) -> Completion:
         return Completion(interpolate(readings))
-
-
-def interpolate(readings: np.ndarray) -> np.ndarray:
-    """Straight lines across gaps: the start of the iterative methods. A channel with no reading is at its level."""
-    time = np.arange(len(readings))
-    lines = [
-        np.interp(time, time[seen], column[seen]) if seen.any() else np.zeros(len(time))
-        for column, seen in zip(readings.T, ~np.isnan(readings.T), strict=True)
-    ]
-    return np.stack(lines, axis=1)
 
 
 def robust_spread(residual: np.ndarray) -> np.ndarray:

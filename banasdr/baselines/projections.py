@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from banasdr.baselines.method import Completion, Method, interpolate, robust_spread
+from banasdr.baselines.method import Completion, Method, robust_spread
+from banasdr.inference.lines import interpolate
 from banasdr.inference.posterior import FitTrace
 from banasdr.inference.subspace import leading_directions, refine_directions
 from banasdr.models.hankel import hankel, hankel_inverse

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from banasdr.baselines.method import Completion, Method, Options, interpolate, robust_spread
+from banasdr.baselines.method import Completion, Method, Options, robust_spread
 from banasdr.diagnostics.rank import hankel_gram
+from banasdr.inference.lines import interpolate
 from banasdr.inference.posterior import FitTrace
 from banasdr.models.kernels import gaussian
 

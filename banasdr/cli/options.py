@@ -4,9 +4,10 @@ import json
 import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import fields
-from typing import Any
+from typing import Any, get_args
 
 from banasdr.io.options import ReadOptions
+from banasdr.settings import MAX_GAP, MAX_OUTAGE, BadData
 
 
 def add_read_options(parser: ArgumentParser) -> None:
@@ -23,6 +24,20 @@ def add_read_options(parser: ArgumentParser) -> None:
 
 def read_options(arguments: Namespace) -> dict[str, Any]:
     return _given(arguments, *(option.name for option in fields(ReadOptions)))
+
+
+def add_repair_options(parser: ArgumentParser) -> Any:
+    """Returns their group, for a command to add its own."""
+    group = parser.add_argument_group("what may change")
+    add = group.add_argument
+    many: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "NAME"}
+    add("--bad-data", choices=get_args(BadData), default="correct", help="replace, only mark, or trust bad readings")
+    add("--leave-empty", **many, default=[], help="channels or stations that are never filled")
+    seconds: dict[str, Any] = {"type": float, "metavar": "SECONDS"}
+    add("--max-gap", **seconds, default=MAX_GAP, help="a longer gap on all channels stays empty (%(default)g)")
+    add("--max-outage", **seconds, default=MAX_OUTAGE, help="a longer gap on one channel stays empty (%(default)g)")
+    add("--angles", **{**many, "nargs": "*"}, help="the channels that are angles, whatever their names say")
+    return group
 
 
 def add_model_options(parser: ArgumentParser) -> None:

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import Any, get_args
+from typing import Any
 
 from banasdr.cli import FAILURES, complain
 from banasdr.cli.files import FileRepair, timeline_of
-from banasdr.cli.options import add_model_options, add_read_options, model_options, read_options
+from banasdr.cli.options import add_model_options, add_read_options, add_repair_options, model_options, read_options
 from banasdr.cli.paths import Targets, find_inputs, plan_targets
 from banasdr.engines import make_engine
 from banasdr.errors import InputError
@@ -19,7 +19,6 @@ from banasdr.inference.posterior import Engine
 from banasdr.io import open_export
 from banasdr.prepare.table import with_angles
 from banasdr.recovery import configure
-from banasdr.settings import MAX_GAP, MAX_OUTAGE, BadData
 from banasdr.workers import Workers
 
 _BYTES_A_CELL = 8
@@ -37,10 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--save", type=Path, metavar="FILE", help="keep the whole result in netCDF, for banasdr.load")
     add("--validate", action="store_true", help="hide intact data, and print error and coverage by gap length")
     add("--progress", action=BooleanOptionalAction, default=True, help="show progress on long work")
-    add = parser.add_argument_group("what may change").add_argument
-    many: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "NAME"}
-    add("--bad-data", choices=get_args(BadData), default="correct", help="replace, only mark, or trust bad readings")
-    add(
+    add_repair_options(parser).add_argument(
         "--protect",
         action="append",
         nargs=2,
@@ -48,11 +44,6 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar=("START", "END"),
         help="never judge the readings in this span bad; times as in the file, or seconds from a dated file's start",
     )
-    add("--leave-empty", **many, help="channels or stations that are never filled")
-    seconds: dict[str, Any] = {"type": float, "metavar": "SECONDS"}
-    add("--max-gap", **seconds, default=MAX_GAP, help="a longer gap on all channels stays empty (%(default)g)")
-    add("--max-outage", **seconds, default=MAX_OUTAGE, help="a longer gap on one channel stays empty (%(default)g)")
-    add("--angles", **{**many, "nargs": "*"}, help="the channels that are angles, whatever their names say")
     add_model_options(parser)
     add = parser.add_argument_group("scale").add_argument
     add("--workers", type=int, metavar="N", help="processes to use (default: one a core on large jobs)")

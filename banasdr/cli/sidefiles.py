@@ -18,17 +18,16 @@ from banasdr.engines import record_engine
 from banasdr.flags import Flag, Reason
 from banasdr.io import Export
 from banasdr.io.atomic import atomic_path
+from banasdr.io.cells import as_text
 from banasdr.settings import Settings
 
 FORMAT_VERSION = 1
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextmanager
 def open_changes(path: Path, export: Export) -> Iterator[Callable[[Cells, np.ndarray], None]]:
     """Yields a function that logs the changed, empty and doubted cells of the next frames, given what they held."""
-    # A spreadsheet would run a name such as =cmd() unless it starts with an apostrophe.
-    names = pa.array(["'" * channel.name.startswith(_FORMULA) + channel.name for channel in export.channels])
+    names = pa.array([as_text(channel.name) for channel in export.channels])
     flags = pa.array([flag.name.lower() for flag in Flag])
     reasons = pa.array([{int(r): r.name.lower() for r in Reason}.get(code) for code in range(max(Reason) + 1)])
     time_type = pa.timestamp("ns", export.zone or None) if export.grid.dated else pa.float64()

@@ -11,14 +11,13 @@ from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from banasdr.cli.options import add_read_options, read_options
+from banasdr.cli.options import add_read_options, add_repair_options, read_options
 from banasdr.errors import InputError
 from banasdr.flags import Flag
 from banasdr.io.header import SAMPLE_ROWS, parse_lines
 from banasdr.io.options import ReadOptions
-from banasdr.settings import MAX_GAP, MAX_OUTAGE, BadData
 from banasdr.stream import Stream
 from banasdr.stream.relay import Relay
 from banasdr.stream.rows import RowReader, read_opening
@@ -31,14 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--lag", type=int, default=0, metavar="FRAMES", help="frames to wait; with 0 no fill uses the future (0)")
     add("--changes", type=Path, metavar="FILE", help="log each changed cell here, with its flag and its interval")
     add("--opening", type=int, default=30, metavar="ROWS", help="the first rows, held to judge the layout (30)")
-    add = parser.add_argument_group("what may change").add_argument
-    many: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "NAME"}
-    seconds: dict[str, Any] = {"type": float, "metavar": "SECONDS"}
-    add("--bad-data", choices=get_args(BadData), default="correct", help="replace, only mark, or trust bad readings")
-    add("--leave-empty", **many, default=[], help="channels or stations that are never filled")
-    add("--max-gap", **seconds, default=MAX_GAP, help="a gap on all channels is filled for this long (%(default)g)")
-    add("--max-outage", **seconds, default=MAX_OUTAGE, help="and a gap on one channel for this long (%(default)g)")
-    add("--angles", **{**many, "nargs": "*"}, help="the channels that are angles, whatever their names say")
+    add_repair_options(parser)
     add_read_options(parser)
 
 

@@ -10,7 +10,7 @@ from banasdr.errors import InputError
 from banasdr.flags import CLEARLY_BAD
 from banasdr.inference.dynamics import DynamicsEngine, learn
 from banasdr.inference.dynamics.groups import Group, split
-from banasdr.inference.dynamics.losses import interpolate
+from banasdr.inference.lines import interpolate
 from banasdr.inference.posterior import Draws, Posterior, Problem
 from banasdr.models.autoregression import Dynamics, run_forward
 from banasdr.recovery import recover

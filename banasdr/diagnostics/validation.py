@@ -10,8 +10,9 @@ import pandas as pd
 
 from banasdr.cells import check_level, standard_quantile
 from banasdr.errors import InputError
-from banasdr.fitting import fit_window
+from banasdr.fitting import Estimate, fit_window
 from banasdr.flags import Reason
+from banasdr.inference.lines import interpolate
 from banasdr.inference.windows import Window
 from banasdr.pipeline import Piece
 from banasdr.prepare.angles import periods, shortest, unwrap
@@ -59,7 +60,7 @@ def validate(
     lengths = LENGTHS if lengths is None else tuple(lengths)
     if not all(isinstance(length, Integral) and length > 0 for length in lengths):
         raise InputError(f"lengths must be whole numbers of frames, not {lengths!r}")
-    kinds, tasks, lengths = _groups(settings), [], sorted(set(lengths))
+    kinds, tasks, lengths = failure_groups(settings), [], sorted(set(lengths))
     for (lost, groups), turn in product(kinds.items(), range(ROUNDS if sheets else 0)):
         sheet, rng = sheets[turn % len(sheets)], np.random.default_rng([settings.seed, len(groups), turn])
         fitting = [length for length in lengths if len(sheet.values) >= 5 * length]
@@ -74,7 +75,7 @@ def validate(
     return pd.DataFrame(rows, columns=_COLUMNS).set_index(["lost", "frames"])
 
 
-def _groups(settings: Settings) -> dict[str, list[np.ndarray]]:
+def failure_groups(settings: Settings) -> dict[str, list[np.ndarray]]:
     """For each kind of gap, the sets of channels that may be lost together."""
     stations = np.array([channel.station for channel in settings.channels])
     groups = {"all channels": [np.arange(len(stations))]}
@@ -90,10 +91,10 @@ def _hide_several(sheet: Sheet, groups: list[np.ndarray], lengths: np.ndarray, r
     edges = np.linspace(sheet.start, sheet.stop, len(lengths) + 1).astype(int)
     share = _HIDDEN_SHARE * min(len(lengths), 2)
     stretches = zip(lengths, pairwise(edges), strict=True)
-    return np.vstack([length * _hide(sheet.rows(*ends), groups, length, rng, share) for length, ends in stretches])
+    return np.vstack([length * hide_gaps(sheet.rows(*ends), groups, length, rng, share) for length, ends in stretches])
 
 
-def _hide(
+def hide_gaps(
     sheet: Sheet, groups: list[np.ndarray], length: int, rng: np.random.Generator, share: float = _HIDDEN_SHARE
 ) -> np.ndarray:
     """Gaps that are well apart, and away from the excerpt's ends."""
@@ -106,9 +107,9 @@ def _hide(
     return hidden
 
 
-def _score(sheet: Sheet, gaps: np.ndarray, settings: Settings, level: float) -> dict[int, np.ndarray]:
-    """For each length of gap, per channel: cells scored, squared error, the straight line's, and cells covered."""
-    frames, width, hidden = range(sheet.start, sheet.stop), gaps.shape[1], gaps > 0
+def fit_without(hidden: np.ndarray, sheet: Sheet, settings: Settings) -> Estimate:
+    """Fit the sheet as one window, as if these cells were missing."""
+    frames, width = range(sheet.start, sheet.stop), hidden.shape[1]
     window = Window(frames, frames, np.full(width, frames.start), np.full(width, frames.stop))
     damaged = replace(
         sheet,
@@ -116,15 +117,20 @@ def _score(sheet: Sheet, gaps: np.ndarray, settings: Settings, level: float) -> 
         cause=np.where(hidden, Reason.MISSING.value, sheet.cause),
         doubt=np.where(hidden, 0, sheet.doubt),
     )
-    estimate = fit_window(window, damaged, settings)
+    return fit_window(window, damaged, settings)
+
+
+def _score(sheet: Sheet, gaps: np.ndarray, settings: Settings, level: float) -> dict[int, np.ndarray]:
+    """For each length of gap, per channel: cells scored, squared error, the straight line's, and cells covered."""
+    hidden = gaps > 0
+    estimate = fit_without(hidden, sheet, settings)
     if isinstance(estimate.fit.error, InputError):
         raise estimate.fit.error
     good = ~np.isnan(sheet.values) & (sheet.doubt < DOUBTFUL)
     scored = hidden & good & ~np.isnan(estimate.mean) & (estimate.fit.scale > 0)
-    line, known, time = damaged.values.copy(), good & ~hidden, np.arange(len(frames))
-    unwrap(line, known, settings.channels, settings.rate)
-    for column in np.flatnonzero(scored.any(axis=0)):
-        line[:, column] = np.interp(time, time[known[:, column]], line[known[:, column], column])
+    known = np.where(good & ~hidden, sheet.values, np.nan)
+    unwrap(known, good & ~hidden, settings.channels, settings.rate)
+    line = interpolate(known)
     error, line_error = (shortest(guess - sheet.values, periods(settings.channels)) for guess in (estimate.mean, line))
     covered = np.abs(error) <= estimate.std * standard_quantile((1 + level) / 2, estimate.fit.degrees_of_freedom)
     scale = np.where(estimate.fit.scale > 0, estimate.fit.scale, 1)

@@ -13,11 +13,17 @@ from banasdr.errors import InputError
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 INTEGER = r"^\s*-?[1-8]?\d{1,18}\s*$"
 _GROUPED = {".": r"^[+-]?\d{1,3}([, ']\d{3})+(\.\d*)?$", ",": r"^[+-]?\d{1,3}([. ']\d{3})+(,\d*)?$"}
 _NOT_A_TYPO = r"^(\[-\d+\])?\D*$|#"
 """What says that there is no reading: "Bad", "[-11059] No Good Data", "#DIV/0!" and "1.#QNAN"."""
+
+
+def as_text(text: str) -> str:
+    """A spreadsheet would run a name such as =cmd() unless it starts with an apostrophe."""
+    return "'" * text.startswith(FORMULA_STARTS) + text
 
 
 def is_text(column: Column) -> bool:

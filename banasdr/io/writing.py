@@ -122,7 +122,7 @@ class Writer:
                     at = np.flatnonzero(marked[j])
                     held = table.column(part.layout.measured[j]).take(at)
                     old[low + at, own.start + j] = cells.parse(held, part.source.dialect.decimal)[0]
-                tables.append(_mend(part, table, start, present, values[block, own].T, marked))
+                tables.append(mend(part, table, start, present, values[block, own].T, marked))
             tables = tables if len(tables) == len(self._sinks) else [join(export, start, tables)]
             for put, table in zip(self._sinks, tables, strict=True):
                 put(table)
@@ -173,7 +173,7 @@ def _sink(part: Part, path: Path) -> Iterator[Put]:
             put(pa.Table.from_batches([batch]))
 
 
-def _mend(part: Part, table: pa.Table, start: int, present: Mask, values: NDArray, changed: Mask) -> pa.Table:
+def mend(part: Part, table: pa.Table, start: int, present: Mask, values: NDArray, changed: Mask) -> pa.Table:
     """The rows of some frames as they go out. `values` and `changed` are (channel, frame)."""
     layout, dialect, columns = part.layout, part.source.dialect, table.columns
     absent = ~present

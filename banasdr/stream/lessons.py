@@ -8,9 +8,10 @@ from threadpoolctl import ThreadpoolController
 from banasdr.errors import FitError
 from banasdr.inference.dynamics.groups import Group, split
 from banasdr.inference.dynamics.learning import Learner
-from banasdr.inference.dynamics.losses import Losses, interpolate
+from banasdr.inference.dynamics.losses import Losses
 from banasdr.inference.dynamics.smoother import Smoother
 from banasdr.inference.dynamics.views import LIVE
+from banasdr.inference.lines import interpolate
 from banasdr.prepare.angles import periods, unwrap
 from banasdr.settings import Settings
 from banasdr.stream.history import History

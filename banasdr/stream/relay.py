@@ -9,9 +9,10 @@ from typing import TextIO
 import numpy as np
 
 from banasdr.flags import Flag, Reason
-from banasdr.io.formats.text import _join
+from banasdr.io.cells import FORMULA_STARTS, as_text
+from banasdr.io.formats.text import join_rows
 from banasdr.io.part import Part
-from banasdr.io.writing import _mend
+from banasdr.io.writing import mend
 from banasdr.prepare.sheet import DOUBTFUL
 from banasdr.stream.emission import Frames
 from banasdr.stream.live import Stream
@@ -19,7 +20,6 @@ from banasdr.stream.rows import Batch
 
 _LOG_COLUMNS = "frame time channel flag reason old new lower_90 upper_90 bad_probability"
 _TURN, _SURELY_DEGREES = 6.3, 10
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Relay:
@@ -75,11 +75,11 @@ class Relay:
             return
         batch, self._held = self._held.cut(0, count), self._held.cut(count)
         changed = np.ascontiguousarray(Flag.KEPT.value != frames.flags.T)
-        table = _mend(self._part, batch.table, 0, batch.present, frames.repaired.T, changed)
+        table = mend(self._part, batch.table, 0, batch.present, frames.repaired.T, changed)
         if self._log:
             csv.writer(self._log, lineterminator="\n").writerows(self._changes(batch, frames))
             self._log.flush()
-        self._write(_join(table, self._part.source.dialect))
+        self._write(join_rows(table, self._part.source.dialect))
         self.frames += count
         self.cells += np.bincount(frames.flags.ravel(), minlength=len(Flag))
 
@@ -96,14 +96,9 @@ class Relay:
             numbers = batch.values[at], frames.repaired[at], frames.lower[at], frames.upper[at], round(doubt[at], 4)
             yield [
                 self.frames + row,
-                _as_text(time) if time.lstrip("+-")[:1] in _FORMULA else time,
-                _as_text(layout.channels[column].name),
+                as_text(time) if time.lstrip("+-")[:1] in FORMULA_STARTS else time,
+                as_text(layout.channels[column].name),
                 Flag(frames.flags[at]).name.lower(),
                 Reason(reasons[at]).name.lower(),
                 *("" if np.isnan(number) else float(number) for number in numbers),
             ]
-
-
-def _as_text(text: str) -> str:
-    """A spreadsheet would run a name such as =cmd() unless it starts with an apostrophe."""
-    return "'" * text.startswith(_FORMULA) + text

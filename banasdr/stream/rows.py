@@ -13,7 +13,7 @@ import pyarrow as pa
 from banasdr.errors import InputError
 from banasdr.io import cells
 from banasdr.io.clock import read_clock
-from banasdr.io.formats.text import _parse
+from banasdr.io.formats.text import parse_rows
 from banasdr.io.options import ReadOptions
 from banasdr.io.part import Part, open_part
 from banasdr.stream.placing import Place, Placer
@@ -68,7 +68,7 @@ class RowReader:
     def read(self, text: str) -> list[Batch | None]:
         """Whole lines. If they are refused, nothing has changed."""
         source = self._part.source
-        batch = self._decode(_parse(text, source.dialect, source.head.num_columns, None))
+        batch = self._decode(parse_rows(text, source.dialect, source.head.num_columns, None))
         if self._placer is None or not len(batch.present):
             return [batch]
         stamps = enumerate(self._stamps(batch.table), self._rows + len(self._held.present))

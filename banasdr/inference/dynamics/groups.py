@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.channels import Channel
-from banasdr.inference.dynamics.losses import interpolate
+from banasdr.inference.lines import interpolate
 
 WIDEST = 24
 """Up to this many channels are fitted as one."""

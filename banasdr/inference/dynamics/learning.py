@@ -7,9 +7,10 @@ from scipy.linalg import eigh
 
 from banasdr.inference.dynamics import volatility
 from banasdr.inference.dynamics.banded import BandedGaussian
-from banasdr.inference.dynamics.losses import Losses, interpolate
+from banasdr.inference.dynamics.losses import Losses
 from banasdr.inference.dynamics.regression import Regression, Relevance, design_of, regress
 from banasdr.inference.dynamics.views import ALONE, LINKS, MODES, SLOW, View
+from banasdr.inference.lines import interpolate
 from banasdr.models.autoregression import Dynamics
 
 _ROUNDS_FROM = (0.04, 0.06, 0.1, 0.35, 0.5)

@@ -19,8 +19,8 @@ _WEIGHTS = (0.1, 1.0, 10.0)
 """Per channel, over the factor's misfit on intact columns."""
 _LEAST_ALIGNMENT = 0.3
 """The cosine between the factor's pull and the trial gaps' true error, below which no weight is tried."""
-_LEAST_GAIN = 0.7
-"""The share of the trial gaps' squared error that may remain, for a weight to be used."""
+_WORTH_GOING_ON, _LEAST_GAIN = 0.9, 0.7
+"""The share of the trial gaps' squared error that may remain: to try a second weight, and to use any."""
 
 
 class Lifting(NamedTuple):
@@ -45,7 +45,7 @@ def choose_factor(
     for start, stop in blackouts:
         dark[start:stop] = True
     reach = length + 2 * dynamics.lags
-    free = np.flatnonzero(~_touching(dark, reach)) if reach < frames else []
+    free = np.flatnonzero(~_touching(dark, reach)) if reach < frames else np.empty(0, int)
     for start in _spread(free, min(_TRIALS, frames // (4 * reach))):
         hidden[start + dynamics.lags :][:length] = True
     if not hidden.any() or window > frames // 4:
@@ -61,12 +61,16 @@ def choose_factor(
     pull = gaussian.colour(gaussian.colour_adjoint(_log_factor(guess, trial)[1][cells])) * known
     if pull @ miss <= _LEAST_ALIGNMENT * np.linalg.norm(pull) * np.linalg.norm(miss):
         return None
-    fills = (most_probable(guess, cells, gaussian, trial._replace(weight=trial.weight * w)) for w in _WEIGHTS)
-    gains = [(((filled - fill)[cells] * known) ** 2).sum() / (miss @ miss) for fill in fills]
+    gains = [_WORTH_GOING_ON]
+    for weight in _WEIGHTS:
+        fill = most_probable(guess, cells, gaussian, trial._replace(weight=trial.weight * weight))
+        gains.append(np.square((filled - fill)[cells] * known).sum() / (miss @ miss))
+        if gains[-1] > gains[-2]:
+            break
     factor = _factor(filled, dark, dark, window, rank or _RANK)
     if factor is None or min(gains) > _LEAST_GAIN:
         return None
-    factor = factor._replace(weight=factor.weight * _WEIGHTS[np.argmin(gains)])
+    factor = factor._replace(weight=factor.weight * _WEIGHTS[np.argmin(gains[1:])])
     return Lifting(factor, losses.cells & dark[:, None], min(gains))
 
 
@@ -83,7 +87,7 @@ def most_probable(mean: np.ndarray, cells: np.ndarray, gaussian: BandedGaussian,
         value, gradient = _log_factor(moved(white), factor)
         return white @ white / 2 - value, white - gaussian.colour_adjoint(gradient[cells])
 
-    return moved(minimize(loss, np.zeros(gaussian.size), jac=True, method="L-BFGS-B", options={"maxiter": 25}).x)
+    return moved(minimize(loss, np.zeros(gaussian.size), jac=True, method="L-BFGS-B", options={"maxiter": 15}).x)
 
 
 def _factor(filled: np.ndarray, bound: np.ndarray, unseen: np.ndarray, window: int, rank: int) -> Lifted | None:
@@ -118,7 +122,7 @@ def _touching(frames: np.ndarray, window: int) -> np.ndarray:
     return np.convolve(frames, np.ones(window), "valid") > 0
 
 
-def _spread(options: np.ndarray | list, count: int) -> np.ndarray:
+def _spread(options: np.ndarray, count: int) -> np.ndarray:
     """Steps of the golden ratio spread evenly, and cannot fall in step with an oscillation."""
     positions = (0.5 + 0.618034 * np.arange(count if len(options) else 0)) % 1
-    return np.asarray(options, int)[(positions * len(options)).astype(int)]
+    return options[(positions * len(options)).astype(int)]

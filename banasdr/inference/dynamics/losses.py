@@ -48,9 +48,3 @@ def _is_calm(filled: np.ndarray, start: int, stop: int) -> bool:
         return False
     usual = ((before[span:] - before[:-span]) ** 2).mean(axis=0)
     return bool(((filled[stop] - filled[start - 1]) ** 2 / (usual + 1e-18)).mean() < 4)
-
-
-def interpolate(readings: np.ndarray) -> np.ndarray:
-    time = np.arange(len(readings))
-    seen = ~np.isnan(readings.T)
-    return np.column_stack([np.interp(time, time[at], series[at]) for series, at in zip(readings.T, seen, strict=True)])

@@ -57,7 +57,7 @@ def read(path: Path, options: ReadOptions) -> Source:
     header = Header(names, units, types, rows)
     notes = [f"fields are separated by {dialect.separator!r}"] * (dialect.separator != ",")
     notes += ["the decimal mark is a comma"] * (dialect.decimal == ",")
-    return Source(path, "text", header, _parse(text, dialect, width, None), rest, dialect, notes=tuple(notes))
+    return Source(path, "text", header, parse_rows(text, dialect, width, None), rest, dialect, notes=tuple(notes))
 
 
 @contextmanager
@@ -75,7 +75,7 @@ def sink(target: "Target", path: Path) -> Iterator["Put"]:
     dialect = replace(dialect, separator=separator)
     with _open(path, "wt", dialect.encoding, dialect.newline) as file:
         file.write(preamble)
-        yield lambda table: file.write(_join(table, dialect))
+        yield lambda table: file.write(join_rows(table, dialect))
 
 
 def _open(path: Path, mode: str, encoding: str, newline: str | None = None) -> io.TextIOWrapper:
@@ -115,12 +115,12 @@ def _later_chunks(
         with _open(path, "rt", dialect.encoding) as file:
             file.read(skip)
             while text := _next_chunk(file):
-                yield _parse(text, dialect, width, columns)
+                yield parse_rows(text, dialect, width, columns)
     except (EOFError, OSError, zlib.error) as error:
         raise InputError(f"it is damaged or cut short ({error})") from error
 
 
-def _parse(text: str, dialect: Dialect, width: int, columns: Sequence[int] | None) -> pa.Table:
+def parse_rows(text: str, dialect: Dialect, width: int, columns: Sequence[int] | None) -> pa.Table:
     names = [str(k) for k in range(width)]
     wanted = names if columns is None else [names[k] for k in columns]
     if dialect.separator == " ":
@@ -166,7 +166,7 @@ def _square(text: str, separator: str, width: int) -> str:
     return buffer.getvalue()
 
 
-def _join(table: pa.Table, dialect: Dialect) -> str:
+def join_rows(table: pa.Table, dialect: Dialect) -> str:
     if not table.num_rows:
         return ""
     empty = "NaN" if dialect.separator == " " else ""
