@@ -83,6 +83,7 @@ class Comparison:
             coverage.loc[kind].plot(ax=axis, marker="o", logx=True, title=f"{kind} lost", legend=kind == kinds[0])
             axis.axhline(self.level, color="black", linestyle=":")
             axis.set_xticks(lengths, lengths)
+            axis.minorticks_off()
             axis.set(xlabel="frames in the gap", ylabel=f"inside the {self.level:.0%} interval")
         return figure
 
@@ -109,7 +110,8 @@ def compare(
         models: Values of `recover`'s `model`. A mapping gives each a label, and its value may then be a dict of
             `model` and that model's options.
         lengths: Frames in a block. Blocks are cut from all channels, and from one PMU.
-        rounds: Fits of each model for each kind and length of block. More narrow the standard errors.
+        rounds: Fits of each model for each kind and length of block. More narrow the standard errors,
+            which are NaN where a kind of gap has only one block.
         level: Of the interval whose coverage is reported.
         **options: `recover`'s `bad_data`, `protect`, `angles`, `rate` and `seed`.
     """

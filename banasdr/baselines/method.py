@@ -90,7 +90,7 @@ class Method:
 
     def _settings(self, lost: np.ndarray) -> list[Options]:
         """The candidates that differ once the user's options are in, with no window over half of the data."""
-        gap = int(find_runs(lost.all(axis=1, keepdims=True)).length.max(initial=0))
+        gap = int(find_runs(np.all(lost, axis=1, keepdims=True)).length.max(initial=0))
         settings: list[Options] = []
         for candidate in self.candidates(gap):
             options = {

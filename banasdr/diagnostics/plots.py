@@ -119,6 +119,6 @@ def _most_damaged(cells: Cells, settings: Settings) -> list[int]:
     """The most damaged channel of each quantity comes before the second of any."""
     order = np.argsort(-cells.replaced().sum(axis=0), kind="stable")
     quantities = [settings.channels[column].quantity for column in order]
-    damaged = cells.replaced().any(axis=0)[order]
+    damaged = np.any(cells.replaced(), axis=0)[order]
     ranks = [(not damaged[place], quantities[:place].count(quantity)) for place, quantity in enumerate(quantities)]
     return sorted(int(order[place]) for place in sorted(range(len(order)), key=ranks.__getitem__)[:_PANELS])

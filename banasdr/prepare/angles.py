@@ -51,7 +51,7 @@ def unwrap(values: np.ndarray, good: np.ndarray, channels: Sequence[Channel], ra
         step[long] -= _expected_turns(np.where(known, turns, np.nan).T, frequency, at[long], hop[long])
     added = np.zeros(turns.shape)
     added.ravel()[at] = -np.round(step)
-    low = _range_start(np.minimum.reduceat(seen, firsts), np.maximum.reduceat(seen, firsts), added.any(axis=1))
+    low = _range_start(np.minimum.reduceat(seen, firsts), np.maximum.reduceat(seen, firsts), np.any(added, 1))
     added = added.cumsum(axis=1)
     others = np.flatnonzero(~known & ~np.isnan(turns))
     nearest = np.maximum(np.searchsorted(at, others) - 1, firsts[others // len(values)])

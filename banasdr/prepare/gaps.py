@@ -53,4 +53,4 @@ def unrecoverable(values: np.ndarray, lost: np.ndarray, settings: Settings) -> n
 def _blackout(values: np.ndarray, lost: np.ndarray) -> np.ndarray:
     """The frames with no reading. A channel that never varies says nothing about the others, so it does not count."""
     varies = np.fmax.reduce(values) > np.fmin.reduce(values)
-    return (lost | ~varies).all(axis=1) if varies.any() else lost.all(axis=1)
+    return np.all(lost | ~varies if varies.any() else lost, axis=1)

@@ -78,7 +78,7 @@ class PowerBalance:
         std = std.copy() if self.laws else std
         for law in self.laws:
             powers = law.columns[4:]
-            implied = self.kept[:, law.columns[:4]].all(axis=1)[:, None] & ~self.kept[:, powers]
+            implied = self.kept[:, law.columns[:4]].all(axis=1, keepdims=True) & ~self.kept[:, powers]
             std[:, powers] = np.where(implied, np.minimum(std[:, powers], law.residual), std[:, powers])
         return std
 

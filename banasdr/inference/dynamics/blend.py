@@ -33,7 +33,7 @@ class Blend(NamedTuple):
         """
         dynamics, variance = self.guide.dynamics, self.guide.variance
         # Each group draws its coefficients alone, which would pull the groups apart in a blackout.
-        partial = ~self.lost.all(axis=1)[np.nonzero(self.lost)[0], None]
+        partial = ~np.all(self.lost, axis=1)[np.nonzero(self.lost)[0], None]
         parameter_moves = np.sqrt(_PARAMETERS) * self.guide.parameter_moves * partial
         gaussian = BandedGaussian(dynamics, self.lost)
         drawn = self.filled.copy()

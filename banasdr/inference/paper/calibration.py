@@ -93,7 +93,7 @@ class Spread(NamedTuple):
         # Few gaps pin the slope poorly, so each of the two parts keeps some of the excess.
         step = np.clip(slope * mean(depth), 0.2 * excess, 0.9 * excess) / np.maximum(mean(depth), 0.5)
         unit = errors / np.maximum(np.linalg.norm(errors, axis=0), 1e-12)
-        correlation = np.where(np.eye(len(tested)), 1, 0.9 * unit.T @ unit)
+        correlation = np.where(np.eye(tested.size), 1, 0.9 * unit.T @ unit)
         white, gain = lost * (excess - step * mean(depth)), np.where(lost, _exposure(fit, readings, ~lost), 1)
         return cls(white, step, np.linalg.cholesky(correlation), Bridges.over(~lost), gain)
 

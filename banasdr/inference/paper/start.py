@@ -27,7 +27,7 @@ _LEAST_VARIANCE = 1e-6
 
 def choose_window(lost: np.ndarray) -> int:
     """The shortest that reaches across every blackout, and whose columns have far more entries than there are atoms."""
-    blackout = find_runs(lost.all(axis=1, keepdims=True)).length.max(initial=0)
+    blackout = find_runs(np.all(lost, axis=1, keepdims=True)).length.max(initial=0)
     fitting = [window for window in _WINDOWS if 4 * window <= len(lost)] or [max(len(lost) // 4, 1)]
     least = max(blackout + 4, _LEAST_ENTRIES / lost.shape[1])
     return next((window for window in fitting if window >= least), fitting[-1])

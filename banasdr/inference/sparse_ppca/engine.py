@@ -26,7 +26,8 @@ class SparsePPCAEngine(Method):
     def complete(self, readings: np.ndarray, suspect: np.ndarray, window: int, rank: int) -> Completion:
         # From the channel's mean, spare components would learn the shape of a long outage.
         table, guess = hankel(readings, window), hankel(interpolate(readings), window)
-        table = np.where(np.isnan(table).all(axis=0), guess, table)  # a lag of a sparse channel may hold no reading
+        unseen = np.isnan(table).all(axis=0)  # a lag of a sparse channel may hold no reading
+        table[:, unseen] = guess[:, unseen]
         fit = em.fit(table, min(rank, *table.shape), self.n_nonzero, max_iter=60, tol=1e-4, guess=guess)
         mean, variance = fit.predict(table)
         # The copies of a cell share their data, so their precisions are weights and do not add up.

@@ -57,7 +57,7 @@ def _vouched_for(jump: np.ndarray, members: np.ndarray, layout: Layout) -> bool:
 
 def _disturbances(jump: np.ndarray, size: np.ndarray, layout: Layout) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Channels, and a cluster of frames in which most of them jump. The widest come first."""
-    lively = (size > 0).any(axis=1)
+    lively = np.any(size > 0, axis=1)
     jumps, readings = layout.per_station(jump), layout.per_station((size >= 0) & lively[:, None])
     total = jumps.sum(axis=0)
     groups = [(layout.everything, total > 0.5 * readings.sum(axis=0))]

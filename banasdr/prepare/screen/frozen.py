@@ -32,7 +32,7 @@ def find_frozen(raw: np.ndarray, layout: Layout, verdicts: Verdicts) -> None:
         edges = np.r_[0, np.flatnonzero(moving), frames]
         lengths = np.add.reduceat(stuck, edges[:-1], dtype=int)
         for run in _unusual(lengths, len(members)):
-            start, stop = edges[run] + 1, edges[run + 1]
+            start, stop = int(edges[run]) + 1, int(edges[run + 1])
             odds = _odds_from_length(lengths, run, change[members], start, stop)
             if stop == frames or not run:
                 odds = _open_ended(odds, raw, layout, members, start, stop)

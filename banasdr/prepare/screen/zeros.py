@@ -66,7 +66,7 @@ def find_zeros(raw: np.ndarray, rate: float, layout: Layout, verdicts: Verdicts)
     for channel in np.flatnonzero(telling & (layout.quantity == "f") & ~silent):
         # No energised bus runs at 0 Hz. A dead bus has no frequency, and zero is how a PMU says so.
         buses = raw[(layout.quantity == "vm") & (layout.station == layout.station[channel])]
-        dead = series.moving_sum(_below(buses, 0.5).any(axis=0), 3) > 0
+        dead = series.moving_sum(np.any(_below(buses, 0.5), axis=0), 3) > 0
         verdicts.mark((channel, zero[channel] & ~dead), CERTAIN, Reason.ZEROS)
         verdicts.spared[channel] |= zero[channel]
 
