@@ -64,7 +64,7 @@ ABLATIONS = {
     "in-sample residuals": without_leave_one_out(),
     "one warm-up round": [patch.object(learning, "_ROUNDS_FROM", ())],
     "no uncertainty of coefficients": [patch.object(blend, "_PARAMETERS", 0.0)],
-    "no widening at a hidden onset": [patch.object(volatility, "surprise", lambda variance, _: np.ones(len(variance)))],
+    "no widening at a hidden onset": [patch.object(volatility, "widened", lambda variance, *_: variance)],
 }
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from banasdr.inference.dynamics import volatility
 from banasdr.inference.dynamics.banded import BandedGaussian
 from banasdr.inference.dynamics.learning import Learner, Member
+from banasdr.inference.dynamics.losses import Losses
 from banasdr.models.autoregression import innovations
 
 DEGREES_OF_FREEDOM = 5.0
-_OVERALL, _PER_CHANNEL, _PARAMETERS, _DISAGREEMENT, _LONE_CHANNEL = 0.94, 0.45, 3.0, 2.2, 1e-3
+_OVERALL, _PER_CHANNEL, _PARAMETERS, _DISAGREEMENT = 0.94, 0.45, 3.0, 2.2
 """The tails of a fill's error and the weights of its variance's parts, fitted to hidden readings of real recordings."""
 
 
@@ -56,14 +57,27 @@ def blend(learner: Learner, members: list[Member]) -> Blend:
     weights = (variances + 0.6 * parameters) ** -2
     weights /= weights.sum(axis=0)
     mean = (weights * means).sum(axis=0)
-    own = (weights * (variances + _PARAMETERS * parameters)).sum(axis=0)
+    own = (weights * (variances + _PARAMETERS * _reliance(learner.losses) * parameters)).sum(axis=0)
     disagreement = (weights * (means - mean) ** 2).sum(axis=0)
     lost, filled = learner.losses.cells, learner.filled.copy()
     filled[lost] = mean
-    time, channel = np.nonzero(lost)
     # With few channels, a frame's variance is itself a rough guess.
-    caution = (_OVERALL + _PER_CHANNEL / lost.shape[1]) * volatility.surprise(learner.frame_variance, learner.losses)
-    # Noise-free data can be fitted far better than it can be predicted, so the channel's own prior keeps a small say.
-    floor = _LONE_CHANNEL * members[-1].variance + learner.quantisation[channel] / 4
-    variance = np.maximum((own + _DISAGREEMENT * disagreement) * caution[time], floor)
+    caution = _OVERALL + _PER_CHANNEL / lost.shape[1]
+    variance = np.zeros(lost.shape)
+    variance[lost] = (own + _DISAGREEMENT * disagreement) * caution
+    variance = volatility.widened(variance, filled, learner.frame_variance, learner.losses)
+    variance = np.maximum(variance, learner.quantisation / 4)[lost]
     return Blend(filled, lost, variance, members[0], bool((disagreement > own).sum() <= len(own) / 4))
+
+
+def _reliance(losses: Losses) -> np.ndarray:
+    """For each lost cell, how much of the coefficients' error counts: little in a short outage."""
+    frames = len(losses.cells)
+    time = np.arange(frames)[:, None]
+    last = np.maximum.accumulate(np.where(losses.cells, -1, time))
+    coming = np.minimum.accumulate(np.where(losses.cells, frames, time)[::-1])[::-1]
+    share = (coming - last - 1) / frames
+    reliance = np.where(losses.deep, np.minimum(36 * share**2, 1), 1)
+    for start, stop in losses.blackouts:
+        reliance[start:stop] = 1
+    return reliance[losses.cells]

@@ -46,5 +46,6 @@ def _is_calm(filled: np.ndarray, start: int, stop: int) -> bool:
     before = filled[max(start - 4 * span, 0) : start]
     if len(before) < 2 * span or stop == len(filled):
         return False
-    usual = ((before[span:] - before[:-span]) ** 2).mean(axis=0)
+    squares = (before[span:] - before[:-span]) ** 2
+    usual = np.minimum(squares.mean(axis=0), 4 * squares[-span:].mean(axis=0))  # an earlier event may have died down
     return bool(((filled[stop] - filled[start - 1]) ** 2 / (usual + 1e-18)).mean() < 4)

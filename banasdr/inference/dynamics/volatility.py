@@ -62,15 +62,19 @@ def channel_variance(squares: np.ndarray, trust: np.ndarray, floor: np.ndarray) 
     return variance * np.average(squares / variance, axis=1, weights=trust, keepdims=True)
 
 
-def surprise(variance: np.ndarray, losses: Losses) -> np.ndarray:
-    """A factor on the fills' variance: above one in a blackout that ends in more unrest than it began in.
+def widened(variance: np.ndarray, filled: np.ndarray, unrest: np.ndarray, losses: Losses) -> np.ndarray:
+    """The fills' variance, (time, channel), raised in place in each blackout that ends in more unrest than it began in.
 
     Such a gap hides the start of an event, whose first swing is larger than anything that the gap's ends show.
     """
-    factor = np.ones(len(variance))
     for start, stop in set(losses.blackouts) - set(losses.calm):
-        factor[start:stop] = max(1, variance[start : stop + 3].max() / _before(variance, start)[0] / 2.5) ** 0.27
-    return factor
+        rise = unrest[start : stop + 3].max() / _before(unrest, start)[0]
+        gap = variance[start:stop]
+        gap *= max(1, rise / 2.5) ** 0.27
+        if rise > 15 and start > 0 and stop < len(filled):  # it may be one step, at any moment of the gap
+            passed = np.linspace(0, 1, stop - start + 2)[1:-1, None]
+            np.maximum(gap, 0.6 * passed * (1 - passed) * (filled[stop] - filled[start - 1]) ** 2, out=gap)
+    return variance
 
 
 def _before(variance: np.ndarray, start: int) -> np.ndarray:
