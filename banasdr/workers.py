@@ -14,7 +14,10 @@ from banasdr.errors import InputError
 
 LARGE_JOB = 1_500_000
 """Cells. Below this, starting processes costs more than they save."""
-_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_ENVIRONMENT = {
+    **dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "4e9",  # or loky takes a wide window for a leak, and restarts its worker
+}
 _IDLE_SECONDS = 30
 _DASK_CONFIG = Lock()
 
@@ -43,7 +46,7 @@ class Workers:
         count = workers or loky.cpu_count()
         if count == 1:
             return cls()
-        executor = loky.get_reusable_executor(count, env=_ONE_THREAD, initializer=_start, timeout=_IDLE_SECONDS)
+        executor = loky.get_reusable_executor(count, env=_ENVIRONMENT, initializer=_start, timeout=_IDLE_SECONDS)
         executor.submit(int)  # the processes start now, while the caller reads
         return cls(executor.submit, count, partial(executor.shutdown, kill_workers=True))
 

@@ -1,6 +1,8 @@
 """The command line. Each command is a module here with `add_arguments(parser)` and `run(arguments) -> status`."""
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -28,7 +30,10 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 on success, 2 for bad input, and 1 for a fit that failed."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads: many small solves run best on one thread
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:  # the process is ours, and its imports make many objects and little garbage
+        argv = sys.argv[1:]
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     parser = _Parser(prog="banasdr", description="Repair gaps and bad values in synchrophasor recordings.")
     parser.add_argument("--version", action="version", version=f"banasdr {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -11,7 +11,7 @@ from banasdr.prepare.gaps import Runs, find_runs, unrecoverable
 from banasdr.prepare.sheet import DOUBTFUL, Sheet, with_margins
 from banasdr.settings import Settings
 
-_CONTEXT = 1 / 8
+_CONTEXT = 1 / 16
 """Of the engine's length, on each side of the frames that a window owns."""
 _CONTEXT_OF_GAP = 0.75
 """Of a gap's length, on each side of it, so that most of any window is intact."""

@@ -67,11 +67,15 @@ def _helpers(own: np.ndarray, correlation: np.ndarray, lost: np.ndarray) -> list
     """Greedily, the channels that explain most of the group's, and still report while those are lost."""
     need = lost[:, own].sum(axis=0)[:, None] - lost[:, own].T @ lost + 1e-3
     covariance, variance = correlation[own], np.ones(len(correlation)) + 1e-4
+    # A helper with an outage of its own would slow the fit of a group that has none.
+    counts = lost.sum(axis=0)
+    unwanted = counts > max(2 * counts[own].max(), 0.02 * len(lost))
     factors = np.empty((0, len(correlation)))
     chosen: list[int] = []
     for _ in range(_HELPERS):
         explained = np.minimum(covariance**2 / variance[own, None] / variance, 1 - 1e-6)
         worth = -(need * np.log1p(-explained)).sum(axis=0)
+        worth[unwanted] *= 0.01
         worth[[*own, *chosen]] = -1
         chosen.append(best := int(worth.argmax()))
         factor = (correlation[best] - factors[:, best] @ factors) / np.sqrt(variance[best])
