@@ -11,8 +11,8 @@ from banasdr.prepare.gaps import Runs, find_runs, unrecoverable
 from banasdr.prepare.sheet import DOUBTFUL, Sheet, with_margins
 from banasdr.settings import Settings
 
-_CONTEXT = 1 / 16
-"""Of the engine's length, on each side of the frames that a window owns."""
+_CONTEXT, _AMPLE_CONTEXT = 1 / 8, 93
+"""On each side of the frames that a window owns: this share of the engine's length, up to this many frames."""
 _CONTEXT_OF_GAP = 0.75
 """Of a gap's length, on each side of it, so that most of any window is intact."""
 
@@ -75,7 +75,7 @@ def plan_windows(sheets: Iterable[Sheet], settings: Settings) -> Iterator[Job]:
 
 
 def _next_window(position: int, first: np.ndarray, segment: range, gaps: Runs, frames: int) -> Window:
-    context = int(frames * _CONTEXT)
+    context = min(int(frames * _CONTEXT), _AMPLE_CONTEXT)
     start = max(position - context, segment.start)
     cut = start + frames - context
     cut = int(gaps.stop[(gaps.start < cut) & (gaps.stop > cut)].max(initial=cut))
