@@ -15,9 +15,10 @@ from banasdr.diagnostics import validation
 from banasdr.diagnostics.scores import score
 from banasdr.engines import make_engine
 from banasdr.errors import InputError
+from banasdr.flags import DOUBTFUL
 from banasdr.inference.posterior import Engine
 from banasdr.prepare.angles import periods, shortest
-from banasdr.prepare.sheet import DOUBTFUL, Sheet
+from banasdr.prepare.sheet import Sheet
 from banasdr.recovery import recover
 from banasdr.result import Result
 from banasdr.settings import Settings

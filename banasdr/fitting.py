@@ -8,17 +8,18 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from banasdr.errors import FitError
-from banasdr.flags import CLEARLY_BAD
+from banasdr.flags import CLEARLY_BAD, DOUBTFUL
 from banasdr.inference.posterior import Draws, FitTrace, Posterior, Problem
 from banasdr.inference.windows import Window
 from banasdr.prepare.angles import periods, unwrap, wrap
+from banasdr.prepare.doubts import allowance, turn_back
 from banasdr.prepare.power import PowerBalance
-from banasdr.prepare.sheet import DOUBTFUL, Sheet
-from banasdr.settings import Settings
+from banasdr.prepare.screen import vetoed
+from banasdr.prepare.sheet import Sheet
+from banasdr.settings import MIN_READINGS, Settings
 
-MIN_READINGS = 12
-"""A channel needs this many good readings in a window, and a tenth of the window or `_AMPLE_READINGS`."""
 _AMPLE_READINGS = 60
+"""Besides `MIN_READINGS`, a channel needs good readings in a tenth of its window, or this many."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ def fit_window(window: Window, sheet: Sheet, settings: Settings, keep_draws: boo
     values = np.where(ruled & (sheet.doubt >= CLEARLY_BAD), np.nan, sheet.values)
     good = ~np.isnan(values) & (ruled | (sheet.doubt < DOUBTFUL))
     low = unwrap(values, good, settings.channels, settings.rate)
+    words = np.array([channel.is_status for channel in settings.channels])
+    good[:, words] = False
     centre, scale, least = _moments(values, good)
     magnitude = np.array([channel.quantity in ("vm", "im") for channel in settings.channels])
     fit = Fit(scale, 0 * scale, np.where(magnitude & (least >= 0), 0, -np.inf), low)
@@ -64,25 +67,32 @@ def fit_window(window: Window, sheet: Sheet, settings: Settings, keep_draws: boo
     mean, std = np.tile(centre, (len(values), 1)), np.tile(0 * scale, (len(values), 1))
     live, probability, posterior = scale > 0, sheet.doubt.copy(), None
     trusted = ruled | settings.protected(sheet.start, sheet.stop)[:, None]
+    doubted = ~trusted & (sheet.doubt >= DOUBTFUL) & (sheet.doubt < CLEARLY_BAD)
     try:
         if live.any():
-            posterior = _run(values, np.where(trusted, 0, sheet.doubt), trusted, centre, scale, settings, window)
+            shown, doubt = np.where(doubted, np.nan, values), np.where(trusted | doubted, 0, sheet.doubt)
+            posterior = _run(shown, doubt, trusted, centre, scale, settings, window)
     except Exception as error:
         mean[:, live] = std[:, live] = np.nan
         fit = replace(fit, trace=FitTrace(converged=False), error=error)
     if posterior is not None:
         mean[:, live] += posterior.mean * scale[live]
         std[:, live] = np.sqrt(posterior.variance) * scale[live]
-        probability[:, live] = np.where(trusted[:, live], probability[:, live], posterior.bad_probability)
+        probability[:, live] = np.where((trusted | doubted)[:, live], probability[:, live], posterior.bad_probability)
+        if (proposed := (probability >= CLEARLY_BAD) & (sheet.doubt < CLEARLY_BAD)).any():
+            probability[proposed] = vetoed(sheet.values, settings.channels, probability)[proposed]
         fit.noise[live] = np.sqrt(posterior.noise_variance) * scale[live]
         fit = replace(fit, degrees_of_freedom=posterior.degrees_of_freedom, trace=posterior.trace)
 
     balance = PowerBalance.learn(values, ~np.isnan(values) & (probability < CLEARLY_BAD), std, settings.channels)
-    mean = np.maximum(balance.settle(mean), fit.floor)
+    shift, spread = allowance(sheet, values, mean)
+    mean, std = np.maximum(balance.settle(mean + shift), fit.floor), np.hypot(balance.narrow(std), spread)
+    leads = turn_back(sheet, settings.channels, mean, std)
+    mean[:, words], std[:, words] = values[:, words], 0
     reach = slice(window.reach.start - sheet.start, window.reach.stop - sheet.start)
-    deviations = partial(_deviations, posterior, scale, mean, balance, sheet.start) if keep_draws else None
+    deviations = partial(_deviations, posterior, scale, mean, balance, spread, leads, sheet.start) if keep_draws else None
     wrapped = wrap(mean[reach].copy(), low, periods(settings.channels))
-    return Estimate(fit, wrapped, balance.narrow(std)[reach], probability[reach], deviations)
+    return Estimate(fit, wrapped, std[reach], probability[reach], deviations)
 
 
 def too_short(frames: int) -> str:
@@ -134,6 +144,8 @@ def _deviations(
     scale: np.ndarray,
     mean: np.ndarray,
     balance: PowerBalance,
+    spread: np.ndarray,
+    leads: np.ndarray,
     start: int,
     rng: np.random.Generator,
     count: int,
@@ -145,14 +157,16 @@ def _deviations(
     with _threads(Draws).limit(limits=1, user_api="blas"):
         draws = posterior.draw(rng, count)
     place, rows = np.cumsum(scale > 0) - 1, frames - start  # a constant takes a neighbour's place, times zero
+    columns = leads[rows, columns]
+    doubt = spread[rows, columns] * rng.standard_normal((count, len(scale)))[:, columns] if spread.any() else 0
 
     def pick(part: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return (part[:, rows, place[columns]] - posterior.mean[rows, place[columns]]) * scale[columns]
 
     if not balance.laws:
-        return Draws(*(pick(part, rows, columns) for part in draws))
+        return Draws(*(pick(part, rows, columns) + doubt for part in draws))
     readings = balance.settle(mean + pick(draws.readings, np.arange(len(mean))[:, None], np.arange(len(scale)))) - mean
-    return Draws(pick(draws.signal, rows, columns), readings[:, rows, columns])
+    return Draws(pick(draws.signal, rows, columns) + doubt, readings[:, rows, columns] + doubt)
 
 
 @cache

@@ -4,6 +4,8 @@ from enum import IntEnum
 
 CLEARLY_BAD = 0.9
 """A reading is judged bad at this probability. Below it the reading is kept, and its doubt is reported."""
+DOUBTFUL = 0.5
+"""From this probability a reading sets no scale, counts no turns, and has its doubt reported."""
 
 
 class Flag(IntEnum):
@@ -26,6 +28,7 @@ class Reason(IntEnum):
     ZEROS = 13
     CLOCK_FAULT = 14
     OFFSET = 15
+    REJECTED = 16
     # Why a cell stays empty
     LONG_GAP = 20
     LONG_OUTAGE = 21

@@ -1,18 +1,19 @@
 """How complete and how sound a recording is, judged without a fit."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from banasdr.flags import CLEARLY_BAD, Reason
+from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Reason
 from banasdr.io import Export
 from banasdr.naming import plural
-from banasdr.prepare.screen import CONTEXT, screen
-from banasdr.prepare.sheet import DOUBTFUL, Sheet, with_margins
+from banasdr.prepare.sheet import Sheet
+from banasdr.prepare.verdicts import judged, too_dense
+from banasdr.settings import MIN_READINGS
+from banasdr.workers import Workers
 
 _LISTED_GAPS = 10
 
@@ -28,7 +29,9 @@ class ChannelQuality:
     longest_gap: int
     """In frames."""
     suspect: int
-    """Readings that are clearly bad, or that their STAT word doubts."""
+    """Readings that are clearly bad, which a repair would replace."""
+    doubtful: int
+    """Readings that the screen or their STAT word doubts, which a repair would keep."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,8 @@ class Inspection:
     suspect: int
     suspect_by_reason: dict[str, int]
     doubtful: int
-    """Further readings that look odd, but that a repair would keep."""
+    doubtful_by_reason: dict[str, int]
+    warnings: list[str]
     channels: list[ChannelQuality]
     gaps: list[Gap]
     """The longest, longest first."""
@@ -74,15 +78,17 @@ class Inspection:
             ", ".join(self.files),
             f"{size} at {pace}, from {self.start} to {self.end}",
             f"Available: {_percent(self.availability)}. Missing cells: {_counts(self.missing_by_reason)}",
-            f"Suspect readings: {_counts(self.suspect_by_reason)}. Doubtful but kept: {self.doubtful:,}",
+            f"Suspect readings: {_counts(self.suspect_by_reason)}. "
+            f"Doubted but kept: {_counts(self.doubtful_by_reason)}",
+            *self.warnings,
             "",
         ]
         rows = [
-            (c.name, c.quantity, c.unit, c.station, _percent(c.availability), c.missing, c.longest_gap, c.suspect)
+            (c.name, c.quantity, c.unit, c.station, _percent(c.availability), c.missing, c.longest_gap, c.suspect, c.doubtful)
             for c in self.channels
         ]
         lines += _table(
-            ("Channel", "Quantity", "Unit", "Station", "Available", "Missing", "Longest gap", "Suspect"), rows, 4
+            ("Channel", "Quantity", "Unit", "Station", "Available", "Missing", "Longest gap", "Suspect", "Doubted"), rows, 4
         )
         if self.gaps:
             gaps = [(gap.start, self._whose(gap), gap.frame, gap.frames, gap.seconds or "") for gap in self.gaps]
@@ -97,20 +103,18 @@ class Inspection:
 def inspect(export: Export) -> Inspection:
     """Go through an export in blocks, and count its gaps and suspect readings."""
     width, frames, rate = len(export.channels), export.frames, export.rate
-    missing, suspect, doubtful = np.zeros(width, int), np.zeros(width, int), 0
-    why_missing, why_suspect, runs = Counter[int](), Counter[int](), _Runs(width)
-    for sheet, probability, verdicts in _screened(export):
-        lost, reasons = np.isnan(sheet.values), sheet.cause
-        flagged = (reasons == Reason.STATUS_WORD) & ~lost
-        bad = flagged | (probability >= CLEARLY_BAD)
-        missing += lost.sum(0)
-        suspect += bad.sum(0)
-        doubtful += int(np.count_nonzero((probability >= DOUBTFUL) & ~bad))
-        why_missing.update(dict(enumerate(np.bincount(reasons[lost]).tolist())))
-        why_suspect.update(dict(enumerate(np.bincount(np.where(flagged, reasons, verdicts)[bad]).tolist())))
+    missing, suspect, doubtful = np.zeros((3, width), int)
+    why_missing, why_suspect, why_doubtful, runs = Counter[int](), Counter[int](), Counter[int](), _Runs(width)
+    sheets = (Sheet.raw(*block) for block in export.blocks())
+    for sheet in judged(sheets, export.channels, export.grid.rate, Workers(), screening=frames >= MIN_READINGS):
+        lost, bad = np.isnan(sheet.values), sheet.doubt >= CLEARLY_BAD
+        doubted = (sheet.doubt >= DOUBTFUL) & ~bad
+        for cells, count, why in ((lost, missing, why_missing), (bad, suspect, why_suspect), (doubted, doubtful, why_doubtful)):
+            count += cells.sum(0)
+            why.update(dict(enumerate(np.bincount(sheet.cause[cells]).tolist())))
         runs.add(sheet.start, lost, last=sheet.stop == frames)
     names = [channel.name for channel in export.channels]
-    counts = zip(missing.tolist(), runs.longest.tolist(), suspect.tolist(), strict=True)
+    counts = zip(missing.tolist(), runs.longest.tolist(), suspect.tolist(), doubtful.tolist(), strict=True)
     return Inspection(
         files=[str(path) for path in export.paths],
         rate=rate,
@@ -123,10 +127,12 @@ def inspect(export: Export) -> Inspection:
         missing_by_reason=_named(why_missing),
         suspect=int(suspect.sum()),
         suspect_by_reason=_named(why_suspect),
-        doubtful=doubtful,
+        doubtful=int(doubtful.sum()),
+        doubtful_by_reason=_named(why_doubtful),
+        warnings=too_dense(export.channels, suspect + doubtful, frames - missing),
         channels=[
-            ChannelQuality(c.name, c.quantity, c.unit, c.station, lacks, 1 - lacks / frames, longest, doubts)
-            for c, (lacks, longest, doubts) in zip(export.channels, counts, strict=True)
+            ChannelQuality(c.name, c.quantity, c.unit, c.station, lacks, 1 - lacks / frames, *rest)
+            for c, (lacks, *rest) in zip(export.channels, counts, strict=True)
         ],
         gaps=[
             Gap(
@@ -161,15 +167,6 @@ class _Runs:
         for k in np.lexsort((first, -length))[: _LISTED_GAPS * len(self.longest)]:
             self.top.setdefault((int(length[k]), int(first[k])), []).append(int(channel[k]))
         self.top = dict(sorted(self.top.items(), key=lambda item: (-item[0][0], item[0][1]))[:_LISTED_GAPS])
-
-
-def _screened(export: Export) -> Iterator[tuple[Sheet, NDArray, NDArray]]:
-    """Each block, with the verdicts that the screen gives it as part of the whole."""
-    sheets = (Sheet.raw(*block) for block in export.blocks())
-    for view, core in with_margins(sheets, CONTEXT * max(export.block_frames // CONTEXT * 2, 4), CONTEXT):
-        found = screen(view.values, export.channels, export.grid.rate)
-        own = slice(core.start - view.start, core.stop - view.start)
-        yield view.rows(core.start, core.stop), found.probability[own], found.reason[own]
 
 
 def _when(export: Export, frame: int) -> str | float:

@@ -7,15 +7,14 @@ import numpy as np
 
 from banasdr.cells import Cells
 from banasdr.errors import FitError, InputError
-from banasdr.fitting import MIN_READINGS, Estimate, fit_window, too_short
-from banasdr.flags import CLEARLY_BAD, Flag, Reason
+from banasdr.fitting import Estimate, fit_window, too_short
+from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Flag, Reason
 from banasdr.inference.windows import Job, Window, plan_windows
-from banasdr.prepare.screen import CONTEXT
-from banasdr.prepare.sheet import DOUBTFUL, Sheet, screen_sheet, with_margins
-from banasdr.settings import Settings
+from banasdr.prepare.sheet import Sheet
+from banasdr.prepare.verdicts import judged
+from banasdr.settings import MIN_READINGS, Settings
 from banasdr.workers import Workers
 
-_SCREEN_CELLS = 1_000_000
 _FEWEST_FRAMES = 5
 """A shorter recording with gaps is refused. From here up to `MIN_READINGS`, its gaps stay empty and are flagged."""
 
@@ -62,13 +61,11 @@ def repair(sheets: Iterable[Sheet], frames: int, settings: Settings, workers: Wo
 
 
 def _screened(sheets: Iterable[Sheet], settings: Settings, workers: Workers) -> Iterator[Sheet]:
-    length = max(_SCREEN_CELLS // len(settings.channels) // CONTEXT, 1) * CONTEXT  # whole blocks of the screen
-    tasks = (
-        (view.rows(core.start, core.stop), (view, core, settings))
-        for view, core in with_margins(sheets, length, CONTEXT)
-    )
-    for sheet, (cause, doubt) in workers.map(screen_sheet, tasks, depth=1):
-        yield Sheet(sheet.start, sheet.values, cause, doubt)
+    for sheet in judged(sheets, settings.channels, settings.rate, workers, settings.reject, settings.bad_data != "off"):
+        for start, stop in settings.protect:
+            span = sheet.rows(start, stop)
+            span.cause[~np.isnan(span.values)], span.doubt[:] = Reason.NONE, 0
+        yield sheet
 
 
 def _judge(job: Job, owners: list[tuple[Window, Estimate]], settings: Settings) -> Cells:
@@ -87,11 +84,11 @@ def _judge(job: Job, owners: list[tuple[Window, Estimate]], settings: Settings) 
 
     absent = np.isnan(sheet.values)
     probability[absent] = 0
-    lost = absent | (probability >= CLEARLY_BAD) if settings.bad_data == "correct" else absent
+    lost = absent if settings.bad_data == "flag" else absent | (probability >= CLEARLY_BAD)
     empty = lost & ((job.empty != Reason.NONE.value) | np.isnan(mean))
     flags, reasons = np.zeros((2, *shape), np.uint8)
     flags[lost], flags[absent], flags[empty] = Flag.CORRECTED, Flag.FILLED, Flag.UNRECOVERABLE
-    noted = absent | (probability >= DOUBTFUL) | (sheet.ruled() & (probability > 0))
+    noted = absent | (probability >= DOUBTFUL)
     reasons[noted] = np.where(sheet.cause[noted], sheet.cause[noted], Reason.SPIKE.value)
     reasons[empty] = np.where(job.empty[empty], job.empty[empty], unknown[empty])
     mean[empty] = std[empty] = np.nan

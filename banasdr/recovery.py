@@ -11,7 +11,7 @@ from banasdr.pipeline import Piece, repair
 from banasdr.prepare.table import as_table, take_read_options
 from banasdr.prepare.timeline import Timeline
 from banasdr.result import Result
-from banasdr.settings import MAX_GAP, MAX_OUTAGE, BadData, Settings, find_channels
+from banasdr.settings import MAX_GAP, MAX_OUTAGE, BadData, Rejection, Settings, find_channels
 from banasdr.workers import Workers
 
 _PATIENCE = 2.0
@@ -24,6 +24,7 @@ def recover(
     model: Any = "dynamics",
     bad_data: BadData = "correct",
     protect: Any = (),
+    reject: Any = (),
     leave_empty: Any = (),
     max_gap: float = MAX_GAP,
     max_outage: float = MAX_OUTAGE,
@@ -42,6 +43,7 @@ def recover(
         model: "dynamics", "paper", "sparse-ppca", a name in `baselines.METHODS`, an engine, or a NumPyro model.
         bad_data: "correct" replaces clearly bad readings, "flag" only marks them, "off" trusts them all.
         protect: Spans `(start, end)`, in the input's time labels, whose readings are never judged bad.
+        reject: `(channels, start, end)`, or several: readings that you know to be bad, such as a PMU's for a while.
         leave_empty: Channels or stations that are never filled.
         max_gap: Seconds. A longer gap on all channels stays empty.
         max_outage: Seconds. A longer gap on one channel stays empty.
@@ -51,7 +53,8 @@ def recover(
         workers: Processes to use. By default one for a small job, and one a core for a large one.
         client: A `dask.distributed.Client` to run on.
         progress: Whether to show progress on long work. By default, only on a terminal.
-        **options: The model's own, such as `window` and `rank`. With a path, also those of `banasdr.read`.
+        **options: The model's own, such as `window` and `rank`. With a path, also those of `banasdr.read`; with
+            a DataFrame, its `missing`, `status` and `sync_lost`.
 
     Raises:
         InputError: The data or an option cannot be used.
@@ -64,6 +67,7 @@ def recover(
         timeline,
         make_engine(model, **options),
         protect,
+        reject,
         leave_empty,
         bad_data=bad_data,
         max_gap=max_gap,
@@ -80,17 +84,32 @@ def recover(
 
 
 def configure(
-    channels: tuple[Channel, ...], timeline: Timeline, engine: Any, protect: Any, leave_empty: Any, **rules: Any
+    channels: tuple[Channel, ...],
+    timeline: Timeline,
+    engine: Any,
+    protect: Any,
+    reject: Any,
+    leave_empty: Any,
+    **rules: Any,
 ) -> Settings:
     """Settings, with times turned into frames and names into positions."""
-    spans = []
-    for span in _as_spans(protect):
+
+    def frames_of(span: Any, option: str) -> tuple[int, int]:
         if not (frames := timeline.span(span)):
             first, last = timeline.labels([0, timeline.frames - 1])
-            raise InputError(f"protect names {span!r}, which holds no frame of the recording ({first} to {last})")
-        spans.append((frames.start, frames.stop))
+            raise InputError(f"{option} names {span!r}, which holds no frame of the recording ({first} to {last})")
+        return frames.start, frames.stop
+
+    rules["protect"] = tuple(frames_of(span, "protect") for span in _as_spans(protect))
+    rules["reject"] = tuple(
+        Rejection(
+            tuple(column for column in find_channels(wanted, channels, "reject") if not channels[column].is_status),
+            *frames_of((start, end), "reject"),
+        )
+        for wanted, start, end in _as_rejections(reject)
+    )
     empty = find_channels(() if leave_empty is None else leave_empty, channels, "leave_empty")
-    return Settings(engine, channels, timeline.rate, protect=tuple(spans), leave_empty=empty, **rules)
+    return Settings(engine, channels, timeline.rate, leave_empty=empty, **rules)
 
 
 def with_progress(pieces: Iterable[Piece], frames: int, label: str = "Repairing") -> Iterator[Piece]:
@@ -114,6 +133,17 @@ def _as_spans(protect: Any) -> list[Any]:
         return [protect]
     items = list(protect)
     return items if all(map(is_span, items)) else [tuple(items)]
+
+
+def _as_rejections(reject: Any) -> list[Any]:
+    def is_triple(item: Any) -> bool:
+        return isinstance(item, list | tuple) and len(item) == 3
+
+    if reject is None or (isinstance(reject, list | tuple) and all(map(is_triple, reject))):
+        return list(reject or ())
+    if is_triple(reject):
+        return [reject]
+    raise InputError(f"reject takes (channels, start, end), or a list of those, not {reject!r}")
 
 
 def _current_client() -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -16,6 +16,16 @@ BadData = Literal["correct", "flag", "off"]
 DEFAULT_RATE = 30.0
 MAX_GAP = 5.0
 MAX_OUTAGE = 60.0
+MIN_READINGS = 12
+"""With fewer, no reading can be judged or replaced."""
+
+
+class Rejection(NamedTuple):
+    """Readings that the user declares bad: these columns, in the frames from `start` up to `stop`."""
+
+    columns: tuple[int, ...]
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,7 @@ class Settings:
     max_gap: float = MAX_GAP
     max_outage: float = MAX_OUTAGE
     seed: int = 0
+    reject: tuple[Rejection, ...] = ()
 
     def __post_init__(self) -> None:
         if self.bad_data not in get_args(BadData):
@@ -42,6 +53,8 @@ class Settings:
                 raise InputError(f"{name} must be a number of seconds, zero or more, not {seconds!r}")
         if not isinstance(self.seed, Integral) or self.seed < 0:
             raise InputError(f"seed must be a whole number, zero or more, not {self.seed!r}")
+        if any(each.start < stop and start < each.stop for each in self.reject for start, stop in self.protect):
+            raise InputError("protect and reject share a frame: a reading cannot be both beyond doubt and bad")
 
     def frames_in(self, seconds: float) -> int:
         return int(min(seconds * self.rate + 1e-3, 1e12))

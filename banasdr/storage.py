@@ -24,12 +24,12 @@ from banasdr.prepare.sheet import Sheet
 from banasdr.prepare.table import Layout
 from banasdr.prepare.timeline import Timeline, naive
 from banasdr.result import Result
-from banasdr.settings import Settings
+from banasdr.settings import Rejection, Settings
 
 FORMAT_VERSION = 1
 _SHEET = {"readings": "values", "screen_reason": "cause", "screen_probability": "doubt"}
 _PER_CHANNEL = ("scale", "noise", "floor", "low")
-_RULES = ("rate", "bad_data", "protect", "leave_empty", "max_gap", "max_outage", "seed")
+_RULES = ("rate", "bad_data", "protect", "leave_empty", "max_gap", "max_outage", "seed", "reject")
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,7 @@ def load(path: str | PathLike, *, model: Any = None, **options: Any) -> Result:
     engine = Unsaved(saved["model"], saved["frames"]) if model is None else make_engine(model, **options)
     labels = (data[name].values.tolist() for name in ("channel", "quantity", "unit", "station", "terminal"))
     rules |= {"protect": tuple(map(tuple, rules["protect"])), "leave_empty": tuple(rules["leave_empty"])}
+    rules["reject"] = tuple(Rejection(tuple(columns), *frames) for columns, *frames in rules.get("reject", ()))
     settings = Settings(engine, tuple(map(Channel, *labels)), **rules)
     windows, fits = _read_windows(data)
     sheet = Sheet(0, *(data[name].values for name in _SHEET))

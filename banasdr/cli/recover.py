@@ -36,13 +36,22 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--save", type=Path, metavar="FILE", help="keep the whole result in netCDF, for banasdr.load")
     add("--validate", action="store_true", help="hide intact data, and print error and coverage by gap length")
     add("--progress", action=BooleanOptionalAction, default=True, help="show progress on long work")
-    add_repair_options(parser).add_argument(
+    add = add_repair_options(parser).add_argument
+    add(
         "--protect",
         action="append",
         nargs=2,
         type=_moment,
         metavar=("START", "END"),
         help="never judge the readings in this span bad; times as in the file, or seconds from a dated file's start",
+    )
+    add(
+        "--reject",
+        action="append",
+        nargs=3,
+        default=[],
+        metavar=("NAME", "START", "END"),
+        help="replace the readings of this station or channel in this span, as you know them to be bad",
     )
     add_model_options(parser)
     add = parser.add_argument_group("scale").add_argument
@@ -87,7 +96,8 @@ def _repair(arguments: Namespace, engine: Engine, workers: Workers, stop: Event,
     if arguments.angles is not None:
         channels = with_angles(channels, dict.fromkeys(arguments.angles, arguments.angle_unit))
     rules = {name: getattr(arguments, name) for name in ("bad_data", "max_gap", "max_outage", "seed")}
-    settings = configure(channels, timeline_of(export), engine, arguments.protect, arguments.leave_empty, **rules)
+    reject = [(name, _moment(start), _moment(end)) for name, start, end in arguments.reject]
+    settings = configure(channels, timeline_of(export), engine, arguments.protect, reject, arguments.leave_empty, **rules)
     if workers.submit is None:  # a compressed file is a larger job than its size says
         workers = Workers.hire(export.frames * len(channels), arguments.workers)
     job = FileRepair(export, settings, targets, workers)

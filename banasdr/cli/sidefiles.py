@@ -74,6 +74,10 @@ def record_text(export: Export, settings: Settings, read_options: dict[str, Any]
             "read_options": read_options,
             "bad_data": settings.bad_data,
             "protected_frames": [(start, stop - 1) for start, stop in settings.protect],
+            "rejected_frames": [
+                ([settings.channels[column].name for column in columns], start, stop - 1)
+                for columns, start, stop in settings.reject
+            ],
             "leave_empty": [settings.channels[column].name for column in settings.leave_empty],
             "max_gap": settings.max_gap if math.isfinite(settings.max_gap) else None,
             "max_outage": settings.max_outage if math.isfinite(settings.max_outage) else None,

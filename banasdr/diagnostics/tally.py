@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from banasdr.cells import Cells
-from banasdr.fitting import MIN_READINGS, too_short
+from banasdr.fitting import too_short
 from banasdr.flags import CLEARLY_BAD, Flag, Reason
 from banasdr.naming import plural
 from banasdr.prepare.gaps import find_runs
-from banasdr.settings import Settings
+from banasdr.prepare.verdicts import too_dense
+from banasdr.settings import MIN_READINGS, Settings
 
 _VAGUE = 0.7
 """A fill whose spread is this much of its channel's own variation says little more than the channel's average."""
@@ -18,6 +19,7 @@ _WORDS = {
     Reason.MISSING_MARKER: "missing-value marker",
     Reason.LONG_GAP: "gap on all channels past max_gap of {.max_gap:g} s",
     Reason.LONG_OUTAGE: "outage past max_outage of {.max_outage:g} s",
+    Reason.REJECTED: "named in reject",
     Reason.LEFT_EMPTY: "named in leave_empty",
 }
 
@@ -31,6 +33,7 @@ class Tally:
         self.reasons: Counter[tuple[str, Reason]] = Counter()
         self.doubtful, self.vague, self.longest, self._open_gap = np.zeros((4, width), int)
         self._half_width, self._relative_std = np.zeros((2, width))
+        self._suspected, self._missing = np.zeros((2, width), int)
         self.windows, self.unconverged = 0, 0
         self.errors: list[Exception] = []
 
@@ -49,6 +52,8 @@ class Tally:
         for flag in Flag:
             self.flags[flag] += per_channel(flags == flag.value)
         self.doubtful += per_channel(flags == Flag.KEPT.value)
+        self._suspected += per_channel(bad | (flags == Flag.KEPT.value))
+        self._missing += per_channel(np.isnan(cells.sheet.values[noted]))
         self.flags[Flag.KEPT] = self.frames - self.flags[1:].sum(axis=0)
         kept = flags == Flag.KEPT.value
         groups = {flag.name: flags == flag.value for flag in list(Flag)[1:]}
@@ -78,6 +83,14 @@ class Tally:
     def replaced(self) -> np.ndarray:
         return self.flags[Flag.FILLED] + self.flags[Flag.CORRECTED]
 
+    @property
+    def dense(self) -> list[str]:
+        return too_dense(self.settings.channels, self._suspected, self.frames - self._missing)
+
+    def count(self, group: str) -> int:
+        """The cells with a flag of this name, or the kept ones that are "BAD" or "DOUBTFUL"."""
+        return sum(count for (name, _), count in self.reasons.items() if name == group)
+
     def table(self) -> pd.DataFrame:
         channels, replaced = self.settings.channels, np.where(self.replaced, self.replaced, np.nan)
         columns = {
@@ -100,6 +113,7 @@ class Tally:
             "DOUBTFUL": "Doubted but kept",
         }
         lines = [line for group, heading in headings.items() if (line := self._line(group, heading))]
+        lines += self.dense
         if replaced := self.replaced.sum():
             spread, vague = self._relative_std.sum() / replaced, self.vague.sum()
             lines.append(
@@ -116,6 +130,8 @@ class Tally:
             lines.append(f"The fit failed in {len(self.errors)} of {self.windows} windows: {self.errors[0]}")
         if self.unconverged:
             lines.append(f"The fit stopped before it converged in {self.unconverged} of {self.windows} windows.")
+        if self.settings.bad_data == "off":
+            lines.append("The readings were not checked, as bad_data is off.")
         return lines or ["No gaps and no bad readings: nothing was changed."]
 
     def _line(self, group: str, heading: str) -> str:

@@ -11,12 +11,12 @@ import pandas as pd
 from banasdr.cells import check_level, standard_quantile
 from banasdr.errors import InputError
 from banasdr.fitting import Estimate, fit_window
-from banasdr.flags import Reason
+from banasdr.flags import DOUBTFUL, Reason
 from banasdr.inference.lines import interpolate
 from banasdr.inference.windows import Window
 from banasdr.pipeline import Piece
 from banasdr.prepare.angles import periods, shortest, unwrap
-from banasdr.prepare.sheet import DOUBTFUL, Sheet
+from banasdr.prepare.sheet import Sheet
 from banasdr.settings import Settings
 from banasdr.workers import Workers
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banasdr.flags import Reason
+from banasdr.flags import DOUBTFUL, Reason
 from banasdr.prepare.gaps import Runs, find_runs, unrecoverable
-from banasdr.prepare.sheet import DOUBTFUL, Sheet, with_margins
+from banasdr.prepare.sheet import Sheet, with_margins
 from banasdr.settings import Settings
 
 _CONTEXT, _AMPLE_CONTEXT = 1 / 8, 93

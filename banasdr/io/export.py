@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from banasdr.channels import Channel
 from banasdr.errors import InputError
+from banasdr.flags import Reason
 from banasdr.io.grid import SECOND, Grid, check_size
 from banasdr.io.options import ReadOptions
 from banasdr.io.part import Part, Rows, blame, open_part
@@ -94,7 +95,10 @@ class Export:
 
     @property
     def reasons(self) -> NDArray[np.uint8]:
-        """A `Reason` for each cell: why it is NaN, or STATUS_WORD if it has a reading that its STAT word doubts."""
+        """A `Reason` for each cell: why it is NaN, or STATUS_WORD if it has a reading that its STAT word doubts.
+
+        With `sync_lost="repair"`, the angles that are to be repaired have CLOCK_FAULT.
+        """
         return self._whole.reasons
 
     @cached_property
@@ -140,6 +144,7 @@ def read(path: PathLike | Sequence[PathLike], **options: Any) -> "xr.DataArray":
     grid. The keywords, which override what is inferred, are the fields of `banasdr.io.ReadOptions`.
     """
     export = open_export(path, **options)
+    export.values[export.reasons == Reason.CLOCK_FAULT.value] = np.nan  # an array has no other way to say "repair"
     return export.data.assign_attrs(notes="\n".join(export.notes))
 
 

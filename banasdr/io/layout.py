@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from banasdr.channels import Channel
+from banasdr.channels import STATUS_UNIT, Channel
 from banasdr.errors import InputError
 from banasdr.io import cells
 from banasdr.io.clock import find_time_columns
@@ -86,6 +86,23 @@ def find_layout(source: Source, options: ReadOptions) -> Layout:
     stations = _stations([described[k] for k in measured], words_of)
     channels = tuple(replace(described[k], station=stated[k] or own) for k, own in zip(measured, stations, strict=True))
     return Layout(names, tuple(time), measured, channels, words_of, others, np.array(list(readings.values())))
+
+
+def find_status(source: Source, described: Sequence[Channel], options: ReadOptions) -> tuple[list[Channel], list[Status]]:
+    """For a table in which every column is a channel: the channels at their stations, and the STAT words among them."""
+    names, columns = source.header.names, range(len(described))
+    if options.status:
+        found = [] if is_none(options.status) else sorted(select(options.status, names))
+    else:
+        found = [k for k in columns if _is_status(source, k, described[k])]
+    measured = [k for k in columns if k not in found]
+    words_of = _cover(source, names, found, measured, [described[k] for k in measured]) if measured else ()
+    stations = dict(zip(measured, _stations([described[k] for k in measured], words_of), strict=True))
+    channels = [
+        replace(channel, station=stations[k]) if k in stations else replace(channel, quantity="other", unit=STATUS_UNIT)
+        for k, channel in enumerate(described)
+    ]
+    return channels, [replace(stat, channels=tuple(measured[j] for j in stat.channels)) for stat in words_of]
 
 
 def is_none(patterns: Sequence[str]) -> bool:

@@ -31,11 +31,17 @@ class ReadOptions:
     angle_unit: str | None = _option(None, "unit of every angle", ("deg", "rad"))
     status: tuple[str, ...] = _option((), "columns that hold STAT words; 'none' ignores them all")
     missing: tuple[str, ...] = _option((), "values that mean 'no reading'; 'none' takes every number as a reading")
+    sync_lost: str = _option("keep", "what to do with angles whose STAT word says sync lost", ("keep", "repair"))
     tag: str | None = _option(None, "in a long table, the column that names each row's signal or PMU; or 'none'")
     sheet: str | None = _option(None, "the sheet of a workbook, or the variable of a MATLAB or netCDF file")
     separator: str | None = _option(None, "the character between the fields of a text file")
     decimal: str | None = _option(None, "the decimal mark of a text file", (".", ","))
     encoding: str = _option("utf-8", "the encoding of a text file, such as cp1252 or utf-16")
+
+    @property
+    def markers(self) -> bool:
+        """Whether a number may stand for "no reading"."""
+        return [text.lower() for text in self.missing] != ["none"]
 
     def __post_init__(self) -> None:
         for option in fields(self):

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from banasdr.errors import InputError
 from banasdr.flags import Reason
-from banasdr.io import cells, status
+from banasdr.io import cells
 from banasdr.io.clock import Clock, find_counter, read_clock
+from banasdr.io.declared import Markers, take_out
 from banasdr.io.grid import ABSENT, NO_TIME, SECOND, Grid, Ints, Snapped, check_size, count_rows, resolution, snap
 from banasdr.io.header import names_time
 from banasdr.io.layout import Layout, find_layout
 from banasdr.io.options import ReadOptions
-from banasdr.io.readings import HUGE, listing, markers, refine
+from banasdr.io.readings import BEYOND, listing, markers, refine
 from banasdr.io.source import Source, open_source
 from banasdr.io.tall import Stack, pivot
 from banasdr.settings import DEFAULT_RATE
@@ -39,7 +40,7 @@ class Part:
     """What spells the time of a restored row: the clock, and any further column that tells the time."""
     constants: dict[int, pa.Scalar]
     """The value of each column that passes through and never varies."""
-    markers: tuple[list[tuple[float, float]], ...]
+    markers: tuple[Markers, ...]
     stack: Stack | None
     """How to undo the pivot, if the file is a long table."""
     options: ReadOptions
@@ -63,23 +64,12 @@ class Part:
         values = np.empty((len(layout.measured), table.num_rows))
         reasons = np.zeros(values.shape, np.uint8)
         for j, k in enumerate(layout.measured):
-            row = values[j]
-            row[:], marked = cells.parse(table.column(k), self.source.dialect.decimal)
+            values[j], marked = cells.parse(table.column(k), self.source.dialect.decimal)
             if marked is not None:
                 cells.check_words(table.column(k), marked, layout.names[k], self.options.missing)
                 reasons[j, marked] = Reason.MISSING_MARKER
-            least, most = np.fmin.reduce(row), np.fmax.reduce(row)
-            for low, high in (*self.markers[j], (-np.inf, -HUGE), (HUGE, np.inf)):
-                if low <= most and least <= high:
-                    marked = (row >= low) & (row <= high)
-                    row[marked], reasons[j, marked] = np.nan, Reason.MISSING_MARKER
-        reasons[np.isnan(values) & (reasons == 0)] = Reason.MISSING
-        for stat in layout.status:
-            words = stat.decode(table.column(stat.column))
-            for j in stat.channels if (words & 0xF000).any() else ():
-                doubted = status.INVALID | status.PMU_ERROR | (status.BAD_TIME if layout.channels[j].period else 0)
-                reasons[j, (words & doubted > 0) & (reasons[j] == 0)] = Reason.STATUS_WORD
-                values[j, words & status.INVALID > 0] = np.nan
+        words = [(stat.channels, stat.decode(table.column(stat.column))) for stat in layout.status]
+        take_out(values, reasons, layout.channels, self.markers, words, self.options)
         return values, reasons
 
 
@@ -206,7 +196,7 @@ def open_part(path: Path, options: ReadOptions) -> Part:
         notes.append(f"STAT words (--status): {listing(words)}")
     if passed := [layout.names[k] for k in layout.others if layout.names[k] not in words and stack is None]:
         notes.append(f"not measurements, so passed through (--channels): {listing(passed)}")
-    ranges = tuple(markers(*pair, options) for pair in zip(channels, layout.sample, strict=True))
+    ranges = tuple([*markers(*pair, options), *BEYOND] for pair in zip(channels, layout.sample, strict=True))
     pa.default_memory_pool().release_unused()
     return Part(
         source,

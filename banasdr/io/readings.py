@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from banasdr.channels import Channel, Quantity
 from banasdr.errors import InputError
 from banasdr.io import cells
-from banasdr.io.layout import Layout, is_none, select
+from banasdr.io.layout import Layout, select
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 from banasdr.naming import describe, split_unit, unit_quantity
@@ -21,6 +21,7 @@ Floats = NDArray[np.float64]
 
 HUGE = 1e30
 """Nothing on a grid is this large. COMTRADE marks a missing value with the lowest float32."""
+BEYOND = [(-math.inf, -HUGE), (HUGE, math.inf)]
 _SENTINELS = np.array([-9999, -9999.9, -9999.99, -99999, -999999, -32768, 99999, 999999])
 _LOST_ANGLE = {"rad": -3.2768, "deg": math.degrees(-3.2768)}  # the integer 0x8000, scaled
 _TURN = math.tau + 0.01
@@ -65,7 +66,7 @@ def refine(source: Source, layout: Layout, options: ReadOptions) -> tuple[tuple[
 
 def markers(channel: Channel, sample: Floats, options: ReadOptions) -> list[tuple[float, float]]:
     """The ranges of values that stand for "no reading" in this channel."""
-    if is_none(options.missing):
+    if not options.markers:
         return []
     found = [float(text) for text in options.missing if re.fullmatch(cells.NUMBER, text)]
     usual = _usual(sample)
@@ -76,8 +77,6 @@ def markers(channel: Channel, sample: Floats, options: ReadOptions) -> list[tupl
     if channel.quantity not in ("p", "q", "other") and (usual[usual != -999] > -400).all():
         found.append(-999)
     live = usual[(usual != 0) & (usual != -999)]
-    if channel.quantity == "f" and live.size and 40 < np.median(live) < 70:
-        found.append(0.0)
     ranges = [(value - 1e-7 * abs(value), value + 1e-7 * abs(value)) for value in found]
     if channel.period and live.min(initial=0) >= -0.501 * channel.period:
         lost = _LOST_ANGLE[channel.unit]

@@ -40,7 +40,7 @@ def unrecoverable(values: np.ndarray, lost: np.ndarray, settings: Settings) -> n
     runs = find_runs(lost)
     runs = runs.where(runs.length > min(max_gap, max_outage))
     if len(runs.start):
-        dark = _blackout(values, lost)
+        dark = _blackout(values, lost | [channel.is_status for channel in settings.channels])
         for channel, start, stop in zip(*runs.where(runs.length > max_outage), strict=True):
             if stop - start > max_gap or dark[start:stop].mean() < 0.5:  # a blackout answers to max_gap alone
                 empty[start:stop, channel] = Reason.LONG_OUTAGE

@@ -6,12 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from banasdr.flags import CLEARLY_BAD, Reason
-from banasdr.naming import names_count
-from banasdr.prepare.screen import screen
-from banasdr.settings import Settings
-
-DOUBTFUL = 0.5
-"""From this probability a reading sets no scale, counts no turns, and has its doubt reported."""
 
 
 @dataclass(frozen=True)
@@ -76,23 +70,3 @@ def with_margins(sheets: Iterable[Sheet], length: int, margin: int) -> Iterator[
             yield cut()
     while held and held[-1].stop > start:
         yield cut()
-
-
-def screen_sheet(view: Sheet, core: range, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
-    """The cause and the doubt of each cell in the `core` frames of a raw sheet."""
-    sheet = view.rows(core.start, core.stop)
-    absent = np.isnan(sheet.values)
-    cause, doubt = np.zeros(absent.shape, np.uint8), np.zeros(absent.shape, np.float32)
-    if settings.bad_data != "off":
-        inside = slice(core.start - view.start, core.stop - view.start)
-        verdict = screen(view.values, settings.channels, settings.rate)
-        cause[:], doubt[:] = verdict.reason[inside], verdict.probability[inside]
-        suspect = (sheet.cause == Reason.STATUS_WORD.value) & (doubt < DOUBTFUL)
-        cause[suspect], doubt[suspect] = Reason.STATUS_WORD, DOUBTFUL
-        protected = settings.protected(core.start, core.stop)
-        cause[protected], doubt[protected] = Reason.NONE, 0
-        for column, channel in enumerate(settings.channels):  # a DataFrame may bring its counters and STAT words
-            if channel.quantity == "other" and names_count(channel) and not (sheet.values[:, column] % 1 > 0).any():
-                cause[:, column], doubt[:, column] = Reason.NONE, 0
-    cause[absent], doubt[absent] = np.maximum(sheet.cause[absent], Reason.MISSING.value), 0
-    return cause, doubt

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,13 +11,13 @@ import pandas as pd
 
 from banasdr.channels import Channel
 from banasdr.errors import InputError
-from banasdr.fitting import MIN_READINGS, too_short
-from banasdr.io import ReadOptions, open_export
+from banasdr.fitting import too_short
+from banasdr.io import ReadOptions, dataframe, open_export
 from banasdr.io.header import names_time
 from banasdr.naming import describe
 from banasdr.prepare.sheet import Sheet
 from banasdr.prepare.timeline import Timeline
-from banasdr.settings import find_channels
+from banasdr.settings import MIN_READINGS, find_channels
 
 _LABELS = ("quantity", "unit", "station", "terminal")
 _BLOCK_CELLS = 1_000_000
@@ -36,6 +36,8 @@ class Layout:
     flat: bool = False
     template: Any = None
     """An xarray input's coordinates, or a DataFrame's time column with its position."""
+    words: Mapping[int, Any] = field(default_factory=dict)
+    """A DataFrame's columns of STAT words, as they came."""
 
     @property
     def transposed(self) -> bool:
@@ -51,6 +53,8 @@ class Layout:
         if self.flat:
             return pd.Series(cells[:, 0], self.index, name=self.columns[0], copy=False)
         frame = pd.DataFrame(cells, self.index, self.columns, copy=False)
+        for position, column in self.words.items() if whole else ():
+            frame.isetitem(position, column.copy())
         if whole and self.template is not None:
             position, column = self.template
             frame.index = column.index
@@ -103,9 +107,9 @@ class Table:
     def sheets(self) -> Iterator[Sheet]:
         rows, frames, width = self.layout.rows, self.layout.timeline.frames, len(self.channels)
         if rows is not None:
-            grid = np.full((frames, width), np.nan)
-            grid[rows] = self.values
-            yield checked(Sheet.raw(0, grid), self.channels)
+            grid, causes = np.full((frames, width), np.nan), np.zeros((frames, width), np.uint8)
+            grid[rows], causes[rows] = self.values, 0 if self.causes is None else self.causes
+            yield checked(Sheet.raw(0, grid, causes), self.channels)
             return
         length = max(_BLOCK_CELLS // width, getattr(self.values, "chunksize", [1])[0])
         for start in range(0, frames, length):
@@ -123,9 +127,10 @@ def checked(sheet: Sheet, channels: tuple[Channel, ...]) -> Sheet:
 
 
 def take_read_options(data: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Remove from some keywords those that say how to read a file, and return them."""
-    names = {option.name for option in fields(ReadOptions)} & options.keys() if _names_files(data) else ()
-    return {name: options.pop(name) for name in names}
+    """Remove from some keywords those that say how to read a file or a DataFrame, and return them."""
+    names = dataframe.OPTIONS if isinstance(data, pd.DataFrame | pd.Series) else ()
+    known = [option.name for option in fields(ReadOptions)] if _names_files(data) else names
+    return {name: options.pop(name) for name in known if name in options}
 
 
 def _names_files(data: Any) -> bool:
@@ -139,7 +144,7 @@ def as_table(data: Any, rate: float | None = None, angles: Any = None, **reading
         export = open_export(data, rate=rate, **reading)
         table = replace(_from_xarray(export.data, export.rate), causes=np.asarray(export.reasons))
     elif isinstance(data, pd.DataFrame | pd.Series):
-        table = _from_pandas(data, rate)
+        table = _from_pandas(data, rate, ReadOptions(**reading))
     elif xarray and isinstance(data, xarray.DataArray):
         table = _from_xarray(data, rate)
     elif data is None or isinstance(data, Mapping):
@@ -169,7 +174,7 @@ def _from_array(data: Any, rate: float | None) -> Table:
     return Table(values, tuple(Channel(str(column)) for column in columns), layout)
 
 
-def _from_pandas(data: pd.DataFrame | pd.Series, rate: float | None) -> Table:
+def _from_pandas(data: pd.DataFrame | pd.Series, rate: float | None, options: ReadOptions) -> Table:
     flat = isinstance(data, pd.Series)
     frame, template = data.to_frame() if flat else data, None
     if not flat and frame.index.dtype.kind in "iu" and frame.index.name is None:
@@ -178,14 +183,12 @@ def _from_pandas(data: pd.DataFrame | pd.Series, rate: float | None) -> Table:
                 template = (position, frame.iloc[:, position])
                 frame = frame.iloc[:, np.arange(frame.shape[1]) != position].set_axis(pd.Index(template[1]))
                 break
-    if all(dtype.kind in "fiub" for dtype in frame.dtypes):
-        values = frame.to_numpy(float, na_value=np.nan)
-    else:
-        values = np.column_stack([_numbers(column, f"column {name!r}") for name, column in frame.items()])
     names = [":".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
+    values, causes, channels = dataframe.decode(frame, names, options)
     timeline, rows = Timeline.of(_as_times(frame.index), rate)
+    words = {k: frame.iloc[:, k].array for k, channel in enumerate(channels) if channel.is_status}
     columns = pd.Index([data.name]) if flat else frame.columns
-    return Table(values, describe(names), Layout("pandas", frame.index, columns, timeline, rows, flat, template))
+    return Table(values, channels, Layout("pandas", frame.index, columns, timeline, rows, flat, template, words), causes)
 
 
 def _from_xarray(data: Any, rate: float | None) -> Table:
@@ -226,7 +229,7 @@ def _numbers(values: Any, what: str) -> np.ndarray:
     if values.dtype.kind in "cMm":
         raise InputError(f"{what} holds {values.dtype}, not real numbers (give a phasor as a magnitude and an angle)")
     try:
-        return values.to_numpy(float, na_value=np.nan) if isinstance(values, pd.Series) else values.astype(float)
+        return values.astype(float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} holds text or other objects, not numbers: {error}") from error
 

@@ -19,10 +19,11 @@ from banasdr.diagnostics.plots import COLOURS, plot_strips, time_axis
 from banasdr.diagnostics.tally import Tally
 from banasdr.diagnostics.validation import LEAST_COVERAGE, overall
 from banasdr.engines import record_engine
-from banasdr.fitting import MIN_READINGS
 from banasdr.flags import Flag
 from banasdr.io.atomic import atomic_path
+from banasdr.naming import plural
 from banasdr.report.digest import Digest
+from banasdr.settings import MIN_READINGS
 
 _MOST_VAGUE = 0.1
 _NAMED_ROWS = 60
@@ -71,8 +72,12 @@ def _verdict(tally: Tally, validation: pd.DataFrame) -> tuple[str, bool]:
     cautions = []
     if empty := tally.flags[Flag.UNRECOVERABLE].sum():
         cautions.append(f"{empty:,} cells were left empty")
-    if bad := sum(count for (group, _), count in tally.reasons.items() if group == "BAD"):
+    if bad := tally.count("BAD"):
         cautions.append(f"{bad:,} bad readings were kept")
+    if doubted := tally.count("DOUBTFUL"):
+        cautions.append(f"{plural(doubted, 'reading')} in doubt, and kept")
+    if tally.dense:
+        cautions.append("errors are so dense that others may remain")
     if tally.frames + tally.absent < MIN_READINGS:
         cautions.append("the recording is too short to check")
     if tally.vague.sum() > _MOST_VAGUE * tally.replaced.sum():

@@ -8,12 +8,11 @@ from typing import TextIO
 
 import numpy as np
 
-from banasdr.flags import Flag, Reason
+from banasdr.flags import DOUBTFUL, Flag, Reason
 from banasdr.io.cells import FORMULA_STARTS, as_text
 from banasdr.io.formats.text import join_rows
 from banasdr.io.part import Part
 from banasdr.io.writing import mend
-from banasdr.prepare.sheet import DOUBTFUL
 from banasdr.stream.emission import Frames
 from banasdr.stream.live import Stream
 from banasdr.stream.rows import Batch

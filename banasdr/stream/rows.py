@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from banasdr.errors import InputError
+from banasdr.flags import Reason
 from banasdr.io import cells
 from banasdr.io.clock import read_clock
 from banasdr.io.formats.text import parse_rows
@@ -89,6 +90,7 @@ class RowReader:
     def _decode(self, table: pa.Table) -> Batch:
         shape = (len(self._part.layout.measured), 0)
         values, reasons = self._part.decode(table) if len(table) else (np.zeros(shape), np.zeros(shape, np.uint8))
+        values[reasons == Reason.CLOCK_FAULT.value] = np.nan
         return Batch(table, np.ones(len(table), bool), values.T, reasons.T)
 
     def _stamps(self, table: pa.Table) -> list[int]:

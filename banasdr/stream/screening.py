@@ -3,14 +3,13 @@
 import numpy as np
 from scipy.ndimage import binary_opening
 
-from banasdr.flags import CLEARLY_BAD, Reason
-from banasdr.prepare.screen import screen
-from banasdr.prepare.sheet import DOUBTFUL
+from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Reason
+from banasdr.prepare.screen import Screening, screen
 from banasdr.settings import Settings
 from banasdr.stream.history import History
 from banasdr.stream.tracking import Tracker
 
-_CONTEXT = 150
+_CONTEXT, _GLANCE = 200, 48
 _STUCK = 4
 """Repeated readings of a station, with none that moves, from which it may be frozen."""
 _SHORTEST_FREEZE = 6
@@ -89,18 +88,29 @@ class Sentry:
 
     def _judge(self, suspects: np.ndarray, start: int, stop: int) -> None:
         history = self._history
-        first = max(history.frames - _CONTEXT, 0)
-        context = history.raw[history.rows(first, history.frames), suspects]
-        doubt, reason = screen(context, [self._settings.channels[index] for index in suspects], self._settings.rate)
-        # A spike shows only when its channel comes back. Until then it may be the start of an event, so it is kept,
-        # and only hidden from the model.
-        newest = (~np.isnan(context[::-1])).cumsum(axis=0)[::-1] <= 1
-        unproven = newest & ((reason == Reason.SPIKE.value) | (reason == Reason.BURST.value))
+        stalled = self._still_for[self._station[suspects]]
+        # With no later frame in sight no gross error is replaced, so a glance back is enough to doubt one.
+        first = max(history.frames - (_CONTEXT if stop < history.frames or stalled.any() else _GLANCE), 0)
+        context, judged = history.raw[history.rows(first, history.frames)], slice(start - first, stop - first)
+        doubt, reason = self._screen(context, suspects)
+        if (doubt[judged] >= CLEARLY_BAD).any() and len(suspects) < len(self._station):  # the veto hears every channel
+            doubt, reason = (each[:, suspects] for each in self._screen(context, np.arange(len(self._station))))
+        stall = (reason == Reason.FROZEN.value) | (reason == Reason.ZEROS.value)
         frozen = reason == Reason.FROZEN.value  # with so little context, a few repeats may be chance
-        unproven |= frozen & ~binary_opening(frozen, np.ones((_SHORTEST_FREEZE, 1), bool))
-        hidden = doubt >= np.where(unproven, DOUBTFUL, CLEARLY_BAD)
+        unproven = frozen & ~binary_opening(frozen, np.ones((_SHORTEST_FREEZE, 1), bool))
+        # A gross error that is only doubted is kept, but hidden from the model, as it is in a file.
+        gross = (reason == Reason.SPIKE.value) | (reason == Reason.BURST.value)
+        settled = stall & (stalled > _RECHECK)
+        doubt[settled] = np.minimum(doubt[settled], DOUBTFUL)
+        hidden = doubt >= np.where(gross, DOUBTFUL, CLEARLY_BAD)
         doubt[unproven] = np.minimum(doubt[unproven], DOUBTFUL)
-        cells, judged = (history.rows(start, stop), suspects), slice(start - first, stop - first)
-        history.doubt[cells], history.reason[cells] = doubt[judged], reason[judged]
-        history.good[cells] = np.where(hidden[judged], np.nan, context[judged])
+        cells = history.rows(start, stop), suspects
+        fresh = history.doubt[cells] < CLEARLY_BAD  # a stall's verdict has been carried on
+        history.doubt[cells] = np.where(fresh, doubt[judged], history.doubt[cells])
+        history.reason[cells] = np.where(fresh, reason[judged], history.reason[cells])
+        history.good[cells] = np.where(hidden[judged] | ~fresh, np.nan, context[judged, suspects])
         self._judged_until[suspects] = stop
+
+    def _screen(self, context: np.ndarray, columns: np.ndarray) -> Screening:
+        channels = [self._settings.channels[column] for column in columns]
+        return screen(context[:, columns], channels, self._settings.rate, live=True)

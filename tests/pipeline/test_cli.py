@@ -97,7 +97,7 @@ def test_a_file_in_chunks_gives_what_memory_gives(run, recording, line, monkeypa
     getattr(data.reset_index(), f"to_{suffix}")(f"in.{suffix}", index=False)
     expected = recover(read(f"in.{suffix}"), model=line(), max_outage=10)
     monkeypatch.setattr(export, "BLOCK_CELLS", 1)
-    monkeypatch.setattr("banasdr.pipeline._SCREEN_CELLS", 1)
+    monkeypatch.setattr("banasdr.prepare.verdicts._CELLS", 1)
     out = run(f"recover in.{suffix} -o out.parquet --max-outage 10")[1]
     np.testing.assert_array_equal(read("out.parquet"), expected.repaired)
     assert all(text in out for text in repr(expected).splitlines()[1:])

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from banasdr.errors import FitError
+from banasdr.flags import DOUBTFUL
 from banasdr.inference.paper.calibration import Spread, draw, held_out
 from banasdr.inference.paper.fit import Fit
 from banasdr.inference.paper.options import PaperOptions, Program
@@ -17,7 +18,6 @@ from banasdr.inference.paper.tuned import fit_tuned
 from banasdr.inference.posterior import Posterior, Problem
 from banasdr.models.kernels import KERNELS
 from banasdr.models.paper import NOISE_MODELS, SIGNAL_PRIORS, NoiseModel, SignalPrior, paper_model
-from banasdr.prepare.sheet import DOUBTFUL
 
 _STEPS = {"tuned": 100, "svi": 1500, "nuts": 200}
 

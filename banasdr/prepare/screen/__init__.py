@@ -1,4 +1,4 @@
-"""Decide which readings are bad, before any model sees them."""
+"""Decide which readings are bad, before any model sees them. Detectors propose, and one veto has the last word."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,21 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.channels import Channel
+from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Reason
 from banasdr.prepare.screen import series
-from banasdr.prepare.screen.bursts import find_bursts
-from banasdr.prepare.screen.frozen import find_frozen
-from banasdr.prepare.screen.impossible import find_impossible
-from banasdr.prepare.screen.shifts import find_shifts, spare_seams
-from banasdr.prepare.screen.spikes import find_spikes
-from banasdr.prepare.screen.window import MARGIN, Layout, Signals, Verdicts
-from banasdr.prepare.screen.zeros import find_zeros, spare_idle
+from banasdr.prepare.screen.clock import SETTLING, ClockFault, find_clock_faults
+from banasdr.prepare.screen.fleet import Fleet
+from banasdr.prepare.screen.gross import find_gross_errors
+from banasdr.prepare.screen.neighbours import Cells
+from banasdr.prepare.screen.offsets import find_offsets
+from banasdr.prepare.screen.stalls import HORIZON, find_stalls
+from banasdr.prepare.screen.veto import BRIEFEST_EVENT, Veto
 
 CONTEXT = 1800
-"""Frames are judged in blocks of this many, each with the help of the blocks beside it and no others.
-
-So a chunk that starts and ends at multiples of it, screened with this many more frames on either side,
-gets exactly the verdicts that it gets as part of the whole.
-"""
+"""A verdict depends on no frame further away than this, apart from the start of a stall that has lasted since."""
+CERTAIN = 0.999
+_SUSPECT, _NEGLIGIBLE = 0.3, 0.02
+"""From these probabilities a reading bears no witness, and has its probability reported."""
+_CELLS = 4_000_000
+"""Gross errors are sought in blocks of about this many, which bounds the memory."""
 
 
 class Screening(NamedTuple):
@@ -32,34 +34,101 @@ class Screening(NamedTuple):
     """A `flags.Reason` as uint8, wherever the probability is above zero."""
 
 
-def screen(values: np.ndarray, channels: Sequence[Channel], rate: float) -> Screening:
-    """Judge raw readings: (time, channel), with wrapped angles and NaN gaps, at `rate` frames a second."""
-    screening = Screening(np.zeros(values.shape, np.float32), np.zeros(values.shape, np.uint8))
-    if not values.size:
-        return screening
-    layout = Layout(channels)
-    for start in range(0, len(values), CONTEXT):
-        first = max(min(start - MARGIN, len(values) - CONTEXT), 0)
-        verdicts = _judge(values[first : start + CONTEXT + MARGIN], layout, rate)
-        block = slice(start - first, start - first + CONTEXT)
-        screening.probability[start : start + CONTEXT] = verdicts.probability[:, block].T
-        screening.reason[start : start + CONTEXT] = verdicts.reason[:, block].T
-    return screening
+def screen(values: np.ndarray, channels: Sequence[Channel], rate: float, *, live: bool = False) -> Screening:
+    """Judge raw readings: (time, channel), with wrapped angles and NaN gaps, at `rate` frames a second.
+
+    In a `live` stream a clock fault is only doubted, since its start has been passed on before its end is seen.
+    """
+    verdicts = Screening(np.zeros(values.shape[::-1], np.float32), np.zeros(values.shape[::-1], np.uint8))
+    if values.size:
+        with np.errstate(all="ignore"):  # NaN stands for what cannot be known, and fails every test
+            _judge(_cells(values, fleet := Fleet(channels)), fleet, rate, live, verdicts)
+    return Screening(verdicts.probability.T, verdicts.reason.T)
 
 
-def _judge(values: np.ndarray, layout: Layout, rate: float) -> Verdicts:
-    """The plainest faults go first, so that they do not hide the subtler ones."""
-    raw = np.array(values.T, dtype=float, order="C")
-    np.clip(raw, -1e100, 1e100, out=raw)  # Room for sums and squares.
-    verdicts = Verdicts(~np.isnan(raw))
-    find_zeros(raw, rate, layout, verdicts)
-    spare_idle(verdicts.without_bad(raw), layout, verdicts)
-    find_frozen(verdicts.without_bad(raw), layout, verdicts)
-    signals = Signals.of(verdicts.without_bad(raw), layout)
-    spare_seams(raw, layout, verdicts)
-    find_bursts(np.where(verdicts.spared, np.nan, signals.values), layout, verdicts)
-    find_impossible(raw, layout, verdicts)
-    smooth = series.moving_median(verdicts.without_bad(signals.values), 3)
-    find_shifts(raw, signals, smooth, layout, verdicts)
-    find_spikes(verdicts.without_bad(signals.values), smooth, signals, rate, layout, verdicts)
-    return verdicts
+def vetoed(values: np.ndarray, channels: Sequence[Channel], probability: np.ndarray) -> np.ndarray:
+    """A model's own probabilities, (time, channel), brought down to a doubt wherever the veto keeps the reading."""
+    cells, probability = _cells(values, fleet := Fleet(channels)), probability.copy()
+    where = np.nonzero((probability.T >= _SUSPECT) & (cells.grid == cells.grid))
+    with np.errstate(all="ignore"):
+        probability.T[where] = _after_veto(cells, fleet, cells.name(*where), probability.T[where])
+    return probability
+
+
+def _cells(values: np.ndarray, fleet: Fleet) -> Cells:
+    cells = Cells(values.T, fleet.period)
+    np.clip(cells.flat, -1e30, 1e30, out=cells.flat)  # room for sums and squares
+    return cells
+
+
+def _judge(cells: Cells, fleet: Fleet, rate: float, live: bool, verdicts: Screening) -> None:
+    """The plainest faults go first, and each is taken out so that it hides no subtler one."""
+    seen = cells.grid == cells.grid
+
+    def mark(where: tuple, probability: float | np.ndarray, reason: Reason | np.ndarray) -> None:
+        stronger = seen[where] & (probability > verdicts.probability[where])
+        verdicts.probability[where] = np.where(stronger, probability, verdicts.probability[where])
+        verdicts.reason[where] = np.where(stronger, reason, verdicts.reason[where])
+
+    stalls = list(find_stalls(cells.grid, fleet, rate))
+    for members, start, stop, reason, returns, _ in stalls:
+        if returns or stop - start >= BRIEFEST_EVENT:  # a zero or two may yet prove to be a gross error
+            mark((members, slice(start, stop)), DOUBTFUL, reason)
+        if returns:
+            cells.grid[members, start:stop] = np.nan
+
+    at, probability = _gross_errors(cells, fleet, rate)
+    free = verdicts.probability[cells.place(at)] == 0
+    at, probability = at[free], probability[free]
+    suspect = probability >= _SUSPECT
+    probability[suspect] = _after_veto(cells, fleet, at[suspect], probability[suspect])
+    runs = np.cumsum(np.diff(at, prepend=0) * suspect * np.roll(suspect, 1) != 1)
+    reason = np.where(np.bincount(runs)[runs] < BRIEFEST_EVENT, Reason.SPIKE, Reason.BURST)
+    mark(cells.place(at), np.where(probability > _NEGLIGIBLE, np.minimum(probability, CERTAIN), 0), reason)
+    cells.flat[at[probability >= CLEARLY_BAD]] = np.nan
+
+    faults = list(find_clock_faults(cells.grid, fleet))
+    veto = Veto(cells, fleet, at[suspect])
+    for members, start, stop, reason, returns, declared in stalls:
+        # A bus may be felt only as it dies. Nothing real stops its noise, so one edge of a freeze is felt by chance.
+        edges = (start, stop) if reason == Reason.FROZEN and stop < min(cells.frames, start + HORIZON) else (start,)
+        if declared or veto.passes_device(members, returns, *edges):
+            mark((members, slice(start, stop)), CERTAIN, reason)
+    for fault in faults:
+        bad = veto.passes_device(fault.members, fault.returns, fault.start) and not live
+        mark(_touched(fault, cells, fleet, at), CERTAIN if bad else DOUBTFUL, Reason.CLOCK_FAULT)
+    for channel, start, stop, kind in find_offsets(cells, fleet, at[probability < CLEARLY_BAD]):
+        mark((channel, slice(start, stop)), DOUBTFUL, kind)
+
+
+def _gross_errors(cells: Cells, fleet: Fleet, rate: float) -> tuple[np.ndarray, np.ndarray]:
+    length = max(_CELLS // len(fleet.station), 8 * CONTEXT)
+    if cells.frames <= length + 2 * CONTEXT:
+        return find_gross_errors(cells, fleet, rate)
+    parts = []
+    for start in range(0, cells.frames, length):
+        first = max(start - CONTEXT, 0)
+        block = Cells(cells.grid[:, first : start + length + CONTEXT], fleet.period)
+        at, probability = find_gross_errors(block, fleet, rate)
+        channel, frame = block.place(at)
+        own = (frame + first >= start) & (frame + first < start + length)
+        parts.append((cells.name(channel, frame + first)[own], probability[own]))
+    at, probability = map(np.concatenate, zip(*parts, strict=True))
+    return np.sort(at), probability[at.argsort()]
+
+
+def _after_veto(cells: Cells, fleet: Fleet, suspects: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    bad = probability >= CLEARLY_BAD
+    return np.where(bad & ~Veto(cells, fleet, suspects).passes(), DOUBTFUL, probability) if bad.any() else probability
+
+
+def _touched(fault: ClockFault, cells: Cells, fleet: Fleet, odd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The PMU's angles throughout, and the jolts that their jumps give its frequency and ROCOF."""
+    members, start, stop, _ = fault
+    jolted = members[fleet.having("f", "rocof")[members], None]
+    edges = np.add.outer([start, stop], np.arange(-SETTLING, SETTLING + 1)).clip(0, cells.frames - 1).ravel()
+    around = cells.grid[jolted[:, 0], max(start - 30, 0) : stop + 30]
+    low, middle, high = series.quantiles(around, 0.1, 0.5, 0.9)[..., None]
+    jolts = cells.name(jolted, edges)[abs(cells.grid[jolted, edges] - middle) > 2 * (high - low)]
+    angles = cells.name(members[fleet.angle[members], None], np.arange(start, stop))
+    return cells.place(np.union1d(angles, np.intersect1d(jolts, odd)))

@@ -3,21 +3,29 @@
 import numpy as np
 
 
-def quantile(values: np.ndarray, share: float) -> np.ndarray:
-    """The reading that this share of a row's readings lie below. NaN for an empty row, with no warning."""
+def quantiles(values: np.ndarray, *shares: float) -> np.ndarray:
+    """(share, row): the reading that each share of a row's readings lie below. NaN for an empty row."""
     ordered = np.sort(values, axis=-1)
-    rank = (share * (~np.isnan(ordered)).sum(axis=-1, keepdims=True)).astype(int)
-    return np.take_along_axis(ordered, np.minimum(rank, ordered.shape[-1] - 1), axis=-1)[..., 0]
+    count = np.count_nonzero(ordered == ordered, axis=-1)
+    rank = np.rint(np.multiply.outer(shares, np.maximum(count - 1, 0))).astype(int)
+    return ordered.take(rank + ordered.shape[-1] * np.arange(count.size).reshape(count.shape))
 
 
-def mean(values: np.ndarray, axis: int = -1) -> np.ndarray:
-    """Of the readings. Zero where there is none."""
-    seen = ~np.isnan(values)
-    return np.where(seen, values, 0).sum(axis) / np.maximum(seen.sum(axis), 1)
+def median(values: np.ndarray) -> np.ndarray:
+    return quantiles(values, 0.5)[0]
 
 
-def rms(values: np.ndarray, axis: int = -1) -> np.ndarray:
-    return np.sqrt(mean(values * values, axis))
+def mean(values: np.ndarray) -> np.ndarray:
+    """Of a row's readings. NaN where there is none."""
+    seen = values == values
+    ones = np.ones(values.shape[-1], values.dtype)  # on short rows, a product is several times faster than a sum
+    count = seen.astype(values.dtype) @ ones
+    return np.where(seen, values, 0) @ ones / np.where(count, count, np.nan)
+
+
+def largest(values: np.ndarray) -> np.ndarray:
+    """The largest size in a row. Zero where there is no reading."""
+    return np.fmax.reduce(abs(values), axis=-1, initial=0)
 
 
 def hold(values: np.ndarray) -> np.ndarray:
@@ -34,39 +42,18 @@ def hold(values: np.ndarray) -> np.ndarray:
 
 def steps(values: np.ndarray) -> np.ndarray:
     """Each reading less the reading before it, however long ago that was."""
-    change = np.full_like(values, np.nan)
+    change = np.full(values.shape, np.nan)
     np.subtract(values[..., 1:], hold(values)[..., :-1], out=change[..., 1:])
     return change
 
 
 def moving_sum(values: np.ndarray, reach: int) -> np.ndarray:
-    """Over the frames at most `reach` away."""
+    """Over the frames at most `reach` away. Whole numbers give exact sums, wherever the array begins."""
     frames = values.shape[-1]
-    total = np.zeros((*values.shape[:-1], frames + 2 * reach + 1), np.result_type(values, np.float32))
+    total = np.zeros((*values.shape[:-1], frames + 2 * reach + 1), np.result_type(values, np.int32))
     total[..., reach + 1 : reach + 1 + frames] = values
-    np.cumsum(total, axis=-1, out=total)
+    np.cumsum(total, axis=-1, out=total)  # it may overflow, and the difference is still right
     return total[..., 2 * reach + 1 :] - total[..., :frames]
-
-
-def moving_median(values: np.ndarray, reach: int) -> np.ndarray:
-    """Of a reading and the `reach` readings on either side, skipping gaps and mirrored at the ends."""
-    seen = ~np.isnan(values)
-    count, frames = seen.sum(axis=1, keepdims=True), values.shape[1]
-    used = np.arange(frames) < count
-    packed = np.zeros((len(values), frames + 2 * reach), values.dtype)
-    packed[:, reach:-reach][used] = values[seen]
-    rows, beyond = np.arange(len(values))[:, None], np.arange(1, reach + 1)
-    packed[rows, reach - beyond] = packed[rows, reach + np.minimum(beyond, count - 1)]
-    packed[rows, reach + count - 1 + beyond] = packed[rows, reach + np.maximum(count - 1 - beyond, 0)]
-    # A sorting network on whole arrays is several times faster than sorting each window.
-    lanes = [packed[:, shift : shift + frames] for shift in range(2 * reach + 1)]
-    for sweep in range(len(lanes)):
-        for low in range(sweep % 2, len(lanes) - 1, 2):
-            pair = lanes[low : low + 2]
-            lanes[low : low + 2] = np.minimum(*pair), np.maximum(*pair)
-    median = np.full_like(values, np.nan)
-    median[seen] = lanes[reach][used]
-    return median
 
 
 def runs(mask: np.ndarray, bridge: int = 0) -> np.ndarray:
@@ -78,5 +65,6 @@ def runs(mask: np.ndarray, bridge: int = 0) -> np.ndarray:
     return np.column_stack([true[np.r_[0, breaks + 1]], true[np.r_[breaks, -1]] + 1])
 
 
-def wrap(radians: np.ndarray) -> np.ndarray:
-    return radians - 2 * np.pi * np.rint(radians / (2 * np.pi))
+def shortest(difference: np.ndarray, period: np.ndarray | float) -> np.ndarray:
+    """Differences, the shorter way round. A period of zero leaves them as they are."""
+    return difference - period * np.rint(difference / np.where(period, period, np.inf))

@@ -1,0 +1,52 @@
+"""What a recording itself says is no reading: markers and STAT words. Files and DataFrames share this."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from banasdr.channels import Channel, beside
+from banasdr.flags import Reason
+from banasdr.io import status
+from banasdr.io.options import ReadOptions
+
+Markers = list[tuple[float, float]]
+"""The ranges of values that stand for "no reading" in one channel."""
+
+
+def take_out(
+    values: NDArray[np.float64],
+    reasons: NDArray[np.uint8],
+    channels: Sequence[Channel],
+    markers: Sequence[Markers],
+    words: Sequence[tuple[Sequence[int], NDArray[np.int64]]],
+    options: ReadOptions,
+) -> None:
+    """Empty what is no reading and give the reasons, in place, as (channel, row). `words` has each STAT's channels."""
+    for row, why, ranges in zip(values, reasons, markers, strict=True):
+        least, most = np.fmin.reduce(row), np.fmax.reduce(row)
+        for low, high in ranges:
+            if low <= most and least <= high:
+                marked = (row >= low) & (row <= high)
+                row[marked], why[marked] = np.nan, Reason.MISSING_MARKER
+    for j, channel in enumerate(channels):
+        if channel.quantity == "f" and options.markers and (zero := values[j] == 0).any():
+            marked = _alone(zero, values, channels, j)
+            values[j, marked], reasons[j, marked] = np.nan, Reason.MISSING_MARKER
+    reasons[np.isnan(values) & (reasons == 0)] = Reason.MISSING
+    for covered, word in words:
+        for j in covered if (word & 0xF000).any() else ():
+            untimed = status.BAD_TIME if channels[j].period else 0
+            if options.sync_lost == "repair":
+                reasons[j, (word & untimed > 0) & (word & status.INVALID == 0) & (reasons[j] == 0)] = Reason.CLOCK_FAULT
+            reasons[j, (word & (status.INVALID | status.PMU_ERROR | untimed) > 0) & (reasons[j] == 0)] = Reason.STATUS_WORD
+            values[j, word & status.INVALID > 0] = np.nan
+
+
+def _alone(zero: NDArray[np.bool_], values: NDArray[np.float64], channels: Sequence[Channel], j: int) -> NDArray[np.bool_]:
+    """The runs of 0 Hz in which the PMU sent no phasor at all. Beside one, only the screen can tell if the bus is dead."""
+    phasors = beside(channels, j, "vm", "va", "im", "ia")
+    run = np.cumsum(~zero & ~np.isnan(values[j]))
+    sent = np.bincount(run, zero & ~np.isnan(values[phasors]).all(axis=0))
+    mains = (values[j] > 40).any() or not (abs(values[j]) > 0).any()
+    return zero & (sent[run] == 0) & (mains and len(phasors) > 1)

@@ -1,0 +1,109 @@
+"""A wrong clock turns all of a PMU's phasors alike, and leaves its magnitudes and its flows as they are.
+
+Only other PMUs can show that the grid did not turn. A jump that comes back can be undone. A slew is what an island
+does too, so a fault with any slew in it is only doubted, and as a whole.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from banasdr.prepare.screen import series
+from banasdr.prepare.screen.fleet import Fleet
+
+LONGEST = 250
+"""Frames."""
+SETTLING = 3
+"""Frames that a PMU's filter takes to pass a jump."""
+_LEAST = 0.01
+"""Radians: the 1% of total vector error that a PMU is allowed."""
+_HELD = 0.25
+"""Of the turn: the most that a magnitude, or the angle between voltage and current, may move."""
+_TURN = 2 * np.pi
+
+
+class ClockFault(NamedTuple):
+    members: np.ndarray
+    start: int
+    stop: int
+    returns: bool
+    """It is one jump, undone by another."""
+
+
+def find_clock_faults(values: np.ndarray, fleet: Fleet) -> Iterator[ClockFault]:
+    """`values` is (channel, time), without the readings that are known to be bad."""
+    voltages = fleet.having("va") & fleet.angle
+    pmus = [members for members in fleet.stations if voltages[members].any()]
+    if len(pmus) < 2 or values.shape[1] < 8 * SETTLING:
+        return
+    leads = [members[voltages[members]][0] for members in pmus]
+    angles = (values[leads] * (_TURN / fleet.period[leads, None])).astype(np.float32)
+    for pmu, excursion in enumerate(_excursions(angles)):
+        members, done = pmus[pmu], 0
+        for start, stop in series.runs(excursion, 4 * SETTLING) if fleet.having("ia")[members].any() else ():
+            if start >= done and stop - start > SETTLING:
+                view = slice(max(start - LONGEST, 0), stop + LONGEST)
+                core = slice(start - view.start, stop - view.start)
+                if found := _measure(angles[:, view], pmu, core, _flows(values[members, view], members, fleet)):
+                    done = view.start + found[1]
+                    yield ClockFault(members, view.start + found[0], done, found[2])
+
+
+def _excursions(angles: np.ndarray) -> np.ndarray:
+    """Where a PMU stands off the others, both from where it stood `LONGEST` frames before and from as many after."""
+    frames, seen = angles.shape[1], angles == angles
+    time, departures = np.arange(frames), []
+    whole = np.flatnonzero(2 * seen.sum(axis=0) > len(angles))
+    for lag in (-LONGEST, LONGEST) if len(whole) else ():
+        change = angles - angles[:, (time + lag).clip(whole[0], whole[-1])]
+        change = series.shortest(change - series.hold(change.T)[:, -1], np.float32(_TURN))
+        middle = series.quantiles(np.ascontiguousarray(change.T), 0.5)[0] if len(angles) > 2 else change[::-1]
+        departures.append(change - middle)
+    if not departures:
+        return np.zeros(angles.shape, bool)
+    return (departures[0] * departures[1] > 0) & (np.minimum(*map(abs, departures)) > _LEAST)
+
+
+def _flows(values: np.ndarray, members: np.ndarray, fleet: Fleet) -> np.ndarray:
+    """What a clock cannot change, in radians or as a logarithm: magnitudes, and angles against the first voltage's."""
+    angle, size = fleet.angle[members], fleet.having("vm", "im")[members]
+    radians = values[angle] * _TURN / fleet.period[members][angle, None]
+    between = radians - radians[fleet.having("va")[members][angle].argmax()]
+    return np.vstack([series.shortest(between - series.hold(between)[:, -1:], _TURN), np.log(abs(values[size]) + 1e-200)])
+
+
+def _measure(angles: np.ndarray, pmu: int, core: slice, flows: np.ndarray) -> tuple[int, int, bool] | None:
+    """The whole fault around `core`, against the PMU that this one follows most closely."""
+    time = np.arange(angles.shape[1])
+    flanks = time < core.start * 0.75, time >= core.stop + (len(time) - core.stop) * 0.25
+    if min(flank.sum() for flank in flanks) < SETTLING:
+        return None
+    apart = angles[pmu] - np.delete(angles, pmu, axis=0).astype(float)
+    apart = series.shortest(apart - series.hold(apart[:, flanks[0]])[:, -1:], _TURN)
+    left, right = (series.median(apart[:, flank])[:, None] for flank in flanks)
+    apart -= left + (right - left) * np.interp(time, [time[flank].mean() for flank in flanks], [0, 1])
+    noises = series.quantiles(abs(apart[:, flanks[0] | flanks[1]]), 0.9)[0] + abs(right - left)[:, 0] / 2
+    noises[np.isnan(noises + series.median(apart[:, core]))] = np.inf
+    turn, noise = apart[noises.argmin()], noises.min()
+    height = series.median(abs(turn[core]))
+    if not height > max(_LEAST, 3 * noise):
+        return None
+    off = series.runs(series.hold(abs(turn)) > max(1.5 * noise, _LEAST / 4), SETTLING)
+    off = off[(off[:, 1] > core.start) & (off[:, 0] < core.stop)]
+    start, stop = int(off.min()), int(off.max())
+    inside, beside = slice(start, stop), np.r_[max(start - 30, 0) : start, stop : min(stop + 30, len(time))]
+    moved = abs(series.median(flows[:, inside]) - series.median(flows[:, beside]))
+    jitter = series.median(abs(np.diff(flows)))  # the angle of an idle current is noise
+    if not start or stop == len(time) or (moved > _HELD * height + jitter).any():
+        return None
+    readings = turn[inside][turn[inside] == turn[inside]]
+    level = series.median(readings)
+    settled = np.flatnonzero(abs(readings - level) < 0.15 * abs(level) + noise)
+    flat = len(settled) > max(len(readings) - 2 * SETTLING, 2) and settled[-1] - settled[0] < len(settled) + 2
+    # Between two PMUs, the one that jumped is the one at fault.
+    own = abs(series.shortest(np.diff(series.shortest(series.steps(angles[pmu].astype(float)), _TURN)), _TURN))
+    jumps = [series.largest(own[max(edge - 2 * SETTLING, 0) : edge + SETTLING]) > abs(level) / 4 for edge in (start, stop)]
+    if flat and not any(jumps):
+        return None
+    return start, stop, bool(flat and all(jumps) and abs(level) > 10 * noise)
