@@ -90,7 +90,9 @@ def fit_window(window: Window, sheet: Sheet, settings: Settings, keep_draws: boo
     leads = turn_back(sheet, settings.channels, mean, std)
     mean[:, words], std[:, words] = values[:, words], 0
     reach = slice(window.reach.start - sheet.start, window.reach.stop - sheet.start)
-    deviations = partial(_deviations, posterior, scale, mean, balance, spread, leads, sheet.start) if keep_draws else None
+    deviations = (
+        partial(_deviations, posterior, scale, mean, balance, spread, leads, sheet.start) if keep_draws else None
+    )
     wrapped = wrap(mean[reach].copy(), low, periods(settings.channels))
     return Estimate(fit, wrapped, std[reach], probability[reach], deviations)
 

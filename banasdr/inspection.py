@@ -84,11 +84,23 @@ class Inspection:
             "",
         ]
         rows = [
-            (c.name, c.quantity, c.unit, c.station, _percent(c.availability), c.missing, c.longest_gap, c.suspect, c.doubtful)
+            (
+                c.name,
+                c.quantity,
+                c.unit,
+                c.station,
+                _percent(c.availability),
+                c.missing,
+                c.longest_gap,
+                c.suspect,
+                c.doubtful,
+            )
             for c in self.channels
         ]
         lines += _table(
-            ("Channel", "Quantity", "Unit", "Station", "Available", "Missing", "Longest gap", "Suspect", "Doubted"), rows, 4
+            ("Channel", "Quantity", "Unit", "Station", "Available", "Missing", "Longest gap", "Suspect", "Doubted"),
+            rows,
+            4,
         )
         if self.gaps:
             gaps = [(gap.start, self._whose(gap), gap.frame, gap.frames, gap.seconds or "") for gap in self.gaps]
@@ -109,7 +121,11 @@ def inspect(export: Export) -> Inspection:
     for sheet in judged(sheets, export.channels, export.grid.rate, Workers(), screening=frames >= MIN_READINGS):
         lost, bad = np.isnan(sheet.values), sheet.doubt >= CLEARLY_BAD
         doubted = (sheet.doubt >= DOUBTFUL) & ~bad
-        for cells, count, why in ((lost, missing, why_missing), (bad, suspect, why_suspect), (doubted, doubtful, why_doubtful)):
+        for cells, count, why in (
+            (lost, missing, why_missing),
+            (bad, suspect, why_suspect),
+            (doubted, doubtful, why_doubtful),
+        ):
             count += cells.sum(0)
             why.update(dict(enumerate(np.bincount(sheet.cause[cells]).tolist())))
         runs.add(sheet.start, lost, last=sheet.stop == frames)

@@ -56,7 +56,9 @@ class Scene:
             self.data[f"{self.own}:{quantity}"] = np.where(rows, value, self.data[f"{self.own}:{quantity}"])
 
     def hum(self, quantity, share):
-        return abs(self.rng.normal(1, self.rng.choice([0.03, 0.5]), FRAMES)) * share * self.data[f"{self.own}:{quantity}"]
+        return (
+            abs(self.rng.normal(1, self.rng.choice([0.03, 0.5]), FRAMES)) * share * self.data[f"{self.own}:{quantity}"]
+        )
 
     def spin(self):
         return self.rng.uniform(-180, 180, FRAMES)

@@ -27,8 +27,8 @@ from banasdr.simulate.prior import sample
 
 ROUNDS = ((16_000, 0), (16_000, 1), (40_000, 3), (200_000, 3))
 """Recordings to draw, and the later passes to make over them."""
-HIDDEN, SHARD, BATCH, EPOCHS = (160, 96, 48), 500, 1024, 14
-RATE, DECAY, BLUR = 3e-3, 2e-5, 0.15
+HIDDEN, SHARD, BATCH, EPOCHS = (160, 96, 48), 500, 1024, 10
+RATE, DECAY, BLUR = 3e-3, 1.2e-5, 0.2
 """Adam's step, and two guards against learning recordings by heart: weight decay, and noise on the features."""
 
 
@@ -119,9 +119,7 @@ def main():
             print(f"Round {number + 1} was drawn after {time.perf_counter() - began:.0f} s", flush=True)
             rng, networks = np.random.default_rng((args.seed, number)), []
             for which in range(1 + (passes > 0)):
-                data = joined([shard[which] for shard in shards if len(shard) > which])
-                if os.environ.get("DUMP") and number == 3: np.savez(f"/tmp/d{which}.npz", *data)
-                networks.append(fit(*data, rng))
+                networks.append(fit(*joined([shard[which] for shard in shards if len(shard) > which]), rng))
     layers = {f"{n}_{k}": layer.astype(np.float16) for n, net in enumerate(networks) for k, layer in enumerate(net)}
     np.savez_compressed(args.out, **layers)
     print(f"Wrote {args.out.name} after {time.perf_counter() - began:.0f} s")

@@ -97,7 +97,9 @@ def _repair(arguments: Namespace, engine: Engine, workers: Workers, stop: Event,
         channels = with_angles(channels, dict.fromkeys(arguments.angles, arguments.angle_unit))
     rules = {name: getattr(arguments, name) for name in ("bad_data", "max_gap", "max_outage", "seed")}
     reject = [(name, _moment(start), _moment(end)) for name, start, end in arguments.reject]
-    settings = configure(channels, timeline_of(export), engine, arguments.protect, reject, arguments.leave_empty, **rules)
+    settings = configure(
+        channels, timeline_of(export), engine, arguments.protect, reject, arguments.leave_empty, **rules
+    )
     if workers.submit is None:  # a compressed file is a larger job than its size says
         workers = Workers.hire(export.frames * len(channels), arguments.workers)
     job = FileRepair(export, settings, targets, workers)

@@ -39,12 +39,16 @@ def take_out(
             untimed = status.BAD_TIME if channels[j].period else 0
             if options.sync_lost == "repair":
                 reasons[j, (word & untimed > 0) & (word & status.INVALID == 0) & (reasons[j] == 0)] = Reason.CLOCK_FAULT
-            reasons[j, (word & (status.INVALID | status.PMU_ERROR | untimed) > 0) & (reasons[j] == 0)] = Reason.STATUS_WORD
+            reasons[j, (word & (status.INVALID | status.PMU_ERROR | untimed) > 0) & (reasons[j] == 0)] = (
+                Reason.STATUS_WORD
+            )
             values[j, word & status.INVALID > 0] = np.nan
 
 
-def _alone(zero: NDArray[np.bool_], values: NDArray[np.float64], channels: Sequence[Channel], j: int) -> NDArray[np.bool_]:
-    """The runs of 0 Hz in which the PMU sent no phasor at all. Beside one, only the screen can tell if the bus is dead."""
+def _alone(
+    zero: NDArray[np.bool_], values: NDArray[np.float64], channels: Sequence[Channel], j: int
+) -> NDArray[np.bool_]:
+    """The runs of 0 Hz in which the PMU sent no phasor at all. Beside one, the screen tells if the bus is dead."""
     phasors = beside(channels, j, "vm", "va", "im", "ia")
     run = np.cumsum(~zero & ~np.isnan(values[j]))
     sent = np.bincount(run, zero & ~np.isnan(values[phasors]).all(axis=0))

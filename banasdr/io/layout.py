@@ -88,7 +88,9 @@ def find_layout(source: Source, options: ReadOptions) -> Layout:
     return Layout(names, tuple(time), measured, channels, words_of, others, np.array(list(readings.values())))
 
 
-def find_status(source: Source, described: Sequence[Channel], options: ReadOptions) -> tuple[list[Channel], list[Status]]:
+def find_status(
+    source: Source, described: Sequence[Channel], options: ReadOptions
+) -> tuple[list[Channel], list[Status]]:
     """For a table in which every column is a channel: the channels at their stations, and the STAT words among them."""
     names, columns = source.header.names, range(len(described))
     if options.status:

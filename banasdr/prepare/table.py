@@ -188,7 +188,9 @@ def _from_pandas(data: pd.DataFrame | pd.Series, rate: float | None, options: Re
     timeline, rows = Timeline.of(_as_times(frame.index), rate)
     words = {k: frame.iloc[:, k].array for k, channel in enumerate(channels) if channel.is_status}
     columns = pd.Index([data.name]) if flat else frame.columns
-    return Table(values, channels, Layout("pandas", frame.index, columns, timeline, rows, flat, template, words), causes)
+    return Table(
+        values, channels, Layout("pandas", frame.index, columns, timeline, rows, flat, template, words), causes
+    )
 
 
 def _from_xarray(data: Any, rate: float | None) -> Table:

@@ -52,7 +52,9 @@ def too_dense(channels: Sequence[Channel], suspected: np.ndarray, readings: np.n
     if not names:
         return []
     more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    return [f"Over {_DENSE:.0%} of the readings are bad or doubted in {', '.join(names[:3])}{more}: others may be bad too."]
+    return [
+        f"Over {_DENSE:.0%} of the readings are bad or doubted in {', '.join(names[:3])}{more}: others may be bad too."
+    ]
 
 
 def _declared(sheet: Sheet, reject: Sequence[Rejection]) -> np.ndarray:
@@ -63,7 +65,9 @@ def _declared(sheet: Sheet, reject: Sequence[Rejection]) -> np.ndarray:
     return reasons
 
 
-def _screen(view: Sheet, core: range, channels: Sequence[Channel], rate: float, reject: Sequence[Rejection]) -> Screening:
+def _screen(
+    view: Sheet, core: range, channels: Sequence[Channel], rate: float, reject: Sequence[Rejection]
+) -> Screening:
     values, rows = view.values, slice(core.start - view.start, core.stop - view.start)
     if (declared := _declared(view, reject)).any():
         values = np.where(declared, np.nan, values)
@@ -73,7 +77,9 @@ def _screen(view: Sheet, core: range, channels: Sequence[Channel], rate: float, 
         if not channel.is_status
         and not (channel.quantity == "other" and names_count(channel) and not (values[:, column] % 1 > 0).any())
     ]
-    found = screen(values if len(measured) == len(channels) else values[:, measured], [channels[j] for j in measured], rate)
+    found = screen(
+        values if len(measured) == len(channels) else values[:, measured], [channels[j] for j in measured], rate
+    )
     verdicts = Screening(*(np.zeros((len(core), len(channels)), each.dtype) for each in found))
     for whole, part in zip(verdicts, found, strict=True):
         whole[:, measured] = part[rows]

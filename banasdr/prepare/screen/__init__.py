@@ -10,11 +10,13 @@ from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Reason
 from banasdr.prepare.screen import series
 from banasdr.prepare.screen.clock import SETTLING, ClockFault, find_clock_faults
 from banasdr.prepare.screen.fleet import Fleet
+from banasdr.prepare.screen.frozen import find_frozen
 from banasdr.prepare.screen.gross import find_gross_errors
 from banasdr.prepare.screen.neighbours import Cells
 from banasdr.prepare.screen.offsets import find_offsets
-from banasdr.prepare.screen.stalls import HORIZON, find_stalls
+from banasdr.prepare.screen.stalls import HORIZON
 from banasdr.prepare.screen.veto import BRIEFEST_EVENT, Veto
+from banasdr.prepare.screen.zeros import find_zeros
 
 CONTEXT = 1800
 """A verdict depends on no frame further away than this, apart from the start of a stall that has lasted since."""
@@ -70,7 +72,7 @@ def _judge(cells: Cells, fleet: Fleet, rate: float, live: bool, verdicts: Screen
         verdicts.probability[where] = np.where(stronger, probability, verdicts.probability[where])
         verdicts.reason[where] = np.where(stronger, reason, verdicts.reason[where])
 
-    stalls = list(find_stalls(cells.grid, fleet, rate))
+    stalls = [*find_zeros(cells.grid, fleet, rate), *find_frozen(cells.grid, fleet)]
     for members, start, stop, reason, returns, _ in stalls:
         if returns or stop - start >= BRIEFEST_EVENT:  # a zero or two may yet prove to be a gross error
             mark((members, slice(start, stop)), DOUBTFUL, reason)
@@ -82,9 +84,9 @@ def _judge(cells: Cells, fleet: Fleet, rate: float, live: bool, verdicts: Screen
     at, probability = at[free], probability[free]
     suspect = probability >= _SUSPECT
     probability[suspect] = _after_veto(cells, fleet, at[suspect], probability[suspect])
-    runs = np.cumsum(np.diff(at, prepend=0) * suspect * np.roll(suspect, 1) != 1)
-    reason = np.where(np.bincount(runs)[runs] < BRIEFEST_EVENT, Reason.SPIKE, Reason.BURST)
-    mark(cells.place(at), np.where(probability > _NEGLIGIBLE, np.minimum(probability, CERTAIN), 0), reason)
+    runs = np.cumsum((np.diff(at, prepend=0) > BRIEFEST_EVENT) | ~suspect | ~np.roll(suspect, 1))
+    kinds = np.where(np.bincount(runs)[runs] < BRIEFEST_EVENT, Reason.SPIKE, Reason.BURST)
+    mark(cells.place(at), np.where(probability > _NEGLIGIBLE, np.minimum(probability, CERTAIN), 0), kinds)
     cells.flat[at[probability >= CLEARLY_BAD]] = np.nan
 
     faults = list(find_clock_faults(cells.grid, fleet))

@@ -70,7 +70,9 @@ def _flows(values: np.ndarray, members: np.ndarray, fleet: Fleet) -> np.ndarray:
     angle, size = fleet.angle[members], fleet.having("vm", "im")[members]
     radians = values[angle] * _TURN / fleet.period[members][angle, None]
     between = radians - radians[fleet.having("va")[members][angle].argmax()]
-    return np.vstack([series.shortest(between - series.hold(between)[:, -1:], _TURN), np.log(abs(values[size]) + 1e-200)])
+    return np.vstack(
+        [series.shortest(between - series.hold(between)[:, -1:], _TURN), np.log(abs(values[size]) + 1e-200)]
+    )
 
 
 def _measure(angles: np.ndarray, pmu: int, core: slice, flows: np.ndarray) -> tuple[int, int, bool] | None:
@@ -94,7 +96,7 @@ def _measure(angles: np.ndarray, pmu: int, core: slice, flows: np.ndarray) -> tu
     start, stop = int(off.min()), int(off.max())
     inside, beside = slice(start, stop), np.r_[max(start - 30, 0) : start, stop : min(stop + 30, len(time))]
     moved = abs(series.median(flows[:, inside]) - series.median(flows[:, beside]))
-    jitter = series.median(abs(np.diff(flows)))  # the angle of an idle current is noise
+    jitter = np.diff(series.quantiles(flows[:, beside], 0.25, 0.75), axis=0)[0] / 2  # it may swing, or be idle noise
     if not start or stop == len(time) or (moved > _HELD * height + jitter).any():
         return None
     readings = turn[inside][turn[inside] == turn[inside]]
@@ -103,7 +105,9 @@ def _measure(angles: np.ndarray, pmu: int, core: slice, flows: np.ndarray) -> tu
     flat = len(settled) > max(len(readings) - 2 * SETTLING, 2) and settled[-1] - settled[0] < len(settled) + 2
     # Between two PMUs, the one that jumped is the one at fault.
     own = abs(series.shortest(np.diff(series.shortest(series.steps(angles[pmu].astype(float)), _TURN)), _TURN))
-    jumps = [series.largest(own[max(edge - 2 * SETTLING, 0) : edge + SETTLING]) > abs(level) / 4 for edge in (start, stop)]
-    if flat and not any(jumps):
+    jumps = [
+        series.largest(own[max(edge - 2 * SETTLING, 0) : edge + SETTLING]) > abs(level) / 4 for edge in (start, stop)
+    ]
+    if not any(jumps) and (flat or height < 8 * noise):  # a machine's own swing is slow too, but never so far
         return None
-    return start, stop, bool(flat and all(jumps) and abs(level) > 10 * noise)
+    return start, stop, bool(flat and all(jumps) and abs(level) > 6 * noise)

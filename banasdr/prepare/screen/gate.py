@@ -82,7 +82,9 @@ def _measure(cells: Cells, group: slice) -> tuple[np.ndarray, np.ndarray]:
     low = np.minimum(np.minimum(low[:, : frames + 3], low[:, 1 : frames + 4]), low[:, 2 : frames + 5])
     low = np.minimum(low[:, :frames], low[:, 3:])
     # Each mean is one moving sum, with its count in the lowest bits.
-    high, low = (series.moving_sum((512 * each.astype(np.int32) + 1) * (each & (_NONE - 1) > 0), _SPAN) for each in (high, low))
+    high, low = (
+        series.moving_sum((512 * each.astype(np.int32) + 1) * (each & (_NONE - 1) > 0), _SPAN) for each in (high, low)
+    )
     enough = (high & 511) > 16  # where nearly nothing bends, whatever does stands out
     high, low = (np.divide(each >> 9, np.maximum(each & 511, 1), dtype=np.float32) * enough for each in (high, low))
     lean = np.zeros(len(flat), np.float32)

@@ -55,9 +55,9 @@ class Beliefs:
         for index in _batches(np.arange(len(self.at))):
             own, near = features.describe(self._neighbours, self.at[index])
             parts.append((*own, *features.support(near, own)))
-        *own, signed, sizes = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
-        self._raw = features.Standing(*own)
-        self._standing = features.Standing(*(each.copy() for each in own))
+        *fields, signed, sizes = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+        self._raw = features.Standing(*fields)
+        self._standing = features.Standing(*(each.copy() for each in fields))
         self._signed = np.vstack([self._raw.signed, signed])
         identity = features.identity(*cells.place(self.at), cells, fleet, rate)
         likeness = features.likeness(self.at, abs(self._raw.error), cells, fleet)
@@ -80,11 +80,15 @@ class Beliefs:
                     whole[..., index] = part
         if not self._passes:  # the first guess: whatever stands out may be bad
             bad = 1 - 1 / (1 + np.square(now.error / 6))
-        self._context.believe(bad, now.error, now.swing, now.rise, np.log((abs(now.error) + 1) * now.noise))
+        self._context.believe(bad, now)
         for index in _batches(open_):
             own = features.Standing(*(each[..., index] for each in now))
             sign = np.where(own.error < 0, np.float32(-1), np.float32(1))
-            rows = [sign, self.odds[index].clip(-12, 12) / 4, np.log(own.noise / self._raw.noise[index]).clip(-9, 9) / 2]
+            rows = [
+                sign,
+                self.odds[index].clip(-12, 12) / 4,
+                np.log(own.noise / self._raw.noise[index]).clip(-9, 9) / 2,
+            ]
             rows += features.level(self._cells.flat[self.at[index]], own)
             parts = [self._signed[:, index] * sign, self._sizes[:, index], np.array(rows, np.float32)]
             parts += [own.signed * sign, own.sizes] if self._passes else []

@@ -32,7 +32,7 @@ class Cells:
         self.grid = self.flat[REACH:].reshape(len(values), -1)[:, : self.frames]
         self.grid[:] = values
 
-    def name(self, channel: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    def name(self, channel: np.ndarray, frame: np.ndarray | int) -> np.ndarray:
         return channel * self.stride + frame + REACH
 
     def place(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +67,13 @@ class Neighbours:
         return self._gather(cells, after, after, self._values[nearest, None], near)[0]
 
     def _gather(
-        self, cells: np.ndarray, before: np.ndarray, after: np.ndarray, own: np.ndarray, near: int, *more: tuple[int, int]
+        self,
+        cells: np.ndarray,
+        before: np.ndarray,
+        after: np.ndarray,
+        own: np.ndarray,
+        near: int,
+        *more: tuple[int, int],
     ) -> list[Around]:
         period = self._cells.period[self._cells.place(cells)[0]]
         angle = np.flatnonzero(period)
@@ -84,7 +90,11 @@ class Neighbours:
                 if drift is None:
                     slope = series.shortest(np.diff(delta[angle]), turn) / np.diff(lag[angle])
                     drift = np.nan_to_num(series.median(slope))[:, None]
-                delta[angle] = series.shortest(delta[angle] - drift * lag[angle], turn)
+                    # Seen from half a turn away, the neighbours must still all lie on one side.
+                    closest = (delta[angle] - drift * lag[angle])[:, near - 2 : near + 2] * (2 * np.pi / turn)
+                    middle = np.arctan2(*(np.nansum(each(closest), axis=1, keepdims=True) for each in (np.sin, np.cos)))
+                    middle *= turn / (2 * np.pi) * (abs(middle) > 2)
+                delta[angle] = middle + series.shortest(delta[angle] - drift * lag[angle] - middle, turn)
             found.append(Around(delta + 0 * lag, lag))
         return found
 

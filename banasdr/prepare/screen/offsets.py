@@ -1,4 +1,4 @@
-"""Readings that step aside and back while all else stays calm. A local switching looks the same, so they are doubted."""
+"""Readings that step aside and back while all else is calm. A local switching does too, so they are only doubted."""
 
 from collections.abc import Iterator
 
@@ -20,17 +20,18 @@ def find_offsets(cells: Cells, fleet: Fleet, at: np.ndarray) -> Iterator[tuple[i
     near = Neighbours(cells).around(at, _SIDE)[0]
     sides = np.array([near.delta[:, : _SIDE - 2], near.delta[:, _SIDE + 2 :]])
     low, middle, high = series.quantiles(sides, 0, 0.5, 1)
-    step, stride = middle[1] - middle[0], np.diff(near.delta)
-    rest = np.maximum((high - low).max(axis=0), np.fmin.reduce(abs(stride / (stride != 0)), axis=1))
+    step = middle[1] - middle[0]
+    rest = np.maximum((high - low).max(axis=0), series.smallest(np.diff(near.delta)))
     # The cell is the first one past the middle of the step.
     crosses = (near.delta[:, _SIDE - 1] - middle.mean(axis=0)) * middle.mean(axis=0) > 0
-    edges = np.flatnonzero((abs(step) > _SHARP * rest) & crosses)
+    edges = np.flatnonzero((abs(step) > _SHARP * rest) & crosses & (near.lag[:, -1] - near.lag[:, 0] < 4 * _SIDE))
     (channel, frame), step = cells.place(at[edges]), step[edges]
     undone = (np.diff(channel) == 0) & (np.diff(frame) < LONGEST) & (abs(step[1:] + step[:-1]) < abs(step[1:]) / 4)
     order, last = np.argsort(frame), -1
-    for first in np.flatnonzero(undone):
+    for first in np.flatnonzero(undone).tolist():
         company = channel[order[slice(*frame[order].searchsorted(frame[first] + np.array([-SETTLING, SETTLING + 1])))]]
-        turned = fleet.angle[company].all() and len(set(fleet.station[company])) == 1
+        turned = fleet.angle[company].all() and fleet.having("va")[company].any()
+        turned = turned and len(set(fleet.station[company])) == 1
         if first != last and (len(company) == 1 or turned):
             last = first + 1
             yield channel[first], frame[first], frame[last], Reason.OFFSET if len(company) == 1 else Reason.CLOCK_FAULT

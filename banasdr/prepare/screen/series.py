@@ -28,6 +28,11 @@ def largest(values: np.ndarray) -> np.ndarray:
     return np.fmax.reduce(abs(values), axis=-1, initial=0)
 
 
+def smallest(values: np.ndarray) -> np.ndarray:
+    """The smallest size in a row, other than zero. NaN where there is none."""
+    return np.fmin.reduce(np.where(values == 0, np.nan, abs(values)), axis=-1)
+
+
 def hold(values: np.ndarray) -> np.ndarray:
     """Each gap takes the reading before it."""
     lost = np.flatnonzero(np.isnan(values))
@@ -65,6 +70,6 @@ def runs(mask: np.ndarray, bridge: int = 0) -> np.ndarray:
     return np.column_stack([true[np.r_[0, breaks + 1]], true[np.r_[breaks, -1]] + 1])
 
 
-def shortest(difference: np.ndarray, period: np.ndarray | float) -> np.ndarray:
+def shortest(difference: np.ndarray, period: np.ndarray | float | np.floating) -> np.ndarray:
     """Differences, the shorter way round. A period of zero leaves them as they are."""
     return difference - period * np.rint(difference / np.where(period, period, np.inf))

@@ -24,8 +24,10 @@ _EDGE = 3
 """Frames that a PMU's filter takes to pass a change."""
 _STEPS, _NOISES, _STIR = 2.5, 3.0, 3.0
 """What is several: steps of the quantisation, usual bends, and times the largest bend before."""
-_RIFE, _MOMENTS = 0.002, 2
-"""With errors in this share of the cells, at this many other moments, chance will put one beside an event."""
+_RIFE, _MOMENTS, _APART = 0.002, 2, 12
+"""With errors in this share of the cells, at this many moments this far off, chance puts some beside events."""
+_CROWD, _LONGEST_BEAT = 24, 12
+"""Suspects near one another that can show a rhythm, and its longest period in frames."""
 _ROUGH = 0.2
 """Of its own size: how much garbage bends from frame to frame. An event is smoother, or has one shape everywhere."""
 
@@ -45,6 +47,7 @@ class Veto:
 
     def __init__(self, cells: Cells, fleet: Fleet, suspects: np.ndarray) -> None:
         self._cells, self._fleet, self._suspects = cells, fleet, suspects
+        self._jolts = fleet.having("f", "rocof")
 
     @cached_property
     def _good(self) -> Neighbours:
@@ -54,18 +57,23 @@ class Veto:
         """For each suspect, whether it may be replaced as a gross error."""
         cells, at = self._cells, self._suspects
         parts = [self._stand(at[first : first + 4096]) for first in range(0, len(at), 4096)]
-        error, back, matters, before, after = map(np.concatenate, zip(*parts, strict=True))
+        error, back, matters, plain, before, after = map(np.concatenate, zip(*parts, strict=True))
         channel, frame = cells.place(at)
         opens = np.diff(at, prepend=-REACH) > np.fmin(-before, REACH)
         firsts, run = np.flatnonzero(opens), opens.cumsum() - 1
-        runs = Runs(channel[firsts], frame[firsts], np.maximum.reduceat(frame, firsts) + 1, (after - before - 1)[firsts])
-        sound = np.logical_or.reduceat(back & matters, firsts)
-        unfelt = self._by_chance(runs, sound)
-        for group in _simultaneous(runs) if (sound & ~unfelt).any() else ():
-            if (sound & ~unfelt)[group].any():
+        runs = Runs(
+            channel[firsts], frame[firsts], np.maximum.reduceat(frame, firsts) + 1, (after - before - 1)[firsts]
+        )
+        matters, plain = (np.logical_or.reduceat(back & each, firsts) for each in (matters, matters & plain))
+        # Frames in which two magnitudes or more move as in a fault, and none against it, are no sign of errors.
+        fault, sized = self._as_fault(at, error), self._fleet.having("vm", "im")[channel]
+        faulted = (np.bincount(frame, fault) > 1) & (np.bincount(frame, sized & ~fault) == 0)
+        unfelt = self._by_chance(runs, plain & ~faulted[runs.start])
+        for group in _simultaneous(runs) if (plain & ~unfelt).any() else ():
+            if (plain & ~unfelt)[group].any():
                 inside = np.concatenate([np.arange(*np.searchsorted(run, [each, each + 1])) for each in group])
                 unfelt[group] |= self._alone(Runs(*(each[group] for each in runs)), at[inside], error[inside])
-        return back & (sound & unfelt)[run]
+        return back & (matters & unfelt)[run] & ~self._rhythmic(np.sign(np.nan_to_num(error)))
 
     def passes_device(self, members: np.ndarray, returns: bool, *edges: int) -> bool:
         """Whether a fault of a whole device may be replaced: it `returns`, and other channels felt not all `edges`."""
@@ -73,36 +81,66 @@ class Veto:
         return returns and not all(_beyond_chance(self._stir(others, edge, edge + 1)) for edge in edges)
 
     def _stand(self, at: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Each cell's error, whether it comes back, whether it matters, and the lags of the readings beside it."""
-        near = self._good.around(at, _SIDE)[0]
+        """Each cell's error; whether it comes back, matters, and is plain to see; and the lags of its neighbours."""
+        wide = self._good.around(at, 4 * _SIDE)[0]
+        near = Around(*(each[:, 3 * _SIDE : 5 * _SIDE] for each in wide))
         (far_left, left, right, far_right), (early, before, after, late) = (
             each[:, [_SIDE - 3, _SIDE - 1, _SIDE, _SIDE + 2]].T for each in near
         )
+        channel = self._cells.place(at)[0]
+        unknown = self._fleet.having("other")[channel]
         error = (right * before - left * after) / (after - before)
         # On a steep slope the two sides agree only once each is carried on to the cell.
         onwards = left - (left - far_left) / (before - early) * before
         backwards = right - (far_right - right) / (late - after) * after
         back = _outside(left, right) | _outside(onwards, backwards)
         size = np.fmax(abs(error), abs(series.mean(near.delta[:, _SIDE - 4 : _SIDE + 4])))
-        matters = (size > _STEPS * quantum(near)) & (size > _NOISES * series.median(abs(bends(near))))
-        # A channel that rests at zero is switched off, and no state to restore.
-        idle = near.delta[:, _SIDE - 5 : _SIDE + 5] == -self._cells.flat[at, None]
-        back &= ~idle.reshape(-1, 2, 5).all(axis=2).any(axis=1) | self._fleet.having("f", "rocof")[self._cells.place(at)[0]]
-        return error, back, matters, before, after
+        for turn in (360, 2 * np.pi):  # a channel of unknown kind may be an angle that wraps
+            size = np.where(unknown, np.minimum(size, abs(size - turn)), size)
+        # A channel that rests at zero is switched off. What shows on it may be a residual, passing the cut-off.
+        idle = (near.delta[:, _SIDE - 5 : _SIDE + 5] == -self._cells.flat[at, None]).reshape(-1, 2, 5).all(axis=2)
+        idle = idle.any(axis=1) & self._fleet.having("vm", "va", "im", "ia")[channel]
+        matters = (idle | (size > _STEPS * quantum(near))) & (size > _NOISES * series.median(abs(bends(near))))
+        # Among many errors that is enough. One alone must also outdo what the channel does now and then.
+        unknown_tail = 1 + (2 * _SIDE / np.count_nonzero(wide.lag == wide.lag, axis=1)) ** 4  # with few readings
+        plain = ~idle & (size > _NOISES * unknown_tail * series.quantiles(abs(bends(wide)), 0.975)[0])
+        return error, back, matters, plain, before, after
 
     def _by_chance(self, runs: Runs, sound: np.ndarray) -> np.ndarray:
         """Whether errors are so common around each run that its company says nothing: on its channel, PMU or all."""
         fleet, stride, frames = self._fleet, self._cells.stride, self._cells.frames
         span = np.minimum(runs.start + REACH, frames) - np.maximum(runs.start - REACH, 0)
         station, rife = fleet.station[runs.channel], np.zeros(len(sound), bool)
-        for scope, width in ((runs.channel, 1), (station, np.bincount(fleet.station)[station]), (0, len(fleet.station))):
+        for scope, width in (
+            (runs.channel, 1),
+            (station, np.bincount(fleet.station)[station]),
+            (0, len(fleet.station)),
+        ):
             start, stop = runs.start + scope * stride, runs.stop + scope * stride
             starts = np.sort(start[sound])
             moments = starts[np.diff(starts, prepend=-REACH) > 0]
-            edges = np.array([start - REACH, start - _EDGE, stop + _EDGE, np.maximum(start + REACH, stop + _EDGE)])
+            edges = np.array([start - REACH, start - _APART, stop + _APART, np.maximum(start + REACH, stop + _APART)])
             errors, times = (np.diff(each.searchsorted(edges), axis=0)[::2].sum(axis=0) for each in (starts, moments))
             rife |= (times >= _MOMENTS) & (errors > _RIFE * span * width)
         return rife
+
+    def _rhythmic(self, signs: np.ndarray) -> np.ndarray:
+        """Whether the suspects around each one keep a rhythm, as an oscillation does and as chance does not."""
+        at, span = self._suspects, REACH // 2
+        crowded = at.searchsorted(at + span, "right") - at.searchsorted(at - span) >= _CROWD
+        rhythmic = np.zeros(len(at), bool)
+        if crowded.any():
+            # The signs as a series, with the stretches between crowds cut short.
+            place = np.minimum(np.diff(at, prepend=0), 2 * span).cumsum()
+            wave, here = np.zeros(place[-1] + 1, np.int8), place[crowded]
+            wave[place] = signs
+            level = np.square(series.moving_sum(wave, span)[here]) / (2 * span + 1)
+            power, left = series.moving_sum(wave * wave, span)[here] - level, False
+            for lag in range(1, _LONGEST_BEAT + 1):
+                echo = (series.moving_sum(wave * np.pad(wave, (lag, 0))[: len(wave)], span)[here] - level) / power
+                left |= echo < 0.2  # a run echoes itself at first, and that is no rhythm
+                rhythmic[crowded] |= left & (abs(echo) > 0.5)
+        return rhythmic
 
     def _alone(self, runs: Runs, at: np.ndarray, error: np.ndarray) -> bool:
         """Whether runs that came together, where errors are rare, are felt by nothing and look like no event."""
@@ -117,13 +155,24 @@ class Veto:
             return _is_garbage(errors[np.unique(channel)]) and not series.median(stir) > _STIR
         own = runs.channel[0]
         mates = (fleet.station == fleet.station[own]) & (np.arange(len(stir)) != own)
-        watched = (self._cells.grid[:, start:stop] == self._cells.grid[:, start:stop]).any(axis=1)
         if len(runs.channel) > 1 or any(_beyond_chance(each) for each in (stir[[own]], stir[mates], stir)):
             return False
-        if fleet.having("f", "rocof")[own] and watched.sum() < 2:  # a step of the phase jolts it for one frame
+        # Only another quantity of its own PMU is sure to feel what one frame can hold: a fault, or a phase step.
+        mates &= fleet.quantity != fleet.quantity[own]
+        seen = self._cells.window(self._cells.name(np.flatnonzero(mates), start), _EDGE)
+        watched = (seen == seen).any(axis=0)
+        if not watched[_EDGE:][: stop - start].all() and (self._as_fault(at, error) | self._jolts[own]).all():
             return False
         # Lost frames may hide the rest of an event. But none moves an angle and nothing else in its PMU.
-        return bool(runs.room[0] < BRIEFEST_EVENT or (fleet.angle[own] and (watched & mates & ~fleet.angle).any()))
+        if fleet.angle[own] and (seen[~fleet.angle[mates], _EDGE] == seen[~fleet.angle[mates], _EDGE]).any():
+            return True
+        blind = self._jolts[own] and not watched[_EDGE - 1 :][: stop - start + 2].all()
+        return bool(runs.room[0] < BRIEFEST_EVENT and not blind)
+
+    def _as_fault(self, at: np.ndarray, error: np.ndarray) -> np.ndarray:
+        """Whether each cell is a voltage that falls, or a current that rises."""
+        channel = self._cells.place(at)[0]
+        return np.where(error < 0, self._fleet.having("vm")[channel], self._fleet.having("im")[channel])
 
     def _stir(self, channels: np.ndarray, start: int, stop: int) -> np.ndarray:
         """For each channel, its largest bend at a run, over its largest on the calmer side."""

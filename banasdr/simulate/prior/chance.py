@@ -1,5 +1,6 @@
 """Random sizes and random noise."""
 
+from collections.abc import Mapping
 from typing import TypeVar
 
 import numpy as np
@@ -21,7 +22,7 @@ def signs(rng: np.random.Generator, shape: int | tuple[int, ...] = (), up: float
     return np.where(rng.random(shape) < up, 1.0, -1.0)
 
 
-def one_of(rng: np.random.Generator, weights: dict[Choice, float]) -> Choice:
+def one_of(rng: np.random.Generator, weights: Mapping[Choice, float]) -> Choice:
     totals = np.cumsum(list(weights.values()))
     return list(weights)[totals.searchsorted(rng.random() * totals[-1])]
 

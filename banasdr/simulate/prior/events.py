@@ -64,22 +64,31 @@ def flicker(time: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def switching(time: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A regulator that hunts, a staircase of tests, a load that cycles."""
-    moments = np.cumsum(3 + rng.exponential(between(rng, 1, 60), whole(rng, 2, 40)))
+    moments = np.cumsum(rng.choice([1, 3, 3]) + rng.exponential(between(rng, 1, 60), whole(rng, 2, 150)))
     count = moments.searchsorted(time)
     return count % 2 * 1.0 if rng.random() < 0.6 else np.append(0, signs(rng, len(moments), 0.8).cumsum())[count] / 3
 
 
-SHAPES: dict[Shape, float] = {step: 4, pulse: 6, blink: 2, decay: 3, ramp: 1, ringdown: 2, forced: 2, flicker: 1.2}
-SHAPES[switching] = 1
+SHAPES: dict[Shape, float] = {
+    step: 4,
+    pulse: 6,
+    decay: 3,
+    ramp: 1,
+    ringdown: 2,
+    forced: 2.5,
+    flicker: 1.2,
+    switching: 1,
+}
+"""How common each is. A `blink` is as common as a ringdown, and more so at a slow rate."""
 
 
-def draw_shapes(frames: int, rng: np.random.Generator) -> tuple[np.ndarray, bool]:
+def draw_shapes(frames: int, rate: float, rng: np.random.Generator) -> tuple[np.ndarray, bool]:
     """(shape, time): an event, then three kinds of aftermath. And whether it is over within two frames."""
     onset = rng.integers(-5, frames) + rng.random() * (rng.random() < 0.6)
-    time, shape = np.arange(frames) - onset, one_of(rng, SHAPES)
+    time, shape = np.arange(frames) - onset, one_of(rng, SHAPES | {blink: 2 * max(10 / rate, 1)})
     main = shape(time, rng)
     if shape in (pulse, blink, decay) and rng.random() < 0.25:  # reclosing on to a fault, or a welder
         period, jitter, first = between(rng, 6, 100), rng.choice([0, 0.6]), main.copy()
         for delay in np.cumsum(period * rng.uniform(1 - jitter, 1 + jitter, whole(rng, 1, 20))).astype(int):
-            main[delay:] += first[: max(frames - delay, 0)] * rng.uniform(0.7, 1.3)
+            main[delay:] += first[: max(frames - delay, 0)] * (1 + jitter / 2 * rng.uniform(-1, 1))
     return np.array([main, step(time, rng), decay(time, rng), ringdown(time, rng)]), shape is blink

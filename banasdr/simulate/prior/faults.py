@@ -39,7 +39,7 @@ def corrupt(truth: np.ndarray, lost: np.ndarray, channels: Sequence[Channel], rn
 
 def _victims(channels: Sequence[Channel], rng: np.random.Generator) -> np.ndarray:
     """All channels, one PMU's, or a few."""
-    one, scope = rng.integers(len(channels)), rng.random()
+    one, scope = int(rng.integers(len(channels))), rng.random()
     if scope < 0.65:
         return np.ones(len(channels), bool)
     if scope < 0.85:
@@ -89,7 +89,7 @@ def _errors(
     if kind == "gross" or (pattern in ("burst", "dense") and kind in ("fine", "stand-in")):  # the paper's B1 to B3
         wrong = truth + sign * swing * between(rng, 2.3, 5) * rng.uniform(1, rng.uniform(2, 4.5), shape)
     elif kind == "wild":
-        wrong = truth + sign * swing * between(rng, 3, between(rng, 30, 1e7), shape)
+        wrong = truth + sign * swing * between(rng, 3, float(between(rng, 30, 1e7)), shape)
     elif kind == "fine":  # small for the swing, but far above the noise
         wrong = truth + sign * noise * between(rng, 9, 60) * between(rng, 1, 2, shape)
     elif kind == "garbled":

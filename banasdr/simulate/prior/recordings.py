@@ -4,13 +4,13 @@ import numpy as np
 from scipy.ndimage import convolve1d
 from scipy.signal import lfilter
 
-from banasdr.channels import Channel
+from banasdr.channels import Channel, Quantity
 from banasdr.simulate.prior.chance import between, one_of, sensor_noise, signs, smooth_noise, whole
 from banasdr.simulate.prior.events import draw_shapes
 
 RATES = {1: 0.3, 10: 2, 20: 1, 25: 1, 30: 8, 50: 3, 60: 3, 120: 3, 240: 1}
-PHASORS = ("vm", "va", "im", "ia")
-VIEWS = {
+PHASORS: tuple[Quantity, ...] = ("vm", "va", "im", "ia")
+VIEWS: dict[tuple[Quantity, ...], float] = {
     (*PHASORS, "f", "rocof"): 4,
     (*PHASORS, "f"): 4,
     PHASORS: 2,
@@ -96,7 +96,7 @@ def _event(
 ) -> np.ndarray:
     """One event on every channel. It fades with distance, and a lasting one may reach a single channel."""
     width = len(quantity)
-    shapes, brief = draw_shapes(frames, rng)
+    shapes, brief = draw_shapes(frames, rate, rng)
     shapes = convolve1d(shapes, _filter(rate, brief, rng), mode="nearest")
     reach = between(rng, 10 ** -rng.uniform(0, 3), 1, station.max() + 1) * (rng.random() < 0.75)
     reach[rng.choice(station)] = 1
@@ -118,9 +118,9 @@ def _event(
     if rng.random() < 0.3:  # a fault's own transient, which the phasors show as a few frames of turmoil
         turmoil = lfilter([1], [1, -rng.uniform(0.3, 0.85)], abs(np.diff(shapes[1], prepend=shapes[1, 0])))
         moves += rng.standard_normal(moves.shape) * turmoil * between(rng, 0.05, 0.8, (width, 1))
-    if rng.random() < 0.25:  # each phase is struck in its own time and way
-        late = rng.random(width) < 0.5
-        moves[late, 1:] += rng.normal(0, 0.7, (late.sum(), 1)) * np.diff(moves[late])
+    if rng.random() < 0.35:  # each channel is struck in its own time and way, and an oscillation in its own phase
+        late = rng.random(width) < rng.choice([0.5, 1])
+        moves[late, 1:] += rng.normal(0, between(rng, 0.3, 2), (late.sum(), 1)) * np.diff(moves[late])
     # Frequency is the derivative of the angle, so a step of the angle is a one-frame jolt.
     for name, order in (("f", 1), ("rocof", 2)):
         rows = quantity == name
@@ -142,7 +142,7 @@ def _filter(rate: float, brief: bool, rng: np.random.Generator) -> np.ndarray:
 
 
 def _switch_off(signal: np.ndarray, quantity: np.ndarray, station: np.ndarray, rng: np.random.Generator) -> None:
-    """A line or a bus is dead for a while, in place. A vanished phasor's angle is noise, and so may its frequency be."""
+    """A line or a bus is dead for a while, in place. A vanished phasor's angle and frequency are noise."""
     frames = signal.shape[1]
     start, length = rng.integers(-frames // 3, frames), whole(rng, 4, 2 * frames)
     dead = (np.arange(frames) >= start) & (np.arange(frames) < start + length)
