@@ -1,12 +1,9 @@
-from pathlib import Path
-
 import pytest
 
 import banasdr
 
 
 def test_the_reproduction_reuses_its_results_until_told_to_redo_them(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])
     from benchmarks.reproduce import tables, trials
 
     def run(redo=()):

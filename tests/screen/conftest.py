@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from banasdr.channels import Channel
-from banasdr.flags import CLEARLY_BAD
+from banasdr.flags import CLEARLY_BAD, DOUBTFUL
 from banasdr.prepare.screen import screen
 
 
@@ -16,6 +16,7 @@ class Verdict:
         with np.errstate(all="raise", under="ignore"):
             self.probability, self.reason = screen(frame.to_numpy(float), channels, rate)
         self.bad = self.probability >= CLEARLY_BAD
+        self.doubted = (self.probability >= DOUBTFUL) & ~self.bad
 
 
 def _channel(name, angles):

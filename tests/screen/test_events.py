@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from banasdr.simulate import Event, grid
+from benchmarks import real_events
 
 SEEDS = range(2)
 SEEN_BY = [".", "A:", ":vm", "A:.m", "A:vm"]
@@ -75,11 +76,15 @@ def test_a_forced_oscillation(judge, ambient, hertz, length, pattern):
     assert not judge(frame).bad.any()
 
 
-def test_at_a_slow_rate_a_sag_may_fill_one_frame(judge, ambient):
-    frame = ambient().filter(regex=":vm")
-    frame.loc[300, "A:vm"] *= 0.8
-    assert judge(frame, rate=60).bad[300, 0]
-    assert not judge(frame, rate=1).bad.any()
+@pytest.mark.parametrize("rate", [1, 30])
+@pytest.mark.parametrize(("name", "factor"), [("A:vm", 0.8), ("A:im", 4), ("A:f", 1.003)])
+def test_one_frame_of_a_fault_or_a_phase_step_with_no_other_quantity_to_say_otherwise(
+    judge, ambient, rate, name, factor
+):
+    frame = ambient().filter(regex=name[1:])
+    frame.loc[300, name] *= factor
+    assert not judge(frame, rate).bad.any()
+    assert not judge(frame[[name]], rate).bad.any()
 
 
 @pytest.mark.parametrize("stop", [302, 330, 599])
@@ -150,5 +155,22 @@ def test_a_simulation_that_rests_until_a_gap_hides_its_event(judge):
 @pytest.mark.parametrize("stations", ["A", "ABC"])
 def test_an_event_that_has_just_begun(judge, ambient, frames_seen, kept, stations):
     frame = fault(ambient(), 300, wobble(1, 12), stations).filter(regex=kept)
-    if (frames_seen, kept, stations) != (1, ":vm", "A"):  # That is one channel's wild jump, and no more.
-        assert not judge(frame[: 300 + frames_seen]).bad.any()
+    assert not judge(frame[: 300 + frames_seen]).bad.any()
+
+
+@pytest.fixture(scope="module")
+def background():
+    return grid(60, 3, events=())
+
+
+@pytest.mark.parametrize("event", real_events.EVENTS, ids=lambda event: event.__name__)
+def test_what_a_grid_or_a_test_bench_does(background, event):
+    for data, rate in real_events.cases(event, background, seed=0):
+        assert not real_events.judged_bad(data, rate).any()
+
+
+@pytest.mark.parametrize("lag", [0, 10, 30])
+@pytest.mark.parametrize("event", [real_events.voltage_collapse, real_events.reclosing_sequence])
+def test_a_stream_keeps_it_too(background, event, lag):
+    data, rate = list(real_events.cases(event, background, seed=lag))[5]
+    assert not real_events.judged_bad(data, rate, lag).any()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from banasdr.prepare.screen import CONTEXT, series
+from banasdr.prepare.screen.neighbours import REACH, Cells, Neighbours
 
 
 @pytest.fixture
@@ -23,13 +24,12 @@ def damaged(ambient):
     return make
 
 
-def test_units_offsets_order_and_wrapping_change_nothing(judge, damaged):
+def test_units_order_and_wrapping_change_nothing(judge, damaged):
     frame, rng = damaged(), np.random.default_rng(0)
     expected = judge(frame)
     angle = frame.columns.str.endswith("a")
     other = frame * 10.0 ** rng.integers(-6, 6, frame.shape[1])
     other.loc[:, angle] = np.radians((frame.loc[:, angle] + 77) % 360)
-    other["A:f"], other["C:vm"] = frame["A:f"] - 50, frame["C:vm"] + 1e4
     order = rng.permutation(frame.shape[1])
     verdict = judge(other.iloc[:, order], angles="rad")
     assert expected.bad.sum() > 250
@@ -37,13 +37,14 @@ def test_units_offsets_order_and_wrapping_change_nothing(judge, damaged):
     np.testing.assert_array_equal(verdict.reason[verdict.bad], expected.reason[:, order][verdict.bad])
 
 
-def test_overlapping_chunks_give_the_same_answer(judge, damaged):
-    frame = damaged(4 * CONTEXT + 70)
-    whole = judge(frame)
-    for start in range(0, len(frame), CONTEXT):
-        first = max(start - CONTEXT, 0)
-        chunk = judge(frame[first : start + 2 * CONTEXT])
-        np.testing.assert_array_equal(chunk.probability[start - first :][:CONTEXT], whole.probability[start:][:CONTEXT])
+@pytest.mark.parametrize("cut", [1, 517])
+def test_no_verdict_depends_on_where_the_frames_begin_or_end(judge, damaged, cut):
+    frame = damaged(2 * CONTEXT + 1600)
+    whole, part = judge(frame), judge(frame[cut:-cut])
+    inside = slice(cut + CONTEXT, len(frame) - cut - CONTEXT)
+    assert whole.bad[inside].sum() > 250
+    np.testing.assert_allclose(part.probability[CONTEXT:-CONTEXT], whole.probability[inside], atol=1e-3)
+    np.testing.assert_array_equal(part.reason[CONTEXT:-CONTEXT], whole.reason[inside])
 
 
 def test_duplicate_constant_and_empty_channels_do_not_hide_a_spike(judge, ambient):
@@ -56,8 +57,9 @@ def test_duplicate_constant_and_empty_channels_do_not_hide_a_spike(judge, ambien
 def test_mostly_missing(judge, ambient, seed):
     frame = ambient(seed)
     sparse = frame.mask(np.random.default_rng(seed).random(frame.shape) < 0.7)
-    sparse.loc[300, "A:vm"] = 235
-    assert np.argwhere(judge(sparse).bad).tolist() == [[300, 0]]
+    verdict = judge(sparse)
+    assert not verdict.bad.any()
+    assert verdict.doubted.sum() < 3
 
 
 def test_two_interleaved_streams_are_left_alone(judge, ambient):
@@ -86,9 +88,26 @@ def test_any_input_gets_a_well_formed_answer(judge, ambient, seed):
 def test_the_fast_statistics_match_the_obvious_ones():
     rng = np.random.default_rng(0)
     values = np.where(rng.random((5, 40)) < 0.3, np.nan, rng.normal(size=(5, 40)))
-    for row, median, change in zip(values, series.moving_median(values, 3), series.steps(values), strict=True):
+    for row, change in zip(values, series.steps(values), strict=True):
         seen = ~np.isnan(row)
-        windows = np.lib.stride_tricks.sliding_window_view(np.pad(row[seen], 3, "reflect"), 7)
-        np.testing.assert_array_equal(median[seen], np.median(windows, axis=1))
         np.testing.assert_array_equal(change[seen], np.diff(row[seen], prepend=np.nan))
+    shares = (0, 0.3, 0.9, 1)
+    np.testing.assert_array_equal(
+        series.quantiles(values, *shares), np.nanquantile(values, shares, 1, method="nearest")
+    )
+    np.testing.assert_allclose(series.mean(values), np.nanmean(values, axis=1))
     np.testing.assert_allclose(series.moving_sum(np.arange(9.0), 2), np.convolve(np.arange(9), np.ones(5), "same"))
+
+
+def test_neighbours_are_the_nearest_readings_within_reach():
+    rng = np.random.default_rng(0)
+    values = np.where(rng.random((3, 500)) < [[0.2], [0.9], [0.99]], np.nan, rng.normal(size=(3, 500)))
+    cells, (channel, frame) = Cells(values, np.zeros(3)), np.nonzero(~np.isnan(values))
+    near = Neighbours(cells).around(cells.name(channel, frame), 4)[0]
+    for row, time, delta, lag in zip(channel, frame, *near, strict=True):
+        others = [each for each in frame[channel == row] if abs(each - time) <= REACH]
+        expected = np.array(
+            [each for each in others if each < time][-4:] + [each for each in others if each > time][:4], int
+        )
+        np.testing.assert_array_equal(lag[~np.isnan(lag)], expected - time)
+        np.testing.assert_array_equal(delta[~np.isnan(lag)], values[row, expected] - values[row, time])

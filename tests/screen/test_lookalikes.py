@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 
-from banasdr.flags import Reason
-
 PMU = [f"B:{quantity}" for quantity in ("vm", "va", "im", "ia", "f", "rocof")]
 
 
@@ -74,11 +72,10 @@ def test_a_pmu_that_flips_between_two_streams(judge, ambient):
     assert not judge(frame.mask(np.broadcast_to(rng.random((600, 1)) < 0.3, frame.shape))).bad.any()
 
 
-@pytest.mark.parametrize("length", [1, 3, 20])
 @pytest.mark.parametrize(("name", "factor"), [("B:vm", 1e4), ("B:vm", -1), ("B:f", 100), ("B:f", -1), ("B:im", 1e6)])
-def test_an_impossible_reading_is_bad_however_long_it_lasts(judge, ambient, length, name, factor):
+def test_a_wild_reading_is_replaced_and_a_lasting_one_is_doubted(judge, ambient, name, factor):
     frame = ambient()
-    frame.loc[300 : 299 + length, name] *= factor
+    frame.loc[[100, *range(300, 320)], name] *= factor
     verdict = judge(frame)
-    np.testing.assert_array_equal(verdict.bad, frame != ambient())
-    assert set(verdict.reason[verdict.bad]) <= {Reason.SPIKE, Reason.BURST}
+    assert np.argwhere(verdict.bad).tolist() == [[100, frame.columns.get_loc(name)]]
+    np.testing.assert_array_equal(verdict.bad | verdict.doubted, frame != ambient())

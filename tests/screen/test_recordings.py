@@ -12,14 +12,18 @@ def recording(shared):
     return lambda name: pd.read_csv(shared / "recordings" / f"{name}.csv", index_col=0)
 
 
-def test_a_real_clock_fault_and_little_else(judge, recording):
+def test_a_real_clock_fault_is_doubted_whole_and_nothing_is_changed(judge, recording):
     frame = recording("isone_oscillation")
     verdict = judge(frame)
-    clock = pd.DataFrame(verdict.bad & (verdict.reason == Reason.CLOCK_FAULT), columns=frame.columns)
-    assert clock.loc[4401:4419, ["Sub12_Ln26:va", "Sub12_Ln26:ia"]].all(axis=None)
-    assert np.flatnonzero(clock["Sub12_Ln26:f"]).tolist() == [4401, 4419]
-    assert verdict.bad[:, ~frame.columns.str.startswith("Sub12")].mean() < 0.0005
-    assert not (verdict.bad & (verdict.reason == Reason.FROZEN)).any()
+    clock = pd.DataFrame(verdict.doubted & (verdict.reason == Reason.CLOCK_FAULT), columns=frame.columns)
+    assert clock.loc[np.r_[3034:3120, 4325:4471], ["Sub12_Ln26:va", "Sub12_Ln26:ia"]].all(axis=None)
+    assert not verdict.bad.any()
+    assert verdict.doubted[:, ~frame.columns.str.startswith("Sub12")].sum() < 10
+
+
+def test_real_spikes_are_found(judge, recording):
+    frame = recording("ringdown_spikes")
+    assert np.argwhere(judge(frame).bad).tolist() == [[118, 5], [271, 5], [343, 5], [561, 5], [757, 6]]
 
 
 def test_a_generator_trip_and_zero_rocof_are_kept(judge, recording):

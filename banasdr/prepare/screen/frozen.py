@@ -44,26 +44,27 @@ def _judge(values: np.ndarray, fleet: Fleet, members: np.ndarray, start: int, st
     near, held = sides(own, start, stop), series.median(own[:, start:stop])
     steps = series.shortest(series.steps(near), period)
     size = abs(steps)
+    # A phasor at rest may be a simulation's. It is doubted, whatever its start was like, if the grid moves on.
+    others = np.delete(values[:, start : start + LASTING], members, axis=0)
+    phasor = {"vm", "va"} <= {fleet.channels[each].quantity for each in members}
+    lagging = phasor and stop - start >= LASTING and (abs(np.diff(others)) > 0).any()
+    unproven = Stall(members, start, stop, Reason.FROZEN, returns=False) if lagging else None
     if not (size[0] > 0).any():
-        # With its start out of sight it may be a simulation at rest, unless the grid moves on without it.
-        others = np.delete(values[:, start : start + LASTING], members, axis=0)
-        phasor = {"vm", "va"} <= {fleet.channels[each].quantity for each in members}
-        doubted = phasor and stop - start >= LASTING and (abs(np.diff(others)) > 0).any()
-        return Stall(members, start, stop, Reason.FROZEN, returns=False) if doubted else None
+        return unproven
 
     # Each side counts by itself: a signal that settles has repeats before its rest, and none after.
     count = np.count_nonzero(size[..., -_NEAR:] >= 0, axis=-1)
     repeat = np.where(count > 4, ((size[..., -_NEAR:] == 0).sum(axis=-1) + 0.5) / (count + 1), 0).max(axis=0)
     repeats = np.count_nonzero(own[:, start:stop] == held[:, None], axis=1) * (repeat > 0) * (held != 0)
     if np.sort(np.where(repeats, repeats * np.log(repeat), 0))[:4].sum() > np.log(_CHANCE):
-        return None
+        return unproven
 
     # Noise does not stop. But a noisy channel may reach a limit, or leap to a default.
     moves, offsets = np.concatenate(size, axis=1), series.shortest(np.concatenate(near, axis=1) - held[:, None], period)
     rest, entry = _usual_rest(moves), series.hold(size[0])[:, -1]
     eased_in = ~(entry > 3 * series.largest(size[0, :, -_NEAR:-1]))
     stopped = _is_noisy(steps[0, :, -_NEAR:]) & eased_in & (repeats >= 3 * rest + _SHORTEST)
-    stopped &= (offsets > 0).any(axis=1) & (offsets < 0).any(axis=1)
+    stopped &= ((offsets > 0).any(axis=1) & (offsets < 0).any(axis=1)) | (stopped.sum() > 1)
     if (size[1] > 0).any():
         # What froze in mid-swing has to catch up, by no more than it can have moved, and then swings on.
         leap = abs(series.shortest(series.hold(near[1])[:, -1] - held, period[:, 0]))
@@ -74,13 +75,20 @@ def _judge(values: np.ndarray, fleet: Fleet, members: np.ndarray, start: int, st
         returns = ((stopped | catches_up) & ((leap > 2.5 * least) | (repeat < 0.5))).any()
     else:
         returns = stopped.any() and repeat[stopped].prod() < _LIVELY
-    return Stall(members, start, stop, Reason.FROZEN, bool(returns)) if returns or stopped.any() else None
+    return Stall(members, start, stop, Reason.FROZEN, bool(returns)) if returns or stopped.any() else unproven
 
 
 def _is_noisy(steps: np.ndarray) -> np.ndarray:
-    """Noise keeps changing its direction, and a smooth signal does not."""
-    direction = np.where(abs(steps) > 0, np.sign(steps), np.nan)
-    return np.count_nonzero(abs(series.steps(direction)) > 0, axis=1) > 2 + 0.2 * np.nansum(abs(direction), axis=1)
+    """Noise keeps changing its direction, or on a steep slope its bend. So does rounding, but only by a step or two."""
+    bends = np.diff(steps)
+    high = series.quantiles(abs(bends), 0.9)[0]
+    rounded = high < 3 * series.smallest(bends * (abs(bends) > high[:, None] / 1000)) + 1e-6 * series.largest(steps)
+    return _dithers(steps) | (_dithers(bends) & ~rounded)
+
+
+def _dithers(values: np.ndarray) -> np.ndarray:
+    sign = np.where(abs(values) > 0, np.sign(values), np.nan)
+    return np.count_nonzero(abs(series.steps(sign)) > 0, axis=1) > 2 + 0.2 * np.nansum(abs(sign), axis=1)
 
 
 def _usual_rest(moves: np.ndarray) -> np.ndarray:

@@ -96,14 +96,15 @@ class Veto:
         back = _outside(left, right) | _outside(onwards, backwards)
         size = np.fmax(abs(error), abs(series.mean(near.delta[:, _SIDE - 4 : _SIDE + 4])))
         for turn in (360, 2 * np.pi):  # a channel of unknown kind may be an angle that wraps
-            size = np.where(unknown, np.minimum(size, abs(size - turn)), size)
+            size = size * ~(unknown & (abs(abs(error) / turn - 1) < 0.05))
         # A channel that rests at zero is switched off. What shows on it may be a residual, passing the cut-off.
         idle = (near.delta[:, _SIDE - 5 : _SIDE + 5] == -self._cells.flat[at, None]).reshape(-1, 2, 5).all(axis=2)
         idle = idle.any(axis=1) & self._fleet.having("vm", "va", "im", "ia")[channel]
         matters = (idle | (size > _STEPS * quantum(near))) & (size > _NOISES * series.median(abs(bends(near))))
         # Among many errors that is enough. One alone must also outdo what the channel does now and then.
         unknown_tail = 1 + (2 * _SIDE / np.count_nonzero(wide.lag == wide.lag, axis=1)) ** 4  # with few readings
-        plain = ~idle & (size > _NOISES * unknown_tail * series.quantiles(abs(bends(wide)), 0.975)[0])
+        moves = abs(bends(wide))
+        plain = ~idle & (size > _NOISES * unknown_tail * series.quantiles(np.where(moves > 0, moves, np.nan), 0.975)[0])
         return error, back, matters, plain, before, after
 
     def _by_chance(self, runs: Runs, sound: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from banasdr.channels import Channel
 from banasdr.simulate.prior.chance import between, one_of, signs, whole
 
 PATTERNS = {"none": 26, "lone": 12, "sparse": 20, "dense": 17, "frames": 10, "burst": 14, "gap edges": 2}
-ERRORS = {"gross": 14, "wild": 1.5, "fine": 0.4, "garbled": 2, "garbage": 0.8, "stand-in": 0.5}
+ERRORS = {"gross": 14, "wild": 3, "fine": 0.4, "garbled": 2, "garbage": 0.8, "stand-in": 0.5}
 
 
 def lose(shape: tuple[int, int], channels: Sequence[Channel], rng: np.random.Generator) -> np.ndarray:
@@ -66,7 +66,7 @@ def _struck(pattern: str, lost: np.ndarray, channels: Sequence[Channel], rng: np
     elif pattern == "frames":
         struck |= rng.random(frames) < between(rng, 0.008, 0.25)
     else:
-        dense = rng.uniform(0.08, 0.5) if rng.random() < 0.96 else rng.uniform(0.5, 0.7)
+        dense = rng.uniform(0.08, 0.5) if rng.random() < 0.95 else rng.uniform(0.5, 0.85)
         struck = rng.random(lost.shape) < (between(rng, 0.005, 0.08) if pattern == "sparse" else dense)
         if rng.random() < 0.15:
             start = rng.integers(-frames // 2, frames - 30)
@@ -85,11 +85,11 @@ def _errors(
     noise = np.where(noise > 1e-4 * swing, noise, 0.3 * swing)
     sign = signs(rng, (shape, (shape[0], 1), ())[rng.choice(3, p=[0.45, 0.25, 0.3])], 0.5)
     sign = abs(sign) if rng.random() < 0.1 else sign
-    kind = one_of(rng, ERRORS | {"fine": 10} if pattern in ("lone", "gap edges") else ERRORS)
+    kind = one_of(rng, ERRORS | {"fine": 10, "wild": 9, "garbled": 4} if pattern in ("lone", "gap edges") else ERRORS)
     if kind == "gross" or (pattern in ("burst", "dense") and kind in ("fine", "stand-in")):  # the paper's B1 to B3
         wrong = truth + sign * swing * between(rng, 2.3, 5) * rng.uniform(1, rng.uniform(2, 4.5), shape)
     elif kind == "wild":
-        wrong = truth + sign * swing * between(rng, 3, float(between(rng, 30, 1e7)), shape)
+        wrong = truth + sign * swing * between(rng, 3, 30, shape) * between(rng, 1, 1e11, (shape, ())[rng.integers(2)])
     elif kind == "fine":  # small for the swing, but far above the noise
         wrong = truth + sign * noise * between(rng, 9, 60) * between(rng, 1, 2, shape)
     elif kind == "garbled":
@@ -97,6 +97,6 @@ def _errors(
     elif kind == "garbage":
         wrong = rng.uniform(rng.choice([-1, 0]), 1, shape) * abs(truth).max(axis=1, keepdims=True) * between(rng, 1, 50)
     else:  # one value stands in for every reading that failed
-        wrong = np.full(shape, rng.choice([0, 0, -1, 999.9, -1e4, 1e20]))
+        wrong = np.full(shape, rng.choice([0, 0, -1, 999.9, -1e4, 65535, 1e9, 1e20]))
     error = np.where(angle, (wrong - truth + 180) % 360 - 180, wrong - truth)
     return wrong, abs(error) > (2.5 * noise if kind in ("gross", "fine") else np.maximum(2 * swing, 4 * noise))

@@ -63,6 +63,11 @@ def record(rng: np.random.Generator) -> tuple[np.ndarray, tuple[Channel, ...], f
     jitter = sensor_noise(rng, shape)
     jitter += rng.standard_normal((len(channels), 1)) * jitter[0] * (rng.random() < 0.3)
     signal += jitter * noise
+    if rng.random() < 0.06:  # a limiter, or a dead band
+        for row in np.flatnonzero(~angle & (rng.random(len(channels)) < 0.3)):
+            signal[row] = (
+                np.minimum(signal[row] * (way := signs(rng)), np.quantile(signal[row] * way, rng.random() ** 2)) * way
+            )
     if rng.random() < 0.15:
         _switch_off(signal, quantity, station, rng)
     signal[angle] = np.degrees(signal[angle]) + rng.uniform(-180, 180, (angle.sum(), 1))
@@ -110,6 +115,8 @@ def _event(
         size *= np.isin(quantity, ("vm", "im", "p", "q"))
     size *= np.where((quantity == "im") & (rng.random(width) < 0.15), between(rng, 1, 3000), 1)  # it was idle
     alike = {name: signs(rng, up=RISES.get(name, 0.5)) for name in EFFECT}
+    if rng.random() < 0.6:  # more load pulls the voltage down, and less lets it rise
+        alike["vm"] = -alike["im"]
     size *= np.array([alike[name] for name in quantity]) * signs(rng, width, rng.choice([1, 0.8, 0.5]))
 
     aftermath = between(rng, 0.01, 1, 3) * (rng.random(3) < 0.45)
