@@ -195,12 +195,25 @@ def ferroresonance(s):
     s.move(s.during(s.seconds(1, 5)) * (1 + 0.5 * s.rng.uniform(-1, 1, FRAMES)), vm=0.4, va=8)
 
 
+def pantograph_bounce(s):
+    s.move(s.rng.random(FRAMES) < 0.02, im=-0.6, vm=0.004)
+
+
+def transfer_to_a_longer_feeder(s):
+    s.move(s.during(s.seconds(0.5, 5)), va=-4, ia=-4, vm=-0.01, im=0.01)
+
+
+def flow_that_reverses(s):
+    current = 0.5 + s.rng.normal(0, 0.2, FRAMES) + 0.03j * s.rng.standard_normal(FRAMES)
+    s.write(s.time >= 0, im=abs(current), ia=s.data[f"{s.own}:va"] + np.angle(current, deg=True))
+
+
 EVENTS = (
     *(capacitor_bank, tap_changes, tap_hunting, transformer_inrush, inrush_on_the_current_alone, motor_start, island),
     *(dead_phase, plant_at_dawn, inverter_wakes_and_sleeps, magnitude_step_test, phase_step_test, frequency_ramp_test),
     *(modulation_test, arc_furnace, welder, reclosing_sequence, lightning_fault, evolving_fault, commutation_failure),
     *(subsynchronous_oscillation, load_shedding, voltage_collapse, black_start, energised_on_to_a_fault),
-    *(current_limit, ferroresonance),
+    *(current_limit, ferroresonance, pantograph_bounce, transfer_to_a_longer_feeder, flow_that_reverses),
 )
 
 

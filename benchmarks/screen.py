@@ -19,7 +19,7 @@ from banasdr import simulate
 from banasdr.flags import CLEARLY_BAD
 from banasdr.naming import describe
 from banasdr.prepare import screen as screening
-from banasdr.prepare.screen import gross, veto
+from banasdr.prepare.screen import chance, departures, gross, veto
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.neighbours import Cells
 from banasdr.simulate.prior import sample
@@ -88,10 +88,10 @@ def ablation(args):
     parts = {
         "The whole screen": [],
         "No veto": [(veto.Veto, "passes", everything), (veto.Veto, "passes_device", lambda *_: True)],
-        "No test of coming back": [(veto, "_outside", lambda one, _: np.ones(len(one), bool))],
+        "No test of coming back": [(departures, "outside", lambda one, _: np.ones(len(one), bool))],
         "No test of being felt": [(veto.Veto, "_alone", lambda *_: True)],
-        "No test of rhythm": [(veto.Veto, "_rhythmic", lambda self, _: ~everything(self))],
-        "No allowance for chance": [(veto.Veto, "_by_chance", lambda _, runs, plain: 0 * plain > 0)],
+        "No test of rhythm": [(chance, "rhythmic", lambda at, _: at < 0)],
+        "No allowance for chance": [(chance, "rife", lambda _, plain, *__: plain & False)],
         "One pass": [(gross, "PASSES", 1)],
         "No rule for zeros": [(screening, "find_zeros", nothing)],
         "No rule for freezes": [(screening, "find_frozen", nothing)],
@@ -118,9 +118,7 @@ def speed(_args):
     for name, data in (("clean", clean), ("1% damaged", simulate.typical_damage(clean)), ("30% bad", dense)):
         values, channels, start = np.ascontiguousarray(data), describe(list(data.columns)), time.perf_counter()
         bad = (screening.screen(values, channels, 30).probability >= CLEARLY_BAD).sum()
-        print(
-            f"{len(data) / 1800:.0f} min x {len(channels)} channels, {name}: {time.perf_counter() - start:.2f} s, {bad:,} bad"
-        )
+        print(f"{len(data) / 1800:.0f} min x 100 channels, {name}: {time.perf_counter() - start:.2f} s, {bad:,} bad")
 
 
 def main():

@@ -183,6 +183,46 @@ def test_a_clock_fault_takes_the_angles_and_the_frequency_spikes(judge, ambient,
     assert_found(verdict, hit | cells(frame, [300, 300 + length], "B:f"), Reason.CLOCK_FAULT)
 
 
+def test_a_bus_that_is_fed_by_another_path_for_a_while_has_no_clock_fault(judge, ambient):
+    frame, away = ambient(), abs(np.arange(600) - 300) < 75
+    frame.loc[away, ["B:vm", "B:im"]] *= [0.995, 1.005]
+    assert not judge(clock_fault(frame, -10.0 * away)).bad.any()
+
+
+@pytest.mark.parametrize(("length", "kept"), [(3, "."), (5, ":[vf]"), (200, ":[vf]")])
+def test_a_clock_fault_that_is_brief_or_has_no_current_is_never_passed_in_silence(judge, ambient, length, kept):
+    turned = (np.arange(600) >= 200) & (np.arange(600) < 200 + length)
+    verdict = judge(frame := clock_fault(ambient(), 20.0 * turned).filter(regex=kept))
+    assert (verdict.bad | verdict.doubted)[cells(frame, turned, "B:va")].all()
+
+
+@pytest.mark.parametrize("pattern", ["B:f", "B:vm", "B:"])
+@pytest.mark.parametrize("rows", [slice(200, 230), slice(200, 400)])
+def test_garbage_that_lasts_is_never_passed_in_silence(judge, ambient, pattern, rows):
+    frame = ambient()
+    hit = cells(frame, rows, pattern)
+    verdict = judge(frame.mask(hit, np.random.default_rng(0).uniform(-1e4, 1e4, frame.shape)))
+    assert (verdict.bad | verdict.doubted)[hit & cells(frame, rows, ":(vm|f)$")].mean() > 0.9
+    assert not verdict.bad[~hit].any()
+
+
+@pytest.mark.parametrize("every", [2, 3])
+def test_zeros_in_a_rhythm_are_never_passed_in_silence(judge, ambient, every):
+    frame = ambient()
+    hit = cells(frame, slice(100, 500, every), "B:")
+    verdict = judge(frame.mask(hit, 0.0))
+    assert (verdict.bad | verdict.doubted)[hit].all()
+
+
+@pytest.mark.parametrize("value", [65535, 1e6, 1e9, -1e15, 1e29])
+def test_no_spike_is_too_large_to_find(judge, ambient, value):
+    for column in (0, 2, 4, 5):
+        frame = ambient()
+        frame.iloc[222, column] = value
+        assert np.argwhere(judge(frame).bad).tolist() == [[222, column]]
+        assert np.argwhere(judge(frame.filter(regex=":(?!.a)").to_numpy()).bad)[:, 0].tolist() == [222]
+
+
 def test_with_no_other_pmu_a_clock_fault_may_be_a_step_test(judge, ambient):
     frame = ambient(stations="B")
     hit = cells(frame, slice(300, 320), "B:.a")

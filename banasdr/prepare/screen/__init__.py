@@ -8,14 +8,15 @@ import numpy as np
 from banasdr.channels import Channel
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Reason
 from banasdr.prepare.screen import series
-from banasdr.prepare.screen.clock import SETTLING, ClockFault, find_clock_faults
+from banasdr.prepare.screen.clock import ClockFault, find_clock_faults
+from banasdr.prepare.screen.erratic import find_erratic
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.frozen import find_frozen
 from banasdr.prepare.screen.gross import find_gross_errors
 from banasdr.prepare.screen.neighbours import Cells
 from banasdr.prepare.screen.offsets import find_offsets
 from banasdr.prepare.screen.stalls import HORIZON
-from banasdr.prepare.screen.veto import BRIEFEST_EVENT, Veto
+from banasdr.prepare.screen.veto import BRIEFEST_EVENT, SETTLING, Veto
 from banasdr.prepare.screen.zeros import find_zeros
 
 CONTEXT = 1800
@@ -94,11 +95,12 @@ def _judge(cells: Cells, fleet: Fleet, rate: float, live: bool, verdicts: Screen
     for members, start, stop, reason, returns, declared in stalls:
         # A bus may be felt only as it dies. Nothing real stops its noise, so one edge of a freeze is felt by chance.
         edges = (start, stop) if reason == Reason.FROZEN and stop < min(cells.frames, start + HORIZON) else (start,)
-        if declared or veto.passes_device(members, returns, *edges):
-            mark((members, slice(start, stop)), CERTAIN, reason)
+        bad = declared or veto.passes_device(members, returns, *edges)
+        mark((members, slice(start, stop)), CERTAIN if bad else DOUBTFUL, reason)
     for fault in faults:
         bad = veto.passes_device(fault.members, fault.returns, fault.start) and not live
         mark(_touched(fault, cells, fleet, at), CERTAIN if bad else DOUBTFUL, Reason.CLOCK_FAULT)
+    mark(np.nonzero(find_erratic(cells.grid, fleet)), DOUBTFUL, Reason.BURST)
     for channel, start, stop, kind in find_offsets(cells, fleet, at[probability < CLEARLY_BAD]):
         mark((channel, slice(start, stop)), DOUBTFUL, kind)
 

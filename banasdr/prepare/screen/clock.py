@@ -11,11 +11,10 @@ import numpy as np
 
 from banasdr.prepare.screen import series
 from banasdr.prepare.screen.fleet import Fleet
+from banasdr.prepare.screen.veto import SETTLING
 
 LONGEST = 250
 """Frames."""
-SETTLING = 3
-"""Frames that a PMU's filter takes to pass a jump."""
 _LEAST = 0.01
 """Radians: the 1% of total vector error that a PMU is allowed."""
 _HELD = 0.25
@@ -41,11 +40,12 @@ def find_clock_faults(values: np.ndarray, fleet: Fleet) -> Iterator[ClockFault]:
     angles = (values[leads] * (_TURN / fleet.period[leads, None])).astype(np.float32)
     for pmu, excursion in enumerate(_excursions(angles)):
         members, done = pmus[pmu], 0
-        for start, stop in series.runs(excursion, 4 * SETTLING) if fleet.having("ia")[members].any() else ():
-            if start >= done and stop - start > SETTLING:
+        for start, stop in series.runs(excursion, 4 * SETTLING):
+            if start >= done and stop - start > 1:
                 view = slice(max(start - LONGEST, 0), stop + LONGEST)
                 core = slice(start - view.start, stop - view.start)
-                if found := _measure(angles[:, view], pmu, core, _flows(values[members, view], members, fleet)):
+                flows = _flows(values[members, view], members, fleet)
+                if found := _measure(angles[:, view], pmu, core, flows, fleet.having("ia")[members].any()):
                     done = view.start + found[1]
                     yield ClockFault(members, view.start + found[0], done, found[2])
 
@@ -75,8 +75,13 @@ def _flows(values: np.ndarray, members: np.ndarray, fleet: Fleet) -> np.ndarray:
     )
 
 
-def _measure(angles: np.ndarray, pmu: int, core: slice, flows: np.ndarray) -> tuple[int, int, bool] | None:
-    """The whole fault around `core`, against the PMU that this one follows most closely."""
+def _measure(
+    angles: np.ndarray, pmu: int, core: slice, flows: np.ndarray, currents: bool
+) -> tuple[int, int, bool] | None:
+    """The whole fault around `core`, against the PMU that this one follows most closely.
+
+    With no `currents` to show that the flows held, only a jump is worth a doubt.
+    """
     time = np.arange(angles.shape[1])
     flanks = time < core.start * 0.75, time >= core.stop + (len(time) - core.stop) * 0.25
     if min(flank.sum() for flank in flanks) < SETTLING:
@@ -108,6 +113,16 @@ def _measure(angles: np.ndarray, pmu: int, core: slice, flows: np.ndarray) -> tu
     jumps = [
         series.largest(own[max(edge - 2 * SETTLING, 0) : edge + SETTLING]) > abs(level) / 4 for edge in (start, stop)
     ]
-    if not any(jumps) and (flat or height < 8 * noise):  # a machine's own swing is slow too, but never so far
+    if not any(jumps) and (flat or height < 8 * noise or not currents):  # a machine's own swing is slow too
         return None
-    return start, stop, bool(flat and all(jumps) and abs(level) > 6 * noise)
+    return start, stop, bool(currents and flat and all(jumps) and abs(level) > 6 * noise and _held(flows, start, stop))
+
+
+def _held(flows: np.ndarray, start: int, stop: int) -> bool:
+    """Whether no flow steps at one edge and back at the other, as it does when a bus is fed by another path."""
+    reach = 2 * SETTLING
+    padded = np.pad(flows, ((0, 0), (reach, reach)), constant_values=np.nan)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, reach, axis=1)
+    change = series.median(windows[:, reach:]) - series.median(windows[:, :-reach])
+    usual = series.quantiles(abs(change), 0.8)[0]
+    return not (abs(change[:, start] - change[:, stop]) / 2 > 2.5 * usual + _LEAST / 100).any()

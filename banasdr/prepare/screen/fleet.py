@@ -24,6 +24,12 @@ class Fleet:
         self.station = np.empty(len(channels), int)
         for number, members in enumerate(self.stations):
             self.station[members] = number
+        sizes: dict[tuple[str, str, str], int] = {
+            (c.station, c.terminal, c.quantity): index for index, c in enumerate(channels)
+        }
+        partners = [(c.station, c.terminal, {"va": "vm", "ia": "im"}.get(c.quantity, "")) for c in channels]
+        self.length = np.array([sizes.get(partner, index) for index, partner in enumerate(partners)], int)
+        """For an angle, the channel that holds its phasor's length. For any other channel, itself."""
         self.unplaced = np.array([not channel.station and channel.quantity == "other" for channel in channels], bool)
         terminals = _group([(channel.station, channel.terminal) for channel in channels])
         whole = [members for members in terminals if self.having("f")[members].any() and len(members) > 3]

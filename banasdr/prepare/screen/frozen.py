@@ -43,6 +43,7 @@ def _judge(values: np.ndarray, fleet: Fleet, members: np.ndarray, start: int, st
     own, period = values[members], fleet.period[members, None]
     near, held = sides(own, start, stop), series.median(own[:, start:stop])
     steps = series.shortest(series.steps(near), period)
+    steps[abs(steps) < 1e-12 * abs(held[:, None])] = 0  # a simulation's last digits
     size = abs(steps)
     # A phasor at rest may be a simulation's. It is doubted, whatever its start was like, if the grid moves on.
     others = np.delete(values[:, start : start + LASTING], members, axis=0)

@@ -6,9 +6,10 @@ import numpy as np
 
 from banasdr.flags import Reason
 from banasdr.prepare.screen import series
-from banasdr.prepare.screen.clock import LONGEST, SETTLING
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.neighbours import Cells, Neighbours
+from banasdr.prepare.screen.stalls import HORIZON
+from banasdr.prepare.screen.veto import SETTLING
 
 _SIDE = 8
 _SHARP = 6.0
@@ -26,7 +27,7 @@ def find_offsets(cells: Cells, fleet: Fleet, at: np.ndarray) -> Iterator[tuple[i
     crosses = (near.delta[:, _SIDE - 1] - middle.mean(axis=0)) * middle.mean(axis=0) > 0
     edges = np.flatnonzero((abs(step) > _SHARP * rest) & crosses & (near.lag[:, -1] - near.lag[:, 0] < 4 * _SIDE))
     (channel, frame), step = cells.place(at[edges]), step[edges]
-    undone = (np.diff(channel) == 0) & (np.diff(frame) < LONGEST) & (abs(step[1:] + step[:-1]) < abs(step[1:]) / 4)
+    undone = (np.diff(channel) == 0) & (np.diff(frame) < HORIZON) & (abs(step[1:] + step[:-1]) < abs(step[1:]) / 4)
     order, last = np.argsort(frame), -1
     for first in np.flatnonzero(undone).tolist():
         company = channel[order[slice(*frame[order].searchsorted(frame[first] + np.array([-SETTLING, SETTLING + 1])))]]

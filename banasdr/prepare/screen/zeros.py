@@ -53,8 +53,8 @@ def _judge(values: np.ndarray, fleet: Fleet, rate: float, members: np.ndarray, s
     flickers = (series.mean(np.where(near == near, near == 0, np.nan)) > 1 / 3).all(axis=1).any()
     near[(near == 0) & (edge != 0)[..., None]] = np.nan  # other dropouts
     low, usual, high = series.quantiles(near, 0.1, 0.5, 0.9)
-    step = series.shortest(np.diff(near), fleet.period[members, None])
-    far = abs(edge) > _CLEAR * series.median(abs(np.diff(step))) + 3 * series.smallest(step)
+    step = series.shortest(series.steps(near), fleet.period[members, None])
+    far = abs(edge) > _CLEAR * series.median(abs(series.steps(step))) + 3 * series.smallest(step)
     far &= (values[members, start:stop] == 0).any(axis=1)
     mains = (abs(abs(usual - 55) - 5) < 1).any(axis=0) & (fleet.having("f") | fleet.unplaced)[members]
     voltage, closed = fleet.having("vm")[members], (edge == edge).any(axis=1).all()
