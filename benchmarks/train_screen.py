@@ -25,10 +25,10 @@ from banasdr.prepare.screen.gate import candidates
 from banasdr.prepare.screen.neighbours import Cells
 from banasdr.simulate.prior import sample
 
-ROUNDS = ((16_000, 0), (16_000, 1), (40_000, 3), (200_000, 3))
+ROUNDS = ((10_000, 0), (10_000, 1), (24_000, 3), (130_000, 3))
 """Recordings to draw, and the later passes to make over them."""
-HIDDEN, SHARD, BATCH, EPOCHS = (160, 96, 48), 500, 1024, 10
-RATE, DECAY, BLUR = 3e-3, 1.2e-5, 0.2
+HIDDEN, SHARD, BATCH, EPOCHS = (160, 96, 48), 500, 1024, 12
+RATE, DECAY, BLUR = 3e-3, 1e-5, 0.15
 """Adam's step, and two guards against learning recordings by heart: weight decay, and noise on the features."""
 
 
@@ -50,13 +50,13 @@ def examples(networks, passes, seed):
             beliefs, truth = gross.Beliefs(cells, fleet, rate, at), bad.T[cells.place(at)]
             for number in range(passes + 1):
                 tables, probability = list(beliefs.tables()), beliefs.probability
-                thinned = (1 + (probability > 0.05).sum() / 60) ** -0.5
+                worth = (1 + (probability > 0.05).sum() / 4) ** -0.5
                 # Cells that the last pass got right are mostly left out, and those that stay count for them.
                 hard = (0.04 + 2 * np.sqrt(abs(truth - probability))).clip(max=1) if number else np.full(len(at), 0.2)
-                keep = rng.random(len(at)) < thinned * hard
+                keep, weight = rng.random(len(at)) < min(4 * worth, 1) * hard, max(4 * worth, 1) / hard
                 for index, table in tables:
                     kept = index[keep[index]]
-                    parts[number > 0].append((table.T[keep[index]].astype(np.float16), truth[kept], 1 / hard[kept]))
+                    parts[number > 0].append((table.T[keep[index]].astype(np.float16), truth[kept], weight[kept]))
                 if number < passes:
                     beliefs.revise(networks[number > 0], tables)
     return [joined(each) for each in parts if each]

@@ -202,7 +202,7 @@ def test_garbage_that_lasts_is_never_passed_in_silence(judge, ambient, pattern, 
     frame = ambient()
     hit = cells(frame, rows, pattern)
     verdict = judge(frame.mask(hit, np.random.default_rng(0).uniform(-1e4, 1e4, frame.shape)))
-    assert (verdict.bad | verdict.doubted)[hit & cells(frame, rows, ":(vm|f)$")].mean() > 0.9
+    assert (verdict.bad | verdict.doubted)[hit & cells(frame, rows, ":vm|:f")].mean() > 0.9
     assert not verdict.bad[~hit].any()
 
 

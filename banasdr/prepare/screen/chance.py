@@ -73,17 +73,17 @@ def rife(runs: Runs, plain: np.ndarray, loads: np.ndarray, cells: Cells, fleet: 
     for scope, width in scopes:
         errors = runs.nearby(scope, plain & ~loads)
         if scope is runs.channel:
-            spread = (runs.nearby(scope, plain & runs.solitary) > errors / 2) | (errors > _DENSE * span)
+            spread = (runs.solitary & ~habitual(runs)) | (errors > _DENSE * span)
         else:
             spread = runs.channels_nearby(scope) > np.maximum(width / 2, 1)
         spread &= (errors > _RIFE * span * width) & (3 * errors > runs.nearby(scope, loads))
-        common |= spread & (runs.nearby(scope, plain & ~loads, moments=True) >= _MOMENTS)
+        common |= spread & (runs.nearby(scope, plain & ~loads, moments=True) >= _MOMENTS * (1 + loads))
     return common
 
 
 def habitual(runs: Runs) -> np.ndarray:
-    """Whether each run's channel mostly leaps in company. Then a gap may hide the company of this one."""
-    return runs.nearby(runs.channel, ~runs.solitary) > runs.nearby(runs.channel, runs.solitary)
+    """Whether each run's channel often leaps in company. Then a gap may hide the company of this one."""
+    return 2 * runs.nearby(runs.channel, ~runs.solitary) > runs.nearby(runs.channel, runs.solitary)
 
 
 def rhythmic(at: np.ndarray, signs: np.ndarray) -> np.ndarray:

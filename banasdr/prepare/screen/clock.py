@@ -113,7 +113,8 @@ def _measure(
     jumps = [
         series.largest(own[max(edge - 2 * SETTLING, 0) : edge + SETTLING]) > abs(level) / 4 for edge in (start, stop)
     ]
-    if not any(jumps) and (flat or height < 8 * noise or not currents):  # a machine's own swing is slow too
+    # A machine's own swing is slow too, but never so far.
+    if not (any(jumps) or (not flat and height > 8 * noise)) or not (currents or (flat and all(jumps))):
         return None
     return start, stop, bool(currents and flat and all(jumps) and abs(level) > 6 * noise and _held(flows, start, stop))
 

@@ -14,6 +14,8 @@ _STEPS, _NOISES = 2.5, 3.0
 """What is several: steps of the quantisation, and usual bends."""
 _TURNS = (360, 2 * np.pi, 2)
 """A channel of unknown kind may wrap: an angle, or a signed power factor."""
+_BEYOND = 1e11
+"""More than any grid carries, in watts."""
 _VANISHED, _NOISY = 0.05, 30
 """The angle may be anything below this share of a phasor's usual length, or below this many of its least steps."""
 
@@ -32,6 +34,8 @@ class Departures(NamedTuple):
     """It lies outside the noise. Among many errors that is enough."""
     plain: np.ndarray
     """It also outdoes whatever the channel does now and then, so it is evidence by itself."""
+    absurd: np.ndarray
+    """No event leaps so: a voltage or a frequency through zero, or anything past every instrument's range."""
 
 
 def departures(at: np.ndarray, good: Neighbours, cells: Cells, fleet: Fleet) -> Departures:
@@ -59,7 +63,12 @@ def departures(at: np.ndarray, good: Neighbours, cells: Cells, fleet: Fleet) -> 
     moves[moves == 0] = np.nan
     unseen = np.minimum(1 + (2 * SIDE / np.count_nonzero(moves > 0, axis=1)) ** 4, 30)  # few moves show no rare one
     plain = matters & ~idle & (size > _NOISES * unseen * series.quantiles(moves, 0.975)[0])
-    return Departures(error, before, after, back, matters, plain)
+    level = value - error
+    beyond = (abs(value) > _BEYOND) & (
+        abs(value) > 1e6 * abs(level)
+    )  # beside it, the good readings are lost in rounding
+    absurd = beyond | (fleet.having("vm", "f")[channel] & (level > 0) & (value < -level / 2))
+    return Departures(error, before, after, back, matters | beyond, plain | beyond, absurd)
 
 
 def outside(one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -79,5 +88,5 @@ def _vanished(at: np.ndarray, cells: Cells, fleet: Fleet) -> np.ndarray:
     length = abs(cells.window(cells.name(fleet.length[channel[angles]], frame[angles]), REACH))
     now, usual = series.median(length[:, REACH - 2 : REACH + 3]), series.median(length[:, ::8])
     noise = series.quantiles(abs(np.diff(length[:, REACH - 3 * SIDE : REACH + 3 * SIDE])), 0.1)[0]
-    vanished[angles] = now < np.fmax(_VANISHED * usual, _NOISY * noise)
+    vanished[angles] = np.fmin(now, length[:, REACH]) < np.fmax(_VANISHED * usual, _NOISY * noise)
     return vanished

@@ -45,16 +45,15 @@ class Veto:
         room = (own.after - own.before - 1)[firsts]
         runs = Runs(channel[firsts], frame[firsts], np.maximum.reduceat(frame, firsts) + 1, room)
         matters, plain = (np.logical_or.reduceat(own.back & each, firsts) for each in (own.matters, own.plain))
-        beats = chance.rhythmic(at, np.sign(np.nan_to_num(own.error)))
 
-        loaded = self._loaded(channel, frame, own.error)
+        beats, loaded = chance.rhythmic(at, np.sign(np.nan_to_num(own.error))), self._loaded(channel, frame, own.error)
         unfelt, gross = np.zeros(len(plain), bool), runs.where(matters)
         unfelt[matters] = chance.rife(gross, (plain & ~beats[firsts])[matters], loaded[gross.start], cells, fleet)
         plain[matters] &= ~(chance.habitual(gross) & gross.solitary)
         for group in _simultaneous(runs) if (plain & ~unfelt).any() else ():
             if (plain & ~unfelt)[group].any():
                 inside = np.concatenate([np.arange(*np.searchsorted(run, [each, each + 1])) for each in group])
-                unfelt[group] |= self._alone(runs.where(group), at[inside], own.error[inside])
+                unfelt[group] |= self._alone(runs.where(group), at[inside], Departures(*(e[inside] for e in own)))
         return own.back & (matters & unfelt)[run] & ~beats
 
     def passes_device(self, members: np.ndarray, returns: bool, *edges: int) -> bool:
@@ -62,11 +61,11 @@ class Veto:
         others = np.setdiff1d(np.arange(len(self._fleet.station)), members)
         return returns and not all(chance.beyond_chance(self._stir(others, edge, edge + 1)) for edge in edges)
 
-    def _alone(self, runs: Runs, at: np.ndarray, error: np.ndarray) -> bool:
+    def _alone(self, runs: Runs, at: np.ndarray, departure: Departures) -> bool:
         """Whether runs that came together, where errors are rare, are felt by nothing and look like no event."""
-        fleet, start, stop = self._fleet, int(runs.start.min()), int(runs.stop.max())
+        fleet, error, start, stop = self._fleet, departure.error, int(runs.start.min()), int(runs.stop.max())
         stir, (channel, frame) = self._stir(np.arange(len(fleet.station)), start, stop), self._cells.place(at)
-        if _impossible(self._cells.flat[at], error, fleet.having("vm", "f")[channel]).any():
+        if departure.absurd.any():
             return True
         if stop - start > BRIEFEST_EVENT:
             errors = np.full((len(fleet.station), stop - start), np.nan)
@@ -85,11 +84,14 @@ class Veto:
             return False
         if self._as_fault(channel, error).all() and not watched[1:-1].all():
             return False
+        opposite = fleet.having("vm", "im")[mates] & fleet.having("vm", "im")[own]
+        if opposite.any() and not seen[opposite, 1 : stop - start + 1].any():  # a load shows on these two alone
+            return False
         # Lost frames may hide the rest of an event. But none moves an angle and nothing else in its PMU.
         return bool(runs.room[0] < BRIEFEST_EVENT or (fleet.angle[own] and seen[~fleet.angle[mates], 1].any()))
 
     def _loaded(self, channel: np.ndarray, frame: np.ndarray, error: np.ndarray) -> np.ndarray:
-        """For each frame, whether its suspects look like a fault or a load: currents against voltages, or a wide sag."""
+        """For each frame, whether its suspects look like a load: currents against voltages, or a wide sag."""
         voltages = self._fleet.having("vm")
         sags, swells, surges, drops = (
             np.bincount(frame, kind[channel] & side)
@@ -117,12 +119,6 @@ class Veto:
             step = np.nan_to_num(quantum(Around(*(each[:, : SIDE - SETTLING] for each in near))), posinf=0)
             stirs.append(series.largest(np.where(early | late, 0, size)) / (np.fmax(usual, step) + 1e-200))
         return np.max(stirs, axis=0)
-
-
-def _impossible(value: np.ndarray, error: np.ndarray, positive: np.ndarray) -> np.ndarray:
-    """A voltage or a frequency that leaps through zero, or anything that leaps past every instrument's range."""
-    level = value - error
-    return (positive & (level > 0) & (value < -level / 2)) | (abs(value) > 1e7 * abs(level))
 
 
 def _simultaneous(runs: Runs) -> list[np.ndarray]:

@@ -85,10 +85,12 @@ SHAPES: dict[Shape, float] = {
 def draw_shapes(frames: int, rate: float, rng: np.random.Generator) -> tuple[np.ndarray, bool]:
     """(shape, time): an event, then three kinds of aftermath. And whether it is over within two frames."""
     onset = rng.integers(-5, frames) + rng.random() * (rng.random() < 0.6)
-    time, shape = np.arange(frames) - onset, one_of(rng, SHAPES | {blink: 2 * max(10 / rate, 1)})
+    time, shape = np.arange(frames) - onset, one_of(rng, SHAPES | {blink: 1.7 * max(4 / rate, 1)})
     main = shape(time, rng)
-    if shape in (pulse, blink, decay) and rng.random() < 0.3:  # reclosing on to a fault, or a pulsed load
-        period, jitter, first = between(rng, 6, 100), rng.choice([0, 0.6, 0.95]), main.copy()
-        for delay in np.cumsum(period * rng.uniform(1 - jitter, 1 + jitter, whole(rng, 1, 30))).astype(int):
+    if shape in (pulse, blink, decay) and rng.random() < 0.22:  # reclosing on to a fault, or a pulsed load
+        period, jitter, first = between(rng, 6, 100), rng.choice([0, 0, 0.6]), main.copy()
+        for delay in np.cumsum(
+            period * rng.uniform(1 - jitter, 1 + jitter, whole(rng, 1, 4 if shape is blink and jitter else 16))
+        ).astype(int):
             main[delay:] += first[: max(frames - delay, 0)] * (1 + jitter / 2 * rng.uniform(-1, 1))
     return np.array([main, step(time, rng), decay(time, rng), ringdown(time, rng)]), shape is blink

@@ -8,7 +8,7 @@ from scipy.signal import detrend
 from banasdr.channels import Channel
 from banasdr.simulate.prior.chance import between, one_of, signs, whole
 
-PATTERNS = {"none": 26, "lone": 12, "sparse": 20, "dense": 17, "frames": 10, "burst": 14, "gap edges": 2}
+PATTERNS = {"none": 24, "lone": 17, "sparse": 23, "dense": 14, "frames": 10, "burst": 12, "gap edges": 2}
 ERRORS = {"gross": 14, "wild": 3, "fine": 0.4, "garbled": 2, "garbage": 0.8, "stand-in": 0.5}
 
 
@@ -51,7 +51,7 @@ def _struck(pattern: str, lost: np.ndarray, channels: Sequence[Channel], rng: np
     width, frames = lost.shape
     struck, victims = np.zeros(lost.shape, bool), _victims(channels, rng)[:, None]
     if pattern == "lone":
-        for _ in range(whole(rng, 1, 6)):
+        for _ in range(whole(rng, 1, 8)):
             start = rng.integers(frames)
             struck[rng.integers(width), start : start + rng.choice([1, 1, 1, 1, 1, 2])] = True
         return struck

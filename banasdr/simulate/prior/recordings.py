@@ -117,7 +117,9 @@ def _event(
     alike = {name: signs(rng, up=RISES.get(name, 0.5)) for name in EFFECT}
     if rng.random() < 0.6:  # more load pulls the voltage down, and less lets it rise
         alike["vm"] = -alike["im"]
-    size *= np.array([alike[name] for name in quantity]) * signs(rng, width, rng.choice([1, 0.8, 0.5]))
+    size *= np.array([alike[name] for name in quantity]) * signs(
+        rng, width, rng.choice([1, 1, 0.8] if brief else [1, 0.8, 0.5])
+    )
 
     aftermath = between(rng, 0.01, 1, 3) * (rng.random(3) < 0.45)
     loadings = np.column_stack([np.ones(width), aftermath * rng.standard_normal((width, 3))])
