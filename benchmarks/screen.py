@@ -35,7 +35,7 @@ def draws(count, seed):
         values, channels, rate, bad = sample(rng)
         cells = Cells(values.T, (fleet := Fleet(channels)).period)
         with np.errstate(all="ignore"):
-            at, probability = gross.find_gross_errors(cells, fleet, rate)
+            at, probability, _ = gross.find_gross_errors(cells, fleet, rate)
         parts.append((probability, bad.T[cells.place(at)]))
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
@@ -83,16 +83,19 @@ def ablation(args):
         return ()
 
     def everything(self, *_):
-        return np.ones(len(self._suspects), bool)
+        return np.ones((2, len(self._suspects)), bool)
 
     parts = {
         "The whole screen": [],
-        "No veto": [(veto.Veto, "passes", everything), (veto.Veto, "passes_device", lambda *_: True)],
+        "No veto": [
+            (veto.Veto, "findings", everything),
+            (veto.Veto, "passes_device", lambda _, members, returns, *edges: returns),
+        ],
         "No test of coming back": [(departures, "outside", lambda one, _: np.ones(len(one), bool))],
         "No test of being felt": [(veto.Veto, "_alone", lambda *_: True)],
         "No test of rhythm": [(chance, "rhythmic", lambda at, _: at < 0)],
         "No allowance for chance": [(chance, "rife", lambda _, plain, *__: plain & False)],
-        "One pass": [(gross, "PASSES", 1)],
+        "Two passes, not five": [(gross, "PASSES", 2)],
         "No rule for zeros": [(screening, "find_zeros", nothing)],
         "No rule for freezes": [(screening, "find_frozen", nothing)],
         "No rule for clocks": [(screening, "find_clock_faults", nothing)],

@@ -13,19 +13,17 @@ from banasdr.prepare.screen.erratic import find_erratic
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.frozen import find_frozen
 from banasdr.prepare.screen.gross import find_gross_errors
-from banasdr.prepare.screen.neighbours import Cells
+from banasdr.prepare.screen.neighbours import CONTEXT, Cells
 from banasdr.prepare.screen.offsets import find_offsets
 from banasdr.prepare.screen.stalls import HORIZON
-from banasdr.prepare.screen.veto import BRIEFEST_EVENT, SETTLING, Veto
+from banasdr.prepare.screen.veto import BRIEFEST_EVENT, SETTLING, SUSPECT, Veto
 from banasdr.prepare.screen.zeros import find_zeros
 
-CONTEXT = 1800
-"""A verdict depends on no frame further away than this, apart from the start of a stall that has lasted since."""
+__all__ = ["CONTEXT", "Screening", "screen", "vetoed"]
+
 CERTAIN = 0.999
-_SUSPECT, _NEGLIGIBLE = 0.3, 0.02
-"""From these probabilities a reading bears no witness, and has its probability reported."""
-_CELLS = 4_000_000
-"""Gross errors are sought in blocks of about this many, which bounds the memory."""
+_NEGLIGIBLE = 0.02
+"""A smaller probability is reported as zero."""
 
 
 class Screening(NamedTuple):
@@ -52,9 +50,9 @@ def screen(values: np.ndarray, channels: Sequence[Channel], rate: float, *, live
 def vetoed(values: np.ndarray, channels: Sequence[Channel], probability: np.ndarray) -> np.ndarray:
     """A model's own probabilities, (time, channel), brought down to a doubt wherever the veto keeps the reading."""
     cells, probability = _cells(values, fleet := Fleet(channels)), probability.copy()
-    where = np.nonzero((probability.T >= _SUSPECT) & (cells.grid == cells.grid))
+    where = np.nonzero((probability.T >= SUSPECT) & (cells.grid == cells.grid))
     with np.errstate(all="ignore"):
-        probability.T[where] = _after_veto(cells, fleet, cells.name(*where), probability.T[where])
+        probability.T[where] = _overruled(probability.T[where], Veto(cells, fleet, cells.name(*where)).findings()[0])
     return probability
 
 
@@ -77,14 +75,13 @@ def _judge(cells: Cells, fleet: Fleet, rate: float, live: bool, verdicts: Screen
     for members, start, stop, reason, returns, _ in stalls:
         if returns or stop - start >= BRIEFEST_EVENT:  # a zero or two may yet prove to be a gross error
             mark((members, slice(start, stop)), DOUBTFUL, reason)
-        if returns:
+        if returns or stop - start >= HORIZON:  # a later block cannot tell whether a long one returns
             cells.grid[members, start:stop] = np.nan
 
-    at, probability = _gross_errors(cells, fleet, rate)
+    at, probability, passes = find_gross_errors(cells, fleet, rate)
     free = verdicts.probability[cells.place(at)] == 0
-    at, probability = at[free], probability[free]
-    suspect = probability >= _SUSPECT
-    probability[suspect] = _after_veto(cells, fleet, at[suspect], probability[suspect])
+    at, probability = at[free], _overruled(probability, passes)[free]
+    suspect = probability >= SUSPECT
     runs = np.cumsum((np.diff(at, prepend=0) > BRIEFEST_EVENT) | ~suspect | ~np.roll(suspect, 1))
     kinds = np.where(np.bincount(runs)[runs] < BRIEFEST_EVENT, Reason.SPIKE, Reason.BURST)
     mark(cells.place(at), np.where(probability > _NEGLIGIBLE, np.minimum(probability, CERTAIN), 0), kinds)
@@ -105,25 +102,8 @@ def _judge(cells: Cells, fleet: Fleet, rate: float, live: bool, verdicts: Screen
         mark((channel, slice(start, stop)), DOUBTFUL, kind)
 
 
-def _gross_errors(cells: Cells, fleet: Fleet, rate: float) -> tuple[np.ndarray, np.ndarray]:
-    length = max(_CELLS // len(fleet.station), 8 * CONTEXT)
-    if cells.frames <= length + 2 * CONTEXT:
-        return find_gross_errors(cells, fleet, rate)
-    parts = []
-    for start in range(0, cells.frames, length):
-        first = max(start - CONTEXT, 0)
-        block = Cells(cells.grid[:, first : start + length + CONTEXT], fleet.period)
-        at, probability = find_gross_errors(block, fleet, rate)
-        channel, frame = block.place(at)
-        own = (frame + first >= start) & (frame + first < start + length)
-        parts.append((cells.name(channel, frame + first)[own], probability[own]))
-    at, probability = map(np.concatenate, zip(*parts, strict=True))
-    return np.sort(at), probability[at.argsort()]
-
-
-def _after_veto(cells: Cells, fleet: Fleet, suspects: np.ndarray, probability: np.ndarray) -> np.ndarray:
-    bad = probability >= CLEARLY_BAD
-    return np.where(bad & ~Veto(cells, fleet, suspects).passes(), DOUBTFUL, probability) if bad.any() else probability
+def _overruled(probability: np.ndarray, passes: np.ndarray) -> np.ndarray:
+    return np.where((probability >= CLEARLY_BAD) & ~passes, DOUBTFUL, probability)
 
 
 def _touched(fault: ClockFault, cells: Cells, fleet: Fleet, odd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,8 @@ from banasdr.prepare.screen import features
 from banasdr.prepare.screen.context import Context
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.gate import candidates
-from banasdr.prepare.screen.neighbours import Cells, Neighbours
+from banasdr.prepare.screen.neighbours import CONTEXT, Cells, Neighbours
+from banasdr.prepare.screen.veto import SUSPECT, Veto
 
 Network = Sequence[np.ndarray]
 """The layers of a perceptron, each (output, input + 1), with the biases last."""
@@ -22,12 +23,13 @@ Network = Sequence[np.ndarray]
 PASSES = 5
 _SETTLED, _DISTRUSTED = 9.0, -1.0
 """Log-odds, either way, past which a reading is not judged again; and above which no other is judged by it."""
-_BATCH = 2048
+_BATCH, _CELLS = 2048, 4_000_000
+"""Candidates that fit the cache, and cells that bound the memory."""
 
 
 @cache
 def trained() -> list[Network]:
-    """The network of the first pass, and that of the others. `python -m benchmarks.train_screen` makes the file."""
+    """For the first pass, for the others, and for the last word. `python -m benchmarks.train_screen` makes them."""
     with files(__package__).joinpath("networks.npz").open("rb") as file, np.load(file) as saved:
         passes = sorted({name[0] for name in saved})
         return [[saved[name].astype(np.float32) for name in sorted(saved) if name[0] == number] for number in passes]
@@ -66,7 +68,7 @@ class Beliefs:
 
     @property
     def probability(self) -> np.ndarray:
-        return 1 / (1 + np.exp(-self.odds.clip(-30, 30)))
+        return _probability(self.odds)
 
     def tables(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The candidates that are still in question, in batches, each with its (feature, cell) table."""
@@ -101,12 +103,50 @@ class Beliefs:
         self.odds, self._passes = odds, self._passes + 1
 
 
-def find_gross_errors(cells: Cells, fleet: Fleet, rate: float) -> tuple[np.ndarray, np.ndarray]:
-    """The candidates, and the probability of each."""
-    beliefs = Beliefs(cells, fleet, rate, candidates(cells, fleet))
+def find_gross_errors(cells: Cells, fleet: Fleet, rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The candidates, the probability of each, and whether the veto lets it be replaced."""
+    at, odds = _in_blocks(cells, fleet, rate, trained())
+    suspect, table = evidence(cells, fleet, at, odds)
+    final, passes = odds[-1].copy(), np.zeros(len(at), bool)
+    final[suspect], passes[suspect] = log_odds(trained()[2], table), table[0] > 0
+    return at, _probability(final), passes
+
+
+def judge(cells: Cells, fleet: Fleet, rate: float, networks: Sequence[Network]) -> tuple[np.ndarray, np.ndarray]:
+    """The candidates, and their log-odds after each pass, as (pass, cell)."""
+    beliefs, odds = Beliefs(cells, fleet, rate, candidates(cells, fleet)), []
     for number in range(PASSES):
-        beliefs.revise(trained()[min(number, 1)], beliefs.tables())
-    return beliefs.at, beliefs.probability
+        beliefs.revise(networks[min(number, 1)], beliefs.tables())
+        odds.append(beliefs.odds)
+    return beliefs.at, np.array(odds)
+
+
+def evidence(cells: Cells, fleet: Fleet, at: np.ndarray, odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which candidates are suspects, and the last network's table for them: the veto's findings, and the passes'."""
+    suspect = _probability(odds[-1]) >= SUSPECT
+    passes, plain = Veto(cells, fleet, at[suspect]).findings()
+    opinions = odds[[0, -2, -1]][:, suspect].clip(-_SETTLED, _SETTLED)
+    return suspect, np.vstack([passes, passes & plain, opinions, opinions * (passes & plain)]).astype(np.float32)
+
+
+def _in_blocks(cells: Cells, fleet: Fleet, rate: float, networks: Sequence[Network]) -> tuple[np.ndarray, np.ndarray]:
+    length = max(_CELLS // len(fleet.station), 8 * CONTEXT)
+    if cells.frames <= length + 2 * CONTEXT:
+        return judge(cells, fleet, rate, networks)
+    parts = []
+    for start in range(0, cells.frames, length):
+        first = max(start - CONTEXT, 0)
+        block = Cells(cells.grid[:, first : start + length + CONTEXT], fleet.period)
+        at, odds = judge(block, fleet, rate, networks)
+        channel, frame = block.place(at)
+        own = (frame + first >= start) & (frame + first < start + length)
+        parts.append((cells.name(channel, frame + first)[own], odds[:, own]))
+    at, odds = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+    return np.sort(at), odds[:, at.argsort()]
+
+
+def _probability(odds: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-odds.clip(-30, 30)))
 
 
 def _batches(index: np.ndarray) -> list[np.ndarray]:

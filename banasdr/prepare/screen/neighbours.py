@@ -8,6 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from banasdr.prepare.screen import series
 
 REACH = 160
+CONTEXT = 1800
+"""A verdict depends on no frame further away than this, apart from the start of a stall that has lasted since."""
 _FAR = 2**40
 
 

@@ -16,6 +16,8 @@ from banasdr.prepare.screen.departures import SIDE, Departures, departures
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.neighbours import REACH, Around, Cells, Neighbours, bends, quantum
 
+SUSPECT = 0.3
+"""From this probability a reading bears no witness."""
 BRIEFEST_EVENT = 3
 """Frames. A channel may hold another level for this long with nothing else to show for it."""
 SETTLING = 3
@@ -35,9 +37,11 @@ class Veto:
     def _good(self) -> Neighbours:
         return Neighbours(self._cells, self._suspects)
 
-    def passes(self) -> np.ndarray:
-        """For each suspect, whether it may be replaced as a gross error."""
+    def findings(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each suspect, whether it may be replaced as a gross error, and whether it is a plain one."""
         cells, fleet, at = self._cells, self._fleet, self._suspects
+        if not len(at):
+            return at > 0, at > 0
         parts = [departures(at[first:][:_BATCH], self._good, cells, fleet) for first in range(0, len(at), _BATCH)]
         own, (channel, frame) = Departures(*map(np.concatenate, zip(*parts, strict=True))), cells.place(at)
         opens = np.diff(at, prepend=-REACH) > np.fmin(-own.before, REACH)
@@ -54,7 +58,7 @@ class Veto:
             if (plain & ~unfelt)[group].any():
                 inside = np.concatenate([np.arange(*np.searchsorted(run, [each, each + 1])) for each in group])
                 unfelt[group] |= self._alone(runs.where(group), at[inside], Departures(*(e[inside] for e in own)))
-        return own.back & (matters & unfelt)[run] & ~beats
+        return own.back & (matters & unfelt)[run] & ~beats, own.plain
 
     def passes_device(self, members: np.ndarray, returns: bool, *edges: int) -> bool:
         """Whether a fault of a whole device may be replaced: it `returns`, and other channels felt not all `edges`."""
