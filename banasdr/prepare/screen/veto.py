@@ -53,12 +53,14 @@ class Veto:
         beats, loaded = chance.rhythmic(at, np.sign(np.nan_to_num(own.error))), self._loaded(channel, frame, own.error)
         unfelt, gross = np.zeros(len(plain), bool), runs.where(matters)
         unfelt[matters] = chance.rife(gross, (plain & ~beats[firsts])[matters], loaded[gross.start], cells, fleet)
+        common = unfelt.copy()
         plain[matters] &= ~(chance.habitual(gross) & gross.solitary)
         for group in _simultaneous(runs) if (plain & ~unfelt).any() else ():
             if (plain & ~unfelt)[group].any():
                 inside = np.concatenate([np.arange(*np.searchsorted(run, [each, each + 1])) for each in group])
                 unfelt[group] |= self._alone(runs.where(group), at[inside], Departures(*(e[inside] for e in own)))
-        return own.back & (matters & unfelt)[run] & ~beats, own.plain
+        # Among many errors each must come back by itself. A lone burst has been judged as a whole.
+        return (own.back | ~common[run]) & (matters & unfelt)[run] & ~beats, own.plain
 
     def passes_device(self, members: np.ndarray, returns: bool, *edges: int) -> bool:
         """Whether a fault of a whole device may be replaced: it `returns`, and other channels felt not all `edges`."""
