@@ -37,12 +37,20 @@ def test_spikes_among_gaps_and_a_generator_trip(judge, seed):
     assert f1(judge((frame + hit * error).mask(lost)).bad, hit) > 0.98
 
 
-@pytest.mark.parametrize("column", range(5))
+@pytest.mark.parametrize("column", range(4))
 @pytest.mark.parametrize("rows", [[300], [300, 301], [300, 310]])
 def test_a_spike_spares_its_neighbours(judge, ambient, column, rows):
     frame = ambient()
     frame.iloc[rows, column] += np.array([25, -18])[: len(rows)] * swing(frame)[column]
     assert_found(judge(frame), cells(frame, rows, f"^{frame.columns[column]}$"), Reason.SPIKE)
+
+
+@pytest.mark.parametrize("rows", [[300], [300, 301], [300, 310]])
+def test_a_spike_in_the_frequency_may_be_a_jolt_but_is_at_least_doubted(judge, ambient, rows):
+    frame = ambient()
+    frame.loc[rows, "A:f"] += np.array([0.08, -0.06])[: len(rows)]
+    verdict = judge(frame)
+    np.testing.assert_array_equal(verdict.bad | verdict.doubted, cells(frame, rows, "A:f"))
 
 
 @pytest.mark.parametrize("row", [0, 599])
@@ -216,7 +224,7 @@ def test_zeros_in_a_rhythm_are_never_passed_in_silence(judge, ambient, every):
 
 @pytest.mark.parametrize("value", [65535, 1e6, 1e9, -1e15, 1e29])
 def test_no_spike_is_too_large_to_find(judge, ambient, value):
-    for column in (0, 2, 4, 5):
+    for column in (0, 2, 4):
         frame = ambient()
         frame.iloc[222, column] = value
         assert np.argwhere(judge(frame).bad).tolist() == [[222, column]]

@@ -105,7 +105,10 @@ class Veto:
             for side in (self._as_fault(channel, error), self._as_fault(channel, -error))
         )
         fault = (sags > 0) & (swells + drops == 0) & ((surges > 0) | (sags > max(1, 0.7 * voltages.sum())))
-        return fault | ((swells > 0) & (drops > 0) & (sags + surges == 0))
+        # Without names, a load still shows by leaping as far as it did before, on several channels at once.
+        again = (np.diff(channel) == 0) & (abs(np.diff(error)) < abs(error[1:]) / 20)
+        repeats, struck = np.bincount(frame, np.r_[again, False] | np.r_[False, again]), np.bincount(frame)
+        return fault | ((swells > 0) & (drops > 0) & (sags + surges == 0)) | ((repeats == struck) & (struck > 1))
 
     def _as_fault(self, channel: np.ndarray, error: np.ndarray) -> np.ndarray:
         """Whether each error is a voltage that falls, or a current that rises."""
