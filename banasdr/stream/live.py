@@ -79,6 +79,8 @@ class Stream:
             if self._lessons.study(self._position, self._sentry.unmodelled):
                 self._sentry.unmodelled = 0
             if history.frames > self.lag:
+                if self.lag > _PATIENCE:
+                    self._sentry.reconsider(emitter.emitted)
                 emitter.emit(ready, self._position)
         return ready
 

@@ -10,6 +10,8 @@ from banasdr.stream.history import History
 from banasdr.stream.tracking import Tracker
 
 _CONTEXT, _GLANCE = 200, 48
+_AT_ONCE = 4
+"""Frames that one last look serves."""
 _STUCK = 4
 """Repeated readings of a station, with none that moves, from which it may be frozen."""
 _SHORTEST_FREEZE = 6
@@ -26,7 +28,7 @@ class Sentry:
         self._station = np.unique(stations, return_inverse=True)[1]
         self._judged_until = np.zeros(len(stations), int)
         self._still_for = np.zeros(self._station.max() + 1, int)
-        self._inspected = 0
+        self._inspected = self._reconsidered = 0
         self._suspects: np.ndarray | None = None
         self.unmodelled = 0
         """Counts the frames in which a channel without a model has moved."""
@@ -44,6 +46,20 @@ class Sentry:
                 return False, None
             self._judge(self._suspects, position, position + 1 + patience // 2)
         return True, tracker.error(history) if tracker else None
+
+    def reconsider(self, frame: int) -> None:
+        """A last look at the doubted gross errors of a frame that is about to go out, with all that has come since."""
+        history, stop = self._history, min(frame + _AT_ONCE, self._history.frames)
+        if frame < self._reconsidered or not np.count_nonzero(self._is_open(history.row(frame))):
+            return
+        first, rows, self._reconsidered = max(frame - _CONTEXT, 0), history.rows(frame, stop), stop
+        doubt, reason = self._screen(history.raw[history.rows(first, history.frames)], np.arange(len(self._station)))
+        doubt, reason = doubt[frame - first : stop - first], reason[frame - first : stop - first]
+        np.copyto(history.doubt[rows], doubt, where=self._is_open(rows) & _is_gross(reason) & (doubt >= CLEARLY_BAD))
+
+    def _is_open(self, rows: int | slice) -> np.ndarray:
+        doubt = self._history.doubt[rows]
+        return (doubt >= DOUBTFUL) & (doubt < CLEARLY_BAD) & _is_gross(self._history.reason[rows])
 
     def _inspect(self, position: int, tracker: Tracker | None) -> tuple[np.ndarray | None, np.ndarray | None]:
         history, causes = self._history, []
@@ -98,11 +114,10 @@ class Sentry:
         stall = (reason == Reason.FROZEN.value) | (reason == Reason.ZEROS.value)
         frozen = reason == Reason.FROZEN.value  # with so little context, a few repeats may be chance
         unproven = frozen & ~binary_opening(frozen, np.ones((_SHORTEST_FREEZE, 1), bool))
-        # A gross error that is only doubted is kept, but hidden from the model, as it is in a file.
-        gross = (reason == Reason.SPIKE.value) | (reason == Reason.BURST.value)
-        settled = stall & (stalled > _RECHECK)
+        settled = stall & (stalled > _RECHECK)  # what has been kept for so long stays, as its start fades from view
         doubt[settled] = np.minimum(doubt[settled], DOUBTFUL)
-        hidden = doubt >= np.where(gross, DOUBTFUL, CLEARLY_BAD)
+        # A gross error that is only doubted is kept, but hidden from the model, as it is in a file.
+        hidden = doubt >= np.where(_is_gross(reason), DOUBTFUL, CLEARLY_BAD)
         doubt[unproven] = np.minimum(doubt[unproven], DOUBTFUL)
         cells = history.rows(start, stop), suspects
         fresh = history.doubt[cells] < CLEARLY_BAD  # a stall's verdict has been carried on
@@ -114,3 +129,7 @@ class Sentry:
     def _screen(self, context: np.ndarray, columns: np.ndarray) -> Screening:
         channels = [self._settings.channels[column] for column in columns]
         return screen(context[:, columns], channels, self._settings.rate, live=True)
+
+
+def _is_gross(reason: np.ndarray) -> np.ndarray:
+    return (reason == Reason.SPIKE.value) | (reason == Reason.BURST.value)

@@ -276,3 +276,9 @@ def test_a_bad_frame_is_refused_and_the_stream_goes_on(frame):
     with pytest.raises(InputError):
         stream.push(frame)
     assert stream.push([1, 2]).start == 0
+
+
+def test_a_long_lag_gives_an_early_spike_a_last_look():
+    data = ambient(4, 3).copy()
+    data.iloc[24, 0] += 5
+    assert [run(data, lag).flags[24, 0] for lag in (8, 60)] == [Flag.KEPT, Flag.CORRECTED]
