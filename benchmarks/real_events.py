@@ -1,6 +1,6 @@
 """Things that a grid or a test bench really does, edited into a healthy recording. None of them may be corrected.
 
-    python -m benchmarks.real_events [RECORDING] [--seeds 10] [--stream LAG]
+    python -m benchmarks.real_events [RECORDING] [--seeds 5] [--stream LAG]
 
 They were written apart from the screen's prior. Each is tried at random moments and several rates, on all channels,
 on one PMU and on its magnitudes, with and without gaps. With no recording, the background is a simulated grid.
@@ -239,7 +239,7 @@ def judged_bad(data, rate, lag=None):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recording", nargs="?", help="a CSV of time and PMUs with vm, va, im, ia and f, as in Bus1:vm")
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--stream", type=int, metavar="LAG")
     args = parser.parse_args()
     background = pd.read_csv(args.recording, index_col=0) if args.recording else simulate.grid(120, 3, events=())

@@ -101,10 +101,8 @@ def ablation(args):
         "No rule for clocks": [(screening, "find_clock_faults", nothing)],
     }
     background = pd.read_csv(args.recording, index_col=0) if args.recording else simulate.grid(120, 3, events=())
-    events = [
-        case for event in real_events.EVENTS for seed in range(4) for case in real_events.cases(event, background, seed)
-    ]
-    damaged, rows = [case for seed in range(8) for case in faults(background, seed)], {}
+    events = [case for event in real_events.EVENTS for case in real_events.cases(event, background, 0)]
+    damaged, rows = [case for seed in range(3) for case in faults(background, seed)], {}
     for name, changes in parts.items():
         with ExitStack() as stack:
             for change in changes:

@@ -85,7 +85,8 @@ def _is_live(buses: np.ndarray, start: int, stop: int) -> bool:
     """Whether one of these voltages holds a clean, full level through a run."""
     stop = min(stop, start + HORIZON)
     around, during = (buses[:, max(start - reach, 0) : stop + reach] for reach in (REACH, 4))
-    level, noise = series.median(during), series.median(abs(series.steps(series.steps(during))))
+    level, noise = series.median(buses[:, start:stop]), series.median(abs(series.steps(series.steps(during))))
+    level = np.where(level == level, level, series.hold(sides(buses, start, stop))[..., -1].min(axis=0))
     return bool(((level > series.quantiles(around, 0.9)[0] / 2) & (level > _CLEAR * noise)).any())
 
 
