@@ -280,8 +280,8 @@ def test_a_bad_frame_is_refused_and_the_stream_goes_on(frame):
 
 def test_a_long_lag_gives_an_early_spike_a_last_look():
     data = ambient(4, 3).copy()
-    data.iloc[30, 0] += 1
-    assert [run(data, lag).flags[30, 0] for lag in (8, 60)] == [Flag.KEPT, Flag.CORRECTED]
+    data.iloc[16, 0] += 0.6
+    assert [run(data, lag).flags[16, 0] for lag in (8, 60)] == [Flag.KEPT, Flag.CORRECTED]
 
 
 def test_a_dying_bus_is_not_taken_for_live_by_its_last_readings():
