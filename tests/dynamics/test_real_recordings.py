@@ -28,7 +28,7 @@ def test_iso_new_england(recording):
     moved, clock = changed(data, result), pd.DataFrame(result.reasons == Reason.CLOCK_FAULT)
     assert clock.filter(regex="^Sub12.*a$").iloc[4401:4420].all(axis=None)
     assert clock.filter(regex="^Sub12.*:f$").iloc[4399:4423].sum(axis=None) >= 2
-    assert moved.filter(regex="^(?!Sub12)").mean(axis=None) < 0.0005
+    assert not moved.any(axis=None)
     assert not (moved & (data.diff() == 0)).filter(regex=":f$").any(axis=None)
     assert result.repaired.notna().all(axis=None)
 

@@ -57,8 +57,8 @@ def test_a_time_in_milliseconds_is_refused_by_name(dated):
 
 def test_a_counter_in_a_dataframe_is_never_corrected(dated, line):
     count = np.where(np.arange(120) == 80, 0, np.arange(120))
-    assert recover(dated.assign(x=count), model=line()).bad["x"].any()
-    assert not recover(dated.assign(Counter=count), model=line()).bad["Counter"].any()
+    assert recover(dated.assign(x=count), model=line()).bad_probability["x"].max() >= 0.5
+    assert not recover(dated.assign(Counter=count), model=line()).bad_probability["Counter"].any()
 
 
 @pytest.mark.parametrize(("frames", "gap", "status"), [(3, False, 0), (3, True, 2), (8, True, 0)])

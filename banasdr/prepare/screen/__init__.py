@@ -108,9 +108,10 @@ def _overruled(probability: np.ndarray, passes: np.ndarray) -> np.ndarray:
 
 def _touched(fault: ClockFault, cells: Cells, fleet: Fleet, odd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The PMU's angles throughout, and the jolts that their jumps give its frequency and ROCOF."""
-    members, start, stop, _ = fault
+    members, start, stop, returns = fault
     jolted = members[fleet.having("f", "rocof")[members], None]
     edges = np.add.outer([start, stop], np.arange(-SETTLING, SETTLING + 1)).clip(0, cells.frames - 1).ravel()
+    edges = edges if returns else np.union1d(edges, np.arange(start, stop))  # a doubted one may jump anywhere
     around = cells.grid[jolted[:, 0], max(start - 30, 0) : stop + 30]
     low, middle, high = series.quantiles(around, 0.1, 0.5, 0.9)[..., None]
     jolts = cells.name(jolted, edges)[abs(cells.grid[jolted, edges] - middle) > 2 * (high - low)]
