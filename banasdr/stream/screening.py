@@ -12,6 +12,8 @@ from banasdr.stream.tracking import Tracker
 _CONTEXT, _GLANCE = 200, 48
 _AT_ONCE = 4
 """Frames that one last look serves."""
+_RIFE = 2
+"""Frames with gross errors within the context, from which all of a station's frames are screened."""
 _STUCK = 4
 """Repeated readings of a station, with none that moves, from which it may be frozen."""
 _SHORTEST_FREEZE = 6
@@ -20,7 +22,7 @@ _RECHECK = 32
 
 
 class Sentry:
-    """Gives cause: a surprise to the model, a move of a channel that has no model, and a station that stands still."""
+    """A station gives cause when it surprises the model, moves with no model, stands still, or keeps erring."""
 
     def __init__(self, history: History, settings: Settings) -> None:
         self._history, self._settings = history, settings
@@ -28,6 +30,8 @@ class Sentry:
         self._station = np.unique(stations, return_inverse=True)[1]
         self._judged_until = np.zeros(len(stations), int)
         self._still_for = np.zeros(self._station.max() + 1, int)
+        self._errors = np.zeros((_RIFE, len(self._still_for)), int) - _CONTEXT
+        """For each station, the last frames in which it had a gross error, oldest first."""
         self._inspected = self._reconsidered = 0
         self._suspects: np.ndarray | None = None
         self.unmodelled = 0
@@ -38,7 +42,7 @@ class Sentry:
         history = self._history
         if position > self._inspected:
             self._inspected = position
-            self._suspects, error = self._inspect(position, tracker)
+            self._suspects, error = self._inspect(position, tracker, patience > 0)
             if self._suspects is None:
                 return True, error
         if self._suspects is not None:
@@ -48,20 +52,30 @@ class Sentry:
         return True, tracker.error(history) if tracker else None
 
     def reconsider(self, frame: int) -> None:
-        """A last look at the doubted gross errors of a frame that is about to go out, with all that has come since."""
-        history, stop = self._history, min(frame + _AT_ONCE, self._history.frames)
-        if frame < self._reconsidered or not np.count_nonzero(self._is_open(history.row(frame))):
+        """A last look at the doubts of a frame that is about to go out, with all that has come since."""
+        history, row = self._history, self._history.row(frame)
+        if not np.count_nonzero(doubted := _is_doubted(history.doubt[row])):
             return
-        first, rows, self._reconsidered = max(frame - _CONTEXT, 0), history.rows(frame, stop), stop
-        doubt, reason = self._screen(history.raw[history.rows(first, history.frames)], np.arange(len(self._station)))
-        doubt, reason = doubt[frame - first : stop - first], reason[frame - first : stop - first]
-        np.copyto(history.doubt[rows], doubt, where=self._is_open(rows) & _is_gross(reason) & (doubt >= CLEARLY_BAD))
+        gross = doubted & _is_gross(history.reason[row]) & (frame >= self._reconsidered)
+        # Zeros are replaced from their start or not at all.
+        zeros = doubted & (history.reason[row] == Reason.ZEROS.value) & (history.reason[row - 1] != Reason.ZEROS.value)
+        if not (gross | zeros).any():
+            return
+        first, rows = max(frame - _CONTEXT, 0), history.rows(frame, history.frames)
+        context = history.raw[history.rows(first, history.frames)]
+        doubt, reason = (each[frame - first :] for each in self._screen(context, np.arange(len(self._station))))
+        settled = np.logical_and.accumulate(reason == Reason.ZEROS.value) & zeros
+        settled[:_AT_ONCE] |= (_is_gross(reason) & _is_gross(history.reason[rows]) & _is_doubted(history.doubt[rows]))[
+            :_AT_ONCE
+        ]
+        settled &= doubt >= CLEARLY_BAD
+        for target, verdict in ((history.doubt, doubt), (history.reason, reason), (history.good, np.nan)):
+            np.copyto(target[rows], verdict, where=settled)
+        self._reconsidered = frame + _AT_ONCE
 
-    def _is_open(self, rows: int | slice) -> np.ndarray:
-        doubt = self._history.doubt[rows]
-        return (doubt >= DOUBTFUL) & (doubt < CLEARLY_BAD) & _is_gross(self._history.reason[rows])
-
-    def _inspect(self, position: int, tracker: Tracker | None) -> tuple[np.ndarray | None, np.ndarray | None]:
+    def _inspect(
+        self, position: int, tracker: Tracker | None, may_wait: bool
+    ) -> tuple[np.ndarray | None, np.ndarray | None]:
         history, causes = self._history, []
         row = history.row(position)
         repeated = history.raw[row] == history.raw[row - 1]
@@ -74,6 +88,9 @@ class Sentry:
             return None, tracker.error(history) if tracker else None
         if (stuck := self._stuck(row, repeated)) is not None:
             causes.append(stuck)
+        # Errors and events both widen the model's variance, and then the next error is no surprise.
+        if may_wait and np.count_nonzero(erring := self._errors[0] > position - _CONTEXT):
+            causes.append(erring[self._station].nonzero()[0])
         error = None
         if tracker and (surprised := tracker.surprised(error := tracker.error(history))) is not None:
             causes.append(surprised)
@@ -125,6 +142,10 @@ class Sentry:
         history.reason[cells] = np.where(fresh, reason[judged], history.reason[cells])
         history.good[cells] = np.where(hidden[judged] | ~fresh, np.nan, context[judged, suspects])
         self._judged_until[suspects] = stop
+        for frame, column in np.argwhere(hidden[judged] & _is_gross(reason[judged])):
+            errors = self._errors[:, self._station[suspects[column]]]
+            if start + frame > errors[-1]:
+                errors[:] = *errors[1:], start + frame
 
     def _screen(self, context: np.ndarray, columns: np.ndarray) -> Screening:
         channels = [self._settings.channels[column] for column in columns]
@@ -133,3 +154,7 @@ class Sentry:
 
 def _is_gross(reason: np.ndarray) -> np.ndarray:
     return (reason == Reason.SPIKE.value) | (reason == Reason.BURST.value)
+
+
+def _is_doubted(doubt: np.ndarray) -> np.ndarray:
+    return (doubt >= DOUBTFUL) & (doubt < CLEARLY_BAD)

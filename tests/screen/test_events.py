@@ -174,3 +174,9 @@ def test_what_a_grid_or_a_test_bench_does(background, event):
 def test_a_stream_keeps_it_too(background, event, lag):
     data, rate = list(real_events.cases(event, background, seed=lag))[5]
     assert not real_events.judged_bad(data, rate, lag).any()
+
+
+@pytest.mark.parametrize(("event", "seed"), [("pantograph_bounce", 6), ("subsynchronous_oscillation", 8)])
+def test_gaps_that_hide_a_witness_or_break_a_rhythm_prove_nothing(event, seed):
+    for data, rate in real_events.cases(getattr(real_events, event), grid(120, 3, events=()), seed):
+        assert not real_events.judged_bad(data, rate).any()

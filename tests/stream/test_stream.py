@@ -290,3 +290,17 @@ def test_a_dying_bus_is_not_taken_for_live_by_its_last_readings():
     data.iloc[200:, 5:10] = 0
     data.iloc[200, 5] = np.nan
     assert not run(data, 0).flags[200:, 9].any()
+
+
+def test_a_long_lag_sees_zeros_come_back():
+    data = ambient().filter(like=":vm").copy()
+    data.iloc[300:322, 0] = 0
+    assert (run(data, lag=30).flags[300:322, 0] == Flag.CORRECTED).all()
+
+
+def test_errors_that_keep_coming_are_found_while_an_event_has_the_model_unsure():
+    data, rng = simulate.grid(10, 2, events=[simulate.Event("fault", 4.0)]), np.random.default_rng(0)
+    hit = rng.random(data.shape) < 0.03
+    hit[:40] = hit[115:135] = hit[-5:] = False
+    damaged = data + hit * rng.uniform(3, 6, data.shape) * np.where(data.columns.str.endswith("a"), 2, data.std())
+    assert (run(damaged, lag=30).flags[hit] == Flag.CORRECTED).mean() > 0.95

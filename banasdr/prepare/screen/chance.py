@@ -14,8 +14,6 @@ _RIFE, _MOMENTS, _APART = 0.002, 2, 12
 """With errors in this share of the cells, at this many moments this far off, chance puts some beside events."""
 _DENSE = 0.08
 """Runs a frame on one channel, from which few can be solitary."""
-_CROWD, _LONGEST_BEAT = 8, 40
-"""Suspects near one another that can show a rhythm, and its longest period in frames."""
 _ROOMY = 2**40
 """More frames than any recording has, which keeps the scopes apart in one sorted series."""
 _ROUGH = 0.2
@@ -84,23 +82,6 @@ def rife(runs: Runs, plain: np.ndarray, loads: np.ndarray, cells: Cells, fleet: 
 def habitual(runs: Runs) -> np.ndarray:
     """Whether each run's channel often leaps in company. Then a gap may hide the company of this one."""
     return 2 * runs.nearby(runs.channel, ~runs.solitary) > runs.nearby(runs.channel, runs.solitary)
-
-
-def rhythmic(at: np.ndarray, signs: np.ndarray) -> np.ndarray:
-    """Whether the suspects around each one come and go in a rhythm, as an oscillation does and as chance does not."""
-    span, found = REACH // 2, np.zeros(len(at), bool)
-    crowded = at.searchsorted(at + span, "right") - at.searchsorted(at - span) >= _CROWD
-    if crowded.any():
-        # The signs as a series, with the stretches between crowds cut short.
-        place = np.minimum(np.diff(at, prepend=0), 2 * span).cumsum()
-        wave, here = np.zeros(place[-1] + 2, np.int8), place[crowded]
-        wave[place] = signs
-        wave = np.diff(wave, prepend=np.int8(0))
-        power, beats = (series.moving_sum(each, span)[here] for each in (wave * wave, wave != 0))
-        least = power * (0.3 + 1.6 / np.sqrt(beats / 2))  # chance echoes a few more easily than many
-        for lag in range(2, _LONGEST_BEAT + 1):
-            found[crowded] |= abs(series.moving_sum(wave * np.pad(wave, (lag, 0))[: len(wave)], span)[here]) > least
-    return found
 
 
 def is_garbage(errors: np.ndarray) -> bool:

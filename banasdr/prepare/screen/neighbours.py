@@ -43,7 +43,7 @@ class Cells:
 
     def window(self, cells: np.ndarray, reach: int) -> np.ndarray:
         """(cell, frame): the frames at most `reach` away, gaps included."""
-        return sliding_window_view(self.flat, 2 * reach + 1)[cells - reach]
+        return series.windows(self.flat, cells, reach)
 
 
 class Neighbours:

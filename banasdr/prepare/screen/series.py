@@ -1,6 +1,7 @@
 """Robust statistics along the last axis of (channel, time) arrays that hold NaN."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 
 def quantiles(values: np.ndarray, *shares: float) -> np.ndarray:
@@ -59,6 +60,11 @@ def moving_sum(values: np.ndarray, reach: int) -> np.ndarray:
     total[..., reach + 1 : reach + 1 + frames] = values
     np.cumsum(total, axis=-1, out=total)  # it may overflow, and the difference is still right
     return total[..., 2 * reach + 1 :] - total[..., :frames]
+
+
+def windows(values: np.ndarray, at: np.ndarray, reach: int) -> np.ndarray:
+    """(place, frame): the entries of a vector at most `reach` from each place."""
+    return sliding_window_view(values, 2 * reach + 1)[at - reach]
 
 
 def runs(mask: np.ndarray, bridge: int = 0) -> np.ndarray:

@@ -15,6 +15,7 @@ from banasdr.prepare.screen.chance import Runs
 from banasdr.prepare.screen.departures import SIDE, Departures, departures
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.neighbours import REACH, Around, Cells, Neighbours, bends, quantum
+from banasdr.prepare.screen.rhythm import rhythmic
 
 SUSPECT = 0.3
 """From this probability a reading bears no witness."""
@@ -50,9 +51,10 @@ class Veto:
         runs = Runs(channel[firsts], frame[firsts], np.maximum.reduceat(frame, firsts) + 1, room)
         matters, plain = (np.logical_or.reduceat(own.back & each, firsts) for each in (own.matters, own.plain))
 
-        beats, loaded = chance.rhythmic(at, np.sign(np.nan_to_num(own.error))), self._loaded(channel, frame, own.error)
+        beats, loaded = rhythmic(cells, fleet, at, own.error), self._loaded(channel, frame, own.error)
         unfelt, gross = np.zeros(len(plain), bool), runs.where(matters)
-        unfelt[matters] = chance.rife(gross, (plain & ~beats[firsts])[matters], loaded[gross.start], cells, fleet)
+        proven = plain & ~beats[firsts] & ~self._may_be_load(runs.channel, runs.start)
+        unfelt[matters] = chance.rife(gross, proven[matters], loaded[gross.start], cells, fleet)
         common = unfelt.copy()
         plain[matters] &= ~(chance.habitual(gross) & gross.solitary)
         for group in _simultaneous(runs) if (plain & ~unfelt).any() else ():
@@ -90,11 +92,23 @@ class Veto:
             return False
         if self._as_fault(channel, error).all() and not watched[1:-1].all():
             return False
-        opposite = fleet.having("vm", "im")[mates] & fleet.having("vm", "im")[own]
-        if opposite.any() and not seen[opposite, 1 : stop - start + 1].any():  # a load shows on these two alone
+        if self._may_be_load(channel, frame).all():
             return False
         # Lost frames may hide the rest of an event. But none moves an angle and nothing else in its PMU.
         return bool(runs.room[0] < BRIEFEST_EVENT or (fleet.angle[own] and seen[~fleet.angle[mates], 1].any()))
+
+    def _may_be_load(self, channel: np.ndarray, frame: np.ndarray) -> np.ndarray:
+        """Whether a gap hides the only witness. A load shows on a PMU's voltages and currents alone."""
+        fleet, hidden = self._fleet, np.zeros(len(channel), bool)
+        for own, opposite in (("vm", "im"), ("im", "vm")):
+            asked = np.flatnonzero(fleet.having(own)[channel])
+            for station in np.unique(fleet.station[channel[asked]]):
+                witnesses = np.flatnonzero(fleet.having(opposite) & (fleet.station == station))
+                here = asked[fleet.station[channel[asked]] == station]
+                hidden[here] = np.isnan(self._cells.grid[witnesses[:, None], frame[here]]).all(axis=0) & bool(
+                    len(witnesses)
+                )
+        return hidden
 
     def _loaded(self, channel: np.ndarray, frame: np.ndarray, error: np.ndarray) -> np.ndarray:
         """For each frame, whether its suspects look like a load: currents against voltages, or a wide sag."""
