@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 Quantity = Literal["vm", "va", "im", "ia", "f", "rocof", "p", "q", "other"]
 STATUS_UNIT = "STAT"
 
@@ -38,3 +40,8 @@ def beside(channels: Sequence[Channel], index: int, *quantities: str) -> list[in
     own = channels[index]
     found = [k for k, other in enumerate(channels) if other.station == own.station and other.quantity in quantities]
     return [k for k in found if channels[k].terminal == own.terminal] or found
+
+
+def is_mains(hertz: np.ndarray) -> np.ndarray:
+    """Whether each value is one at which a grid runs."""
+    return abs(abs(hertz - 55) - 5) < 1

@@ -5,7 +5,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from banasdr.channels import Channel, Quantity
@@ -98,14 +97,12 @@ def names_count(channel: Channel) -> bool:
     return not channel.unit and "".join(bare_words(channel.name)[-1:]) in COUNT_WORDS
 
 
+def listing(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def matching(pattern: str, names: Sequence[str]) -> list[int]:
-    """The positions of the names that a user's pattern fits, in any letter case. `*` and `?` are wildcards."""
-    wanted = pattern.strip().lower().replace("[", "[[]")
-    return [k for k, name in enumerate(names) if fnmatchcase(name.lower(), wanted)]
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def unique(names: Iterable[str]) -> list[str]:
@@ -226,7 +223,7 @@ def _quantity(tokens: list[str], by_unit: Quantity | None) -> tuple[Quantity, bo
     present = set(tokens)
     kind = next((letter for token in reversed(tokens) if (letter := _kind(token))), "")
     if not kind and len(tokens) > 1 and tokens[-1] in ("mag", "ang"):  # a micro-PMU's L1MAG and C1ANG
-        kind = {"l": "v", "c": "i"}.get(tokens[-2].rstrip("123"), "") * (len(tokens[-2]) == 2)
+        kind = {"l": "v", "c": "i"}.get(tokens[-2].rstrip("123"), "") if len(tokens[-2]) == 2 else ""
     if not kind and by_unit is None and re.fullmatch(r"[pq][123]", "".join(tokens[-1:])):
         return CODES[tokens[-1][0]], False
     if "power" in present and "factor" not in present:

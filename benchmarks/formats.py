@@ -38,7 +38,7 @@ with io.open_writer(export, sys.argv[2]) as writer:
 """
 JOBS = {
     "read": OPEN + "export.data",
-    "inspect": OPEN + "from banasdr.inspection import inspect; inspect(export).to_text()",
+    "inspect": OPEN + "from banasdr.diagnostics.inspection import inspect; inspect(export).to_text()",
     "pass": OPEN + PASS.replace("FILL", "np.pi"),
 }
 PANDAS = {

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import banasdr
-from banasdr.diagnostics.uncertainty import nee
+from banasdr.diagnostics.scores import nee
 from banasdr.models.hankel import hankel, hankel_inverse
 from banasdr.simulate import damage, paper_signal
 

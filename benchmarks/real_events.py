@@ -199,10 +199,6 @@ def pantograph_bounce(s):
     s.move(s.rng.random(FRAMES) < 0.02, im=-0.6, vm=0.004)
 
 
-def x_ray_tube_on_the_current_alone(s):
-    s.move((s.time >= 0) * (s.time % s.rng.integers(5, 25) == 0), im=0.3)
-
-
 def rectifier_waveform(s):
     wave = np.sin(2 * np.pi * s.time / s.rng.uniform(15.9, 16.1))
     s.write(True, im=3000 * np.sign(wave) * (abs(wave) - 0.97).clip(0) + s.rng.normal(0, 0.1, FRAMES))
@@ -223,7 +219,7 @@ EVENTS = (
     *(modulation_test, arc_furnace, welder, reclosing_sequence, lightning_fault, evolving_fault, commutation_failure),
     *(subsynchronous_oscillation, load_shedding, voltage_collapse, black_start, energised_on_to_a_fault),
     *(current_limit, ferroresonance, pantograph_bounce, transfer_to_a_longer_feeder, flow_that_reverses),
-    *(x_ray_tube_on_the_current_alone, rectifier_waveform),
+    rectifier_waveform,
 )
 
 

@@ -21,7 +21,7 @@ from banasdr.naming import describe
 from banasdr.prepare import screen as screening
 from banasdr.prepare.screen import chance, departures, gross, veto
 from banasdr.prepare.screen.fleet import Fleet
-from banasdr.prepare.screen.neighbours import Cells
+from banasdr.prepare.screen.neighbours import FlatSeries
 from banasdr.simulate.prior import sample
 from benchmarks import real_events
 
@@ -33,7 +33,7 @@ def draws(count, seed):
     rng, parts = np.random.default_rng([seed, 2**30]), []
     for _ in range(count):
         values, channels, rate, bad = sample(rng)
-        cells = Cells(values.T, (fleet := Fleet(channels)).period)
+        cells = FlatSeries(values.T, (fleet := Fleet(channels)).period)
         with np.errstate(all="ignore"):
             at, probability, _ = gross.find_gross_errors(cells, fleet, rate)
         parts.append((probability, bad.T[cells.place(at)]))

@@ -13,7 +13,7 @@ import pandas as pd
 
 import banasdr
 from banasdr import simulate
-from banasdr.prepare.angles import periods, shortest, unwrap
+from banasdr.series.angles import periods, shortest, unwrap
 
 RATE, BUSES, LAGS = 60, 20, (0, 30)
 

@@ -22,7 +22,7 @@ import numpy as np
 from banasdr.prepare.screen import gross
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.gate import candidates
-from banasdr.prepare.screen.neighbours import Cells
+from banasdr.prepare.screen.neighbours import FlatSeries
 from banasdr.simulate.prior import sample
 
 ROUNDS = ((10_000, 0), (10_000, 1), (24_000, 3), (130_000, 3))
@@ -43,7 +43,7 @@ def drawn(rng):
     with np.errstate(all="ignore"):
         for _ in range(SHARD):
             values, channels, rate, bad = sample(rng)
-            cells = Cells(values.T, (fleet := Fleet(channels)).period)
+            cells = FlatSeries(values.T, (fleet := Fleet(channels)).period)
             at = candidates(cells, fleet)
             if len(at) and rng.random() <= (400 / len(at)) ** 0.7:
                 yield cells, fleet, rate, bad.T, at

@@ -2,9 +2,9 @@
 
 from banasdr.baselines.bayesian import BHMC, BHMCS, BRHMC, BRHMCS
 from banasdr.baselines.kmc import KMC
-from banasdr.baselines.method import Line, Method
 from banasdr.baselines.projections import AMFIHT, SAP
 from banasdr.baselines.streaming import SDR, SDRK
+from banasdr.inference.method import Line, Method
 
 METHODS: dict[str, type[Method]] = {
     "bhmc": BHMC,

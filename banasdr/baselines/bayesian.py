@@ -9,12 +9,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from banasdr.baselines.method import Completion, Method, robust_spread
 from banasdr.baselines.projections import SAP, settled
-from banasdr.inference.lines import interpolate
+from banasdr.inference.method import Completion, Method, robust_spread
 from banasdr.inference.posterior import FitTrace
 from banasdr.inference.subspace import leading_directions
 from banasdr.models.hankel import hankel, hankel_inverse
+from banasdr.series.gaps import interpolate
 
 E0, F0, G0, H0 = 1e-6, 1e-4, 1.0, 1e-6
 """The paper's Gamma priors on the precisions of the noise and of the bad data."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from banasdr.baselines.method import Completion, Method, Options
 from banasdr.baselines.projections import settled
+from banasdr.inference.method import Completion, Method, Options
 from banasdr.inference.posterior import FitTrace
 from banasdr.models.kernels import gaussian, squared_distance
 

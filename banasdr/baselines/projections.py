@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from banasdr.baselines.method import Completion, Method, robust_spread
-from banasdr.inference.lines import interpolate
+from banasdr.inference.method import Completion, Method, robust_spread
 from banasdr.inference.posterior import FitTrace
 from banasdr.inference.subspace import leading_directions, refine_directions
 from banasdr.models.hankel import hankel, hankel_inverse
+from banasdr.series.gaps import interpolate
 
 _LONGEST_STEP = 1.5
 """The step 1/p suits scattered gaps. Past 2 it diverges wherever the readings are dense."""

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from banasdr.baselines.method import Completion, Method, Options, robust_spread
-from banasdr.diagnostics.rank import hankel_gram
-from banasdr.inference.lines import interpolate
+from banasdr.inference.method import Completion, Method, Options, robust_spread
 from banasdr.inference.posterior import FitTrace
+from banasdr.models.hankel import hankel_gram
 from banasdr.models.kernels import gaussian
+from banasdr.series.gaps import interpolate
 
 _PATIENCE = 15
 """A channel that defies the prediction for this many frames is following an event."""

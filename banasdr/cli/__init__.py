@@ -63,5 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def complain(error: BaseException, subject: str = "") -> int:
     """Print a failure as one line, and return its exit status."""
     message = " ".join(str(error).split()) or type(error).__name__
-    print(f"banasdr: {'' if subject in message else f'{subject}: '}{message}", file=sys.stderr)
+    if subject and not getattr(error, "filename", None):
+        message = f"{subject}: {message}"
+    print(f"banasdr: {message}", file=sys.stderr)
     return 2 if isinstance(error, InputError | OSError) else 1

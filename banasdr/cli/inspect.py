@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from banasdr.cli import FAILURES, complain
 from banasdr.cli.options import add_read_options, read_options
 from banasdr.cli.paths import find_inputs
-from banasdr.inspection import inspect
+from banasdr.diagnostics.inspection import inspect
 from banasdr.io import open_export
 
 

@@ -2,12 +2,12 @@
 
 import json
 import os
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
 from dataclasses import fields
 from typing import Any, get_args
 
+from banasdr.defaults import MAX_GAP, MAX_OUTAGE, BadData
 from banasdr.io.options import ReadOptions
-from banasdr.settings import MAX_GAP, MAX_OUTAGE, BadData
 
 
 def add_read_options(parser: ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def read_options(arguments: Namespace) -> dict[str, Any]:
     return _given(arguments, *(option.name for option in fields(ReadOptions)))
 
 
-def add_repair_options(parser: ArgumentParser) -> Any:
+def add_repair_options(parser: ArgumentParser) -> "_ArgumentGroup":
     """Returns their group, for a command to add its own."""
     group = parser.add_argument_group("what may change")
     add = group.add_argument

@@ -1,14 +1,12 @@
 """Which files a command reads, and where their results go."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from banasdr.errors import InputError
-from banasdr.io import output_suffix
+from banasdr.io.paths import RECORDINGS, check_outputs, output_suffix, stem
 
-_RECORDINGS = (".csv", ".tsv", ".gz", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".mat", ".nc", ".cfg", ".cff")
 _HIDDEN = (".", "~$")  # Excel keeps a lock file beside an open workbook
 _OURS = (".repaired", ".changes")
 
@@ -35,8 +33,8 @@ def find_inputs(names: Sequence[str]) -> list[Path]:
     inputs: list[Path] = []
     for path in map(Path, names):
         if path.is_dir():
-            found = [each for each in path.iterdir() if each.suffix.lower() in _RECORDINGS and each.is_file()]
-            found = [each for each in found if not (each.name.startswith(_HIDDEN) or _stem(each).endswith(_OURS))]
+            found = [each for each in path.iterdir() if each.suffix.lower() in RECORDINGS and each.is_file()]
+            found = [each for each in found if not (each.name.startswith(_HIDDEN) or stem(each).endswith(_OURS))]
             if not found:
                 raise InputError(f"the folder {path} holds no recordings")
         else:
@@ -50,7 +48,7 @@ def plan_targets(inputs: list[Path], output: str | None, merge: bool, extras: di
     folder = None
     if output is not None:
         target = Path(output)
-        names_file = target.is_file() or target.suffix.lower() in _RECORDINGS
+        names_file = target.is_file() or target.suffix.lower() in RECORDINGS
         if target.is_dir() or output.endswith(("/", "\\")) or (len(inputs) > 1 and not names_file):
             folder = target
         elif len(inputs) > 1 and not merge:
@@ -58,37 +56,17 @@ def plan_targets(inputs: list[Path], output: str | None, merge: bool, extras: di
 
     def destination(path: Path) -> Path:
         if folder is not None:
-            return folder / (_stem(path) + output_suffix(path))
-        return path.parent / f"{_stem(path)}.repaired{output_suffix(path)}" if output is None else Path(output)
+            return folder / (stem(path) + output_suffix(path))
+        return path.parent / f"{stem(path)}.repaired{output_suffix(path)}" if output is None else Path(output)
 
     groups, plans = [inputs] if merge else [[path] for path in inputs], []
     for group in groups:
         outputs = list(map(destination, group if output is None or folder else group[:1]))
-        base = outputs[0].parent / (_stem(outputs[0]) if len(outputs) == 1 else "merged")
-        prefix = f"{_stem(group[0])}." if len(groups) > 1 else ""
+        base = outputs[0].parent / (stem(outputs[0]) if len(outputs) == 1 else "merged")
+        prefix = f"{stem(group[0])}." if len(groups) > 1 else ""
         own = {kind: path.parent / (prefix + path.name) for kind, path in extras.items()}
         plans.append(Targets(group, outputs, Path(f"{base}.changes.csv"), Path(f"{base}.settings.json"), **own))
-    _check([path for plan in plans for path in plan.written], inputs, folder)
+    check_outputs([path for plan in plans for path in plan.written], inputs, folder)
     if folder is not None and any(path.exists() for path in inputs):
         folder.mkdir(parents=True, exist_ok=True)
     return plans
-
-
-def _check(written: list[Path], inputs: list[Path], folder: Path | None) -> None:
-    def identity(path: Path) -> object:
-        return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
-
-    taken, counts = {identity(path) for path in inputs}, Counter(map(identity, written))
-    for path in written:
-        if identity(path) in taken:
-            raise InputError(f"cannot write {path}: it is an input, and inputs are never overwritten")
-        if counts[identity(path)] > 1:
-            raise InputError(f"cannot write {path}: two results would have that name")
-        if path.is_dir():
-            raise InputError(f"cannot write {path}: it is a folder")
-        if not path.parent.is_dir() and path.parent != folder:
-            raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
-
-
-def _stem(path: Path) -> str:
-    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem

@@ -13,13 +13,13 @@ from banasdr.cli import FAILURES, complain
 from banasdr.cli.files import FileRepair, timeline_of
 from banasdr.cli.options import add_model_options, add_read_options, add_repair_options, model_options, read_options
 from banasdr.cli.paths import Targets, find_inputs, plan_targets
-from banasdr.engines import make_engine
 from banasdr.errors import InputError
 from banasdr.inference.posterior import Engine
 from banasdr.io import open_export
-from banasdr.prepare.table import with_angles
-from banasdr.recovery import configure
-from banasdr.workers import Workers
+from banasdr.repair.engines import make_engine
+from banasdr.repair.options import configure
+from banasdr.repair.workers import Workers
+from banasdr.selection import with_angles
 
 _BYTES_A_CELL = 8
 _FILES_AT_ONCE = 8
@@ -71,14 +71,14 @@ def run(arguments: Namespace) -> int:
     failures, stop = {}, Event()
     with ExitStack() as stack:
         client = stack.enter_context(_connect(arguments.scheduler)) if arguments.scheduler else None
-        workers = Workers.hire(cells, arguments.workers, client)
+        workers = Workers.start(cells, arguments.workers, client)
         repair = partial(_repair, arguments, engine, workers, stop)
         at_once = min(workers.count, len(plans), _FILES_AT_ONCE)
         for targets, outcome in zip(plans, _outcomes(repair, plans, at_once, stop, stack), strict=True):
             try:
                 lines = outcome()
             except KeyboardInterrupt:
-                workers.dismiss()
+                workers.stop()
                 raise
             except tolerated as error:
                 failures[targets.inputs[0]] = complain(error, "" if arguments.merge else targets.inputs[0].name)
@@ -101,7 +101,7 @@ def _repair(arguments: Namespace, engine: Engine, workers: Workers, stop: Event,
         channels, timeline_of(export), engine, arguments.protect, reject, arguments.leave_empty, **rules
     )
     if workers.submit is None:  # a compressed file is a larger job than its size says
-        workers = Workers.hire(export.frames * len(channels), arguments.workers)
+        workers = Workers.start(export.frames * len(channels), arguments.workers)
     job = FileRepair(export, settings, targets, workers)
     job.write(read_options(arguments), arguments.progress, stop)
     return job.finish(arguments.validate)

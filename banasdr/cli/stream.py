@@ -3,7 +3,6 @@
 import codecs
 import io
 import os
-import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -16,11 +15,13 @@ from typing import Any
 from banasdr.cli.options import add_read_options, add_repair_options, read_options
 from banasdr.errors import InputError
 from banasdr.flags import Flag
+from banasdr.io.changes import ChangeLog
 from banasdr.io.header import SAMPLE_ROWS, parse_lines
 from banasdr.io.options import ReadOptions
+from banasdr.naming import plural
 from banasdr.stream import Stream
-from banasdr.stream.relay import Relay
-from banasdr.stream.rows import RowReader, read_opening
+from banasdr.stream.text_input import LineReader, read_opening
+from banasdr.stream.text_output import TextRepair
 
 _CHUNK, _LONGEST_LINE = 1 << 20, 1 << 22
 
@@ -41,21 +42,22 @@ def run(arguments: Namespace) -> int:
     pipe = _Pipe(options.encoding)
     arrivals = pipe.lines()
     opening, later = _opening(arrivals, arguments.opening, options)
-    part = read_opening(opening, options)
-    preamble = part.source.dialect.preamble or ""
+    file = read_opening(opening, options)
+    preamble = file.source.dialect.preamble or ""
     if arguments.angles is not None:
         rules["angles"] = dict.fromkeys(arguments.angles, options.angle_unit)
-    start = partial(Stream, rate=part.grid.rate, leave_empty=arguments.leave_empty, **rules)
-    reader = RowReader(part)
-    with arguments.changes.open("w", encoding="utf-8", newline="") if arguments.changes else nullcontext() as log:
-        relay = Relay(part, reader.nothing, start, pipe.write, log)
-        _say(*(note for note in part.notes if not re.match(r"[\d,]+ rows? ", note)))  # rows are counted at the end
+    start = partial(Stream, rate=file.grid.rate, leave_empty=arguments.leave_empty, **rules)
+    reader = LineReader(file)
+    with arguments.changes.open("wb") if arguments.changes else nullcontext() as changes:
+        log = ChangeLog(changes, file.layout.channels) if changes else None
+        repair = TextRepair(file, reader.nothing, start, pipe.write, log)
+        _say(*file.notes)
         pipe.write(preamble)
         first = _split("".join(opening)[len(preamble) :]) + later
-        _relay_all(chain([first], arrivals), _split(preamble), reader, relay)
-    flags = ", ".join(f"{relay.cells[flag]:,} {flag.name.lower()}" for flag in Flag)
-    _say(*(f"{rows:,} row{'s' * (rows != 1)} {what}" for what, rows in reader.counts.items()))
-    _say(f"{relay.frames:,} frames; cells: {flags}")
+        _repair_all(chain([first], arrivals), _split(preamble), reader, repair)
+    flags = ", ".join(f"{repair.cells[flag]:,} {flag.name.lower()}" for flag in Flag)
+    _say(*(f"{plural(rows, 'row')} {what}" for what, rows in reader.counts.items()))
+    _say(f"{repair.frames:,} frames; cells: {flags}")
     return 0
 
 
@@ -125,7 +127,7 @@ def _opening(arrivals: Iterator[list[str]], rows: int, options: ReadOptions) -> 
     return lines, []
 
 
-def _relay_all(arrivals: Iterator[list[str]], header: list[str], reader: RowReader, relay: Relay) -> None:
+def _repair_all(arrivals: Iterator[list[str]], header: list[str], reader: LineReader, repair: TextRepair) -> None:
     """Whatever ends the input, the frames before it are written."""
     number, repeated = len(header), {line.removeprefix("\ufeff") for line in header if line.strip(",;\t \n")}
 
@@ -138,11 +140,11 @@ def _relay_all(arrivals: Iterator[list[str]], header: list[str], reader: RowRead
             take(lines[: len(lines) // 2], first)
             take(lines[len(lines) // 2 :], first + len(lines) // 2)
         else:
-            relay.take(batches)
+            repair.take(batches)
 
     def finish() -> None:
-        relay.take(reader.finish())
-        relay.finish()
+        repair.take(reader.finish())
+        repair.finish()
 
     while True:
         try:

@@ -4,13 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from banasdr.channels import Channel
 from banasdr.errors import InputError
-from banasdr.prepare.angles import periods, shortest
-from banasdr.prepare.table import as_table
-from banasdr.result import Result
-from banasdr.settings import find_channels
+from banasdr.prepare.table import Recording, as_table
+from banasdr.prepare.timeline import Span
+from banasdr.results.result import Result
+from banasdr.selection import Selection, find_channels
+from banasdr.series.angles import continuous, periods, shortest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,7 +21,9 @@ STATISTICS = ("spread", "roughness", "smoothness", "largest step")
 """The standard deviation; that of the steps between frames; the correlation of each step with the next; the largest."""
 
 
-def predictive_check(source: Any, draws: Any = None, *, span: Any = None) -> pd.DataFrame:
+def predictive_check(
+    source: "Result[Any] | Recording", draws: ArrayLike | None = None, *, span: Span | None = None
+) -> pd.DataFrame:
     """For each channel and statistic, the share of draws in which it exceeds the recording's. Near 0 or 1 is a misfit.
 
     `source` is a Result, for a posterior check over `span`; or a recording, with any `draws` as (draw, time, channel).
@@ -31,7 +35,13 @@ def predictive_check(source: Any, draws: Any = None, *, span: Any = None) -> pd.
     return pd.DataFrame(shares.T, pd.Index([channel.name for channel in channels], name="channel"), list(STATISTICS))
 
 
-def plot_predictive_check(source: Any, draws: Any = None, *, channels: Any = None, span: Any = None) -> "Figure":
+def plot_predictive_check(
+    source: "Result[Any] | Recording",
+    draws: ArrayLike | None = None,
+    *,
+    channels: Selection | None = None,
+    span: Span | None = None,
+) -> "Figure":
     """The recording in black over the draws in blue, and the statistics of `predictive_check`, for a few channels."""
     from matplotlib import pyplot
 
@@ -56,29 +66,30 @@ def plot_predictive_check(source: Any, draws: Any = None, *, channels: Any = Non
     return figure
 
 
-def _aligned(source: Any, draws: Any, span: Any) -> tuple[tuple[Channel, ...], np.ndarray, np.ndarray, np.ndarray]:
+def _aligned(
+    source: "Result[Any] | Recording", draws: ArrayLike | None, span: Span | None
+) -> tuple[tuple[Channel, ...], np.ndarray, np.ndarray, np.ndarray]:
     """Channels, times, the recording and its replicates: angles unwrapped, and the same cells empty in both."""
     if isinstance(source, Result) != (draws is None):
         raise InputError("give a Result alone, or a recording and its draws")
-    if draws is None:
-        from banasdr.diagnostics.export import to_tree
+    if isinstance(source, Result):
+        from banasdr.results.inference_data import to_tree
 
-        tree = to_tree(source, 100, (None, None) if span is None else span, None)
+        tree = to_tree(source.repair, source.form, 100, (None, None) if span is None else span, None)
         channels, rate = source.settings.channels, source.settings.rate
         observed, draws = tree["observed_data/reading"].to_numpy(), tree["posterior_predictive/reading"].to_numpy()[0]
     else:
         table = as_table(source)
-        channels, rate, observed = table.channels, table.layout.timeline.rate, np.asarray(table.values, float)
+        channels, rate, observed = table.channels, table.form.timeline.rate, np.asarray(table.values, float)
     replicates = np.asarray(draws, float)
     if replicates.shape[1:] != observed.shape:
         raise InputError(f"the draws have the shape {replicates.shape}, not (draws, *{observed.shape})")
     both, lost, period = np.concatenate([observed[None], replicates]), np.isnan(observed), periods(channels)
     both[:, lost] = np.nan
     for column in np.flatnonzero((period > 0) & ~lost.all(axis=0)):
-        seen = ~lost[:, column]
-        turns = np.unwrap(both[:, seen, column], period=period[column])
-        offset = turns[:, :1] - turns[0, 0]
-        both[:, seen, column] = turns - offset + shortest(offset, period[column])
+        turns, first = continuous(both[..., column], period[column]), lost[:, column].argmin()
+        offset = turns[:, [first]] - turns[0, first]
+        both[..., column] = turns - offset + shortest(offset, period[column])
     return channels, np.arange(len(observed)) / rate, both[0], both[1:]
 
 

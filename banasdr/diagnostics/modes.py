@@ -1,8 +1,9 @@
 """Estimate an oscillation's mode. Run on each joint draw, it gives an interval for damping."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from banasdr.errors import InputError
 from banasdr.models.hankel import hankel
@@ -17,7 +18,7 @@ class Mode(NamedTuple):
     """At the middle of the record, in the signal's unit."""
 
 
-def dominant_mode(signal: Any, rate: float, order: int = 10, band: tuple[float, float] = (0.1, 3.0)) -> Mode:
+def dominant_mode(signal: ArrayLike, rate: float, order: int = 10, band: tuple[float, float] = (0.1, 3.0)) -> Mode:
     """The mode with the most energy within `band`, by a matrix pencil with `order` poles on one channel."""
     values = np.asarray(signal, float)
     if values.ndim != 1 or len(values) < 3 * (order + 1) or np.isnan(values).any():

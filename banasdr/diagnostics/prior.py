@@ -2,21 +2,29 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from banasdr.api import recover
 from banasdr.errors import InputError
 from banasdr.flags import CLEARLY_BAD
 from banasdr.inference.dynamics import DynamicsEngine, learn
 from banasdr.inference.dynamics.groups import Group, split
-from banasdr.inference.lines import interpolate
 from banasdr.inference.posterior import Draws, Posterior, Problem
 from banasdr.models.autoregression import Dynamics, run_forward
-from banasdr.recovery import recover
+from banasdr.prepare.table import Recording
+from banasdr.prepare.timeline import Span
+from banasdr.series.axes import Trajectories
+from banasdr.series.gaps import interpolate
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
-def prior_predictive(data: Any, count: int = 100, *, member: int = 0, span: Any = None, **options: Any) -> Any:
+def prior_predictive(
+    data: Recording, count: int = 100, *, member: int = 0, span: Span | None = None, **options: Any
+) -> "Trajectories | xr.DataArray":
     """Recordings that the dynamics prior expects, (draw, time, channel) in the input's units, as `Result.sample`'s.
 
     The prior is empirical Bayes: its coefficients, and when it is restless, are learned from `data`. Each draw begins

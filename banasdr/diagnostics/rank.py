@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from banasdr.errors import InputError
+from banasdr.models.hankel import hankel_gram
 from banasdr.models.kernels import gaussian
 
 if TYPE_CHECKING:
@@ -41,12 +42,6 @@ def rank_curves(
                 curves[order, space, window] = np.sqrt(np.pad(left_out, (0, max_rank))[1 : max_rank + 1] / left_out[0])
     table = pd.DataFrame(curves, pd.RangeIndex(1, max_rank + 1, name="rank"))
     return table.rename_axis(columns=["order", "space", "window"])
-
-
-def hankel_gram(gram: np.ndarray, window: int) -> np.ndarray:
-    """The inner products of Hankel columns from those of frames (10): Σ_p gram[i + p, j + p]."""
-    size = len(gram) - window + 1
-    return np.einsum("ppij->ij", np.lib.stride_tricks.sliding_window_view(gram, (size, size)))
 
 
 def plot_rank_curves(curves: pd.DataFrame) -> "Figure":

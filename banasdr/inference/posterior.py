@@ -1,4 +1,4 @@
-"""What every engine takes and returns. Arrays are (time, channel), in standardised units."""
+"""What every engine takes and returns. Arrays are in standardised units."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,21 +7,22 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from banasdr.channels import Channel
+from banasdr.series.axes import Mask, PerChannel, Trajectories, Values
 
 
 @dataclass(frozen=True)
 class Problem:
     """One window of a recording, ready to fit. Every channel has readings, and they vary."""
 
-    readings: np.ndarray
+    readings: Values
     """Unwrapped and standardised. NaN where there is none."""
-    doubt: np.ndarray
+    doubt: Values
     """The screen's probability that a reading is bad: every engine's start for the bad-data term."""
-    trusted: np.ndarray
+    trusted: Mask
     """True where a reading may not be judged bad. All true is the paper's missing-only mode."""
     channels: tuple[Channel, ...]
-    centre: np.ndarray
-    scale: np.ndarray
+    centre: PerChannel
+    scale: PerChannel
     """Per channel: `readings * scale + centre` is in the input's units."""
     rate: float = 30.0
     seed: int = 0
@@ -49,22 +50,21 @@ class FitTrace:
 
 
 class Draws(NamedTuple):
-    """Trajectories, (draw, time, channel), joint over time and channels."""
+    """Joint over time and channels."""
 
-    signal: np.ndarray
-    readings: np.ndarray
+    signal: Trajectories
+    readings: Trajectories
     """What a working PMU would have read. Only cells without a good reading are used."""
 
 
 @dataclass(frozen=True)
 class Posterior:
-    mean: np.ndarray
+    mean: Values
     """Of the signal (28)."""
-    variance: np.ndarray
+    variance: Values
     """Of a reading (29): the signal's variance plus `noise_variance`."""
-    noise_variance: np.ndarray
-    """Per channel."""
-    bad_probability: np.ndarray
+    noise_variance: PerChannel
+    bad_probability: Values
     draw: Callable[[np.random.Generator, int], Draws]
     trace: FitTrace = field(default_factory=FitTrace)
     degrees_of_freedom: float = np.inf
@@ -82,8 +82,15 @@ class Engine(Protocol):
 
 
 def independent_draws(
-    mean: np.ndarray, signal_variance: np.ndarray, noise_variance: np.ndarray, rng: np.random.Generator, count: int
+    mean: Values, signal_variance: np.ndarray, noise_variance: np.ndarray, rng: np.random.Generator, count: int
 ) -> Draws:
     """Draws of a mean-field posterior. Bind the first three arguments to get a `Posterior.draw`."""
     signal = mean + np.sqrt(signal_variance) * rng.standard_normal((count, *mean.shape))
     return Draws(signal, signal + np.sqrt(noise_variance) * rng.standard_normal(signal.shape))
+
+
+def standard_quantile(probability: float, degrees_of_freedom: float) -> float:
+    """Of a Student-t scaled to unit variance. Infinite degrees of freedom give the Gaussian's."""
+    from scipy.special import stdtrit  # `banasdr inspect` gets by without SciPy
+
+    return float(stdtrit(degrees_of_freedom, probability) * np.sqrt(1 - 2 / degrees_of_freedom))

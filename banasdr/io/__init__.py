@@ -18,7 +18,7 @@ order are held until their turn. Long tables and the other formats are held whol
 
 from banasdr.io.export import Block, Export, open_export, read
 from banasdr.io.options import ReadOptions
-from banasdr.io.writing import Writer, open_writer, output_paths, output_suffix, write
+from banasdr.io.writing import Writer, open_writer, write
 
 __all__ = [
     "Block",
@@ -27,8 +27,6 @@ __all__ = [
     "Writer",
     "open_export",
     "open_writer",
-    "output_paths",
-    "output_suffix",
     "read",
     "write",
 ]

@@ -23,7 +23,7 @@ _NOT_A_TYPO = r"^(\[-\d+\])?\D*$|#"
 
 def as_text(text: str) -> str:
     """A spreadsheet would run a name such as =cmd() unless it starts with an apostrophe."""
-    return "'" * text.startswith(FORMULA_STARTS) + text
+    return f"'{text}" if text.startswith(FORMULA_STARTS) else text
 
 
 def is_text(column: Column) -> bool:

@@ -12,9 +12,9 @@ from banasdr.channels import Channel
 from banasdr.errors import InputError
 from banasdr.flags import Reason
 from banasdr.io import cells
+from banasdr.io.columns import find_status
 from banasdr.io.declared import take_out
 from banasdr.io.header import Header
-from banasdr.io.layout import find_status
 from banasdr.io.options import ReadOptions
 from banasdr.io.readings import HUGE, markers
 from banasdr.io.source import Source

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from banasdr.channels import Channel, beside
+from banasdr.channels import Channel, beside, is_mains
 from banasdr.flags import Reason
 from banasdr.io import status
 from banasdr.io.options import ReadOptions
@@ -52,5 +52,5 @@ def _alone(
     phasors = beside(channels, j, "vm", "va", "im", "ia")
     run = np.cumsum(~zero & ~np.isnan(values[j]))
     sent = np.bincount(run, zero & ~np.isnan(values[phasors]).all(axis=0))
-    mains = (values[j] > 40).any() or not (abs(values[j]) > 0).any()
+    mains = is_mains(values[j]).any() or not (abs(values[j]) > 0).any()
     return zero & (sent[run] == 0) & (mains and len(phasors) > 1)

@@ -9,35 +9,37 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from banasdr.channels import Channel
 from banasdr.errors import InputError
 from banasdr.flags import Reason
-from banasdr.io.grid import SECOND, Grid, check_size
+from banasdr.io.file import ExportFile, RowReader, blame, open_file
 from banasdr.io.options import ReadOptions
-from banasdr.io.part import Part, Rows, blame, open_part
+from banasdr.io.paths import PathLike
+from banasdr.io.time.grid import SECOND, Grid, check_size
 from banasdr.naming import unique
+from banasdr.series.axes import Codes, Values
 
 if TYPE_CHECKING:
     import xarray as xr
 
-PathLike = str | os.PathLike[str]
 BLOCK_CELLS = 1_000_000
 
 
 class Block(NamedTuple):
     start: int
     """The first frame."""
-    values: NDArray[np.float64]
-    reasons: NDArray[np.uint8]
+    values: Values
+    reasons: Codes
 
 
 @dataclass(frozen=True)
 class Export:
     """The layout and time grid of a recording. Its readings stay on disk until they are asked for."""
 
-    parts: tuple[Part, ...]
+    files: tuple[ExportFile, ...]
     grid: Grid
     channels: tuple[Channel, ...]
     notes: tuple[str, ...]
@@ -45,7 +47,7 @@ class Export:
 
     @property
     def paths(self) -> tuple[Path, ...]:
-        return tuple(part.source.path for part in self.parts)
+        return tuple(file.source.path for file in self.files)
 
     @property
     def frames(self) -> int:
@@ -53,11 +55,11 @@ class Export:
 
     @property
     def rate(self) -> float | None:
-        return self.parts[0].rate
+        return self.files[0].rate
 
     @property
     def zone(self) -> str:
-        return self.parts[0].zone
+        return self.files[0].zone
 
     @property
     def block_frames(self) -> int:
@@ -65,14 +67,14 @@ class Export:
 
     def blocks(self, frames: int | None = None) -> Iterator[Block]:
         """The readings in order, `frames` at a time. Each call reads the files afresh."""
-        readers, frames = [Rows(part) for part in self.parts], frames or self.block_frames
+        readers, frames = [RowReader(file) for file in self.files], frames or self.block_frames
         for start in range(0, self.frames, frames):
             pieces = []
-            for part, rows in zip(self.parts, readers, strict=True):
-                with blame(part.source.path):
+            for file, rows in zip(self.files, readers, strict=True):
+                with blame(file.source.path):
                     table, present = rows.take(start, min(start + frames, self.frames))
-                    pieces.append(part.decode(table))
-                for writer in part.writers:
+                    pieces.append(file.decode(table))
+                for writer in file.writers:
                     writer.offer(start, table, present)
             values, reasons = (
                 arrays[0] if len(arrays) == 1 else np.concatenate(arrays) for arrays in zip(*pieces, strict=True)
@@ -89,12 +91,12 @@ class Export:
         return Block(0, values, reasons)
 
     @property
-    def values(self) -> NDArray[np.float64]:
+    def values(self) -> Values:
         """Every reading, (time, channel), with NaN where there is no usable one."""
         return self._whole.values
 
     @property
-    def reasons(self) -> NDArray[np.uint8]:
+    def reasons(self) -> Codes:
         """A `Reason` for each cell: why it is NaN, or STATUS_WORD if it has a reading that its STAT word doubts.
 
         With `sync_lost="repair"`, the angles that are to be repaired have CLOCK_FAULT.
@@ -105,14 +107,19 @@ class Export:
     def data(self) -> "xr.DataArray":
         return self.label(self.values)
 
-    def label(self, values: NDArray, start: int = 0) -> "xr.DataArray":
+    def time_cells(self, start: int, stop: int) -> pa.Array:
+        """The times of these frames, as a typed column."""
+        kind = pa.timestamp("ns", self.zone or None) if self.grid.dated else pa.float64()
+        return pa.array(self.grid.times(start, stop), kind)
+
+    def label(self, values: Values, start: int = 0) -> "xr.DataArray":
         """Give coordinates to an array, (time, channel), whose first row is the frame `start`."""
         times = self.grid.times(start, start + len(values)) if self.rate else None
         return labelled(values, times, self.channels, self.rate, self.zone)
 
 
 def labelled(
-    values: NDArray, times: NDArray | None, channels: Sequence[Channel], rate: float | None, zone: str
+    values: Values, times: NDArray | None, channels: Sequence[Channel], rate: float | None, zone: str
 ) -> "xr.DataArray":
     import xarray as xr
 
@@ -125,15 +132,15 @@ def labelled(
 
 def open_export(paths: PathLike | Sequence[PathLike], **options: Any) -> Export:
     """Open one file, or several to be joined on their common time grid. Keywords are those of `ReadOptions`."""
-    settings, parts = ReadOptions(**options), []
+    settings, files = ReadOptions(**options), []
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         with blame(path):
-            parts.append(open_part(path, settings))
-    if not parts:
+            files.append(open_file(path, settings))
+    if not files:
         raise InputError("no file was given")
-    if len(parts) == 1:
-        return Export((parts[0],), parts[0].grid, parts[0].layout.channels, parts[0].notes)
-    return _merge(parts)
+    if len(files) == 1:
+        return Export((files[0],), files[0].grid, files[0].layout.channels, files[0].notes + files[0].row_counts)
+    return _merge(files)
 
 
 def read(path: PathLike | Sequence[PathLike], **options: Any) -> "xr.DataArray":
@@ -148,40 +155,40 @@ def read(path: PathLike | Sequence[PathLike], **options: Any) -> "xr.DataArray":
     return export.data.assign_attrs(notes="\n".join(export.notes))
 
 
-def _merge(parts: list[Part]) -> Export:
-    first = min(parts, key=lambda part: int(part.grid.nanoseconds(0)))
+def _merge(files: list[ExportFile]) -> Export:
+    first = min(files, key=lambda file: int(file.grid.nanoseconds(0)))
     shifts = []
-    for part in parts:
-        pair = f"cannot merge {part.source.path.name} with {first.source.path.name}"
-        if (part.clock is None, part.grid.dated) != (first.clock is None, first.grid.dated):
+    for file in files:
+        pair = f"cannot merge {file.source.path.name} with {first.source.path.name}"
+        if (file.clock is None, file.grid.dated) != (first.clock is None, first.grid.dated):
             raise InputError(f"{pair}: one has dates or time stamps that the other lacks")
-        if abs(part.grid.rate / first.grid.rate - 1) * part.grid.frames > 0.25:
-            raise InputError(f"{pair}: their rates are {part.grid.rate:g} and {first.grid.rate:g} frames a second")
-        shifts.append(round(int(part.grid.nanoseconds(0) - first.grid.nanoseconds(0)) * first.grid.rate / SECOND))
+        if abs(file.grid.rate / first.grid.rate - 1) * file.grid.frames > 0.25:
+            raise InputError(f"{pair}: their rates are {file.grid.rate:g} and {first.grid.rate:g} frames a second")
+        shifts.append(round(int(file.grid.nanoseconds(0) - first.grid.nanoseconds(0)) * first.grid.rate / SECOND))
     reach = 0
-    for shift, part in sorted(zip(shifts, parts, strict=True), key=lambda pair: pair[0]):
-        if part is not first and shift >= reach - 1 and shift:
-            raise InputError(f"cannot merge {part.source.path.name}: the earlier files end before it starts (--zone?)")
-        reach = max(reach, shift + part.grid.frames)
+    for shift, file in sorted(zip(shifts, files, strict=True), key=lambda pair: pair[0]):
+        if file is not first and shift >= reach - 1 and shift:
+            raise InputError(f"cannot merge {file.source.path.name}: the earlier files end before it starts (--zone?)")
+        reach = max(reach, shift + file.grid.frames)
     grid = replace(first.grid, frames=reach)
-    check_size(reach, sum(part.frame.size for part in parts), grid.rate)
+    check_size(reach, sum(file.frame.size for file in files), grid.rate)
     placed = [
-        replace(part, grid=grid, frame=np.where(part.frame < 0, -1, part.frame + shift))
-        for part, shift in zip(parts, shifts, strict=True)
+        replace(file, grid=grid, frame=np.where(file.frame < 0, -1, file.frame + shift))
+        for file, shift in zip(files, shifts, strict=True)
     ]
-    notes = [f"{part.source.path.name}: {note}" for part in parts for note in part.notes]
+    notes = [f"{file.source.path.name}: {note}" for file in files for note in file.notes + file.row_counts]
     return Export(
-        tuple(placed), grid, _joint_channels(parts), (*notes, f"{len(parts)} files merged on {reach:,} frames")
+        tuple(placed), grid, _joint_channels(files), (*notes, f"{len(files)} files merged on {reach:,} frames")
     )
 
 
-def _joint_channels(parts: list[Part]) -> tuple[Channel, ...]:
+def _joint_channels(files: list[ExportFile]) -> tuple[Channel, ...]:
     """Where files share a name, or name no station, the file stands for the PMU."""
-    counts = Counter(channel.name for part in parts for channel in part.layout.channels)
+    counts = Counter(channel.name for file in files for channel in file.layout.channels)
     channels = []
-    for part, stem in zip(parts, unique(part.source.path.name.split(".")[0] for part in parts), strict=True):
-        clash = any(counts[channel.name] > 1 for channel in part.layout.channels)
-        for channel in part.layout.channels:
+    for file, stem in zip(files, unique(file.source.path.name.split(".")[0] for file in files), strict=True):
+        clash = any(counts[channel.name] > 1 for channel in file.layout.channels)
+        for channel in file.layout.channels:
             if clash or not channel.station:
                 channel = replace(channel, station=stem, terminal=f"{stem}_{channel.terminal}".rstrip("_"))
             channels.append(replace(channel, name=f"{stem}:{channel.name}") if clash else channel)

@@ -1,10 +1,9 @@
 """Overrides for whatever reading infers."""
 
-import math
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from banasdr.errors import InputError
+from banasdr.errors import InputError, check_rate
 
 
 def _option(default: Any, text: str, choices: tuple[str, ...] = ()) -> Any:
@@ -52,5 +51,5 @@ class ReadOptions:
                 object.__setattr__(self, option.name, tuple(map(str, many)))
             elif value is not None and value not in (choices := option.metadata.get("choices", (value,))):
                 raise InputError(f"{option.name} must be one of {' '.join(choices)}, not {value!r}")
-        if self.rate is not None and not 0 < self.rate < math.inf:
-            raise InputError(f"the rate must be a positive number of frames per second, not {self.rate}")
+        if self.rate is not None:
+            check_rate(self.rate)

@@ -2,20 +2,19 @@
 
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from banasdr.channels import Channel, Quantity
+from banasdr.channels import Channel, Quantity, is_mains
 from banasdr.errors import InputError
 from banasdr.io import cells
-from banasdr.io.layout import Layout, select
+from banasdr.io.columns import Columns, select
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
-from banasdr.naming import describe, split_unit, unit_quantity
+from banasdr.naming import describe, listing, split_unit, unit_quantity
 
 Floats = NDArray[np.float64]
 
@@ -27,8 +26,11 @@ _LOST_ANGLE = {"rad": -3.2768, "deg": math.degrees(-3.2768)}  # the integer 0x80
 _TURN = math.tau + 0.01
 
 
-def refine(source: Source, layout: Layout, options: ReadOptions) -> tuple[tuple[Channel, ...], list[str]]:
-    """The channels, with what their names left open settled by their readings and by the user."""
+def refine(source: Source, layout: Columns, options: ReadOptions) -> tuple[tuple[Channel, ...], list[str], bool]:
+    """The channels, with what their names left open settled by their readings and by the user.
+
+    Also notes on that, and whether radians are a guess.
+    """
     usual = [_usual(values) for values in layout.sample]
     channels = [_recognise(*pair, source.path.stem) for pair in zip(layout.channels, usual, strict=True)]
     guessed = [new for old, new in zip(layout.channels, channels, strict=True) if new != old]
@@ -43,7 +45,7 @@ def refine(source: Source, layout: Layout, options: ReadOptions) -> tuple[tuple[
         for pair in getattr(options, name):
             pattern, _, value = pair.rpartition("=")
             if not pattern or (name == "quantity" and value not in get_args(Quantity)):
-                allowed = f", with one of {' '.join(get_args(Quantity))}" * (name == "quantity")
+                allowed = f", with one of {' '.join(get_args(Quantity))}" if name == "quantity" else ""
                 raise InputError(f"--{name} takes COLUMN={name.upper()}{allowed}, not {pair!r}")
             for j in select([pattern], *spellings):
                 channels[j] = replace(channels[j], **{name: value})
@@ -53,7 +55,7 @@ def refine(source: Source, layout: Layout, options: ReadOptions) -> tuple[tuple[
     unit = options.angle_unit or _angle_unit(
         source, [layout.measured[j] for j in unstated], [usual[j] for j in unstated]
     )
-    if unstated and not options.angle_unit:
+    if unit_guessed := bool(unstated and not options.angle_unit):
         notes.append(f"angles that state no unit are in {'radians' if unit == 'rad' else 'degrees'} (--angle-unit)")
     for j, channel in enumerate(channels):
         if j in angles:
@@ -61,7 +63,7 @@ def refine(source: Source, layout: Layout, options: ReadOptions) -> tuple[tuple[
             channels[j] = replace(channel, unit=own if stated[j] and not options.angle_unit else unit)
         elif channel.period:
             channels[j] = replace(channel, unit="")
-    return tuple(channels), notes
+    return tuple(channels), notes, unit_guessed and unit == "rad"
 
 
 def markers(channel: Channel, sample: Floats, options: ReadOptions) -> list[tuple[float, float]]:
@@ -84,10 +86,6 @@ def markers(channel: Channel, sample: Floats, options: ReadOptions) -> list[tupl
     return ranges
 
 
-def listing(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
 def _usual(values: Floats) -> Floats:
     """The readings, without any number that may be a marker."""
     values = values[np.abs(values) < HUGE]
@@ -106,7 +104,7 @@ def _recognise(channel: Channel, values: Floats, file: str) -> Channel:
     if channel.name.lower() == "value" and (named := describe([file])[0]).period:
         return replace(channel, quantity=named.quantity, unit=named.unit)
     low, high = np.quantile(values, [0.1, 0.9])
-    if unnamed and any(nominal - 0.5 < low < high < nominal + 0.5 for nominal in (50, 60)):
+    if unnamed and 0 < high - low < 2 and is_mains(np.array([low, high])).all():
         return replace(channel, quantity="f")
     steps, span = np.abs(np.diff(values)), values.max() - values.min()
     for turn in (

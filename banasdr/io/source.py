@@ -12,14 +12,7 @@ from banasdr.errors import InputError
 from banasdr.io.cells import table_of
 from banasdr.io.header import Dialect, Header
 from banasdr.io.options import ReadOptions
-
-_FORMATS = {
-    **dict.fromkeys([".parquet", ".pq", ".parq"], "parquet"),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls"], "excel"),
-    **dict.fromkeys([".nc", ".nc4", ".netcdf"], "netcdf"),
-    **dict.fromkeys([".cfg", ".cff"], "comtrade"),
-    ".mat": "matlab",
-}
+from banasdr.io.paths import format_of
 
 
 @dataclass(frozen=True)
@@ -32,7 +25,7 @@ class Source:
     rest: Callable[[Sequence[int] | None], Iterator[pa.Table]] | None = None
     """Reads the later rows in chunks: the given columns, or all."""
     dialect: Dialect = field(default_factory=Dialect)
-    part: str = ""
+    sheet: str = ""
     """The sheet or variable that holds the table."""
     notes: tuple[str, ...] = ()
     roles: dict[int, str] = field(default_factory=dict)
@@ -42,18 +35,6 @@ class Source:
         yield self.head if columns is None else table_of(map(self.head.column, columns))
         if self.rest is not None:
             yield from self.rest(columns)
-
-
-def format_of(path: Path) -> str:
-    """The module under `formats` that handles a file. Whatever has no known suffix is taken for text."""
-    return "comtrade" if comtrade_header(path) else _FORMATS.get(path.suffix.lower(), "text")
-
-
-def comtrade_header(data: Path) -> Path | None:
-    """The .cfg beside a .dat file: the one with its name, or else with its name up to the last underscore."""
-    stems = (data.stem, data.stem.rpartition("_")[0]) if data.suffix.lower() == ".dat" else ()
-    beside = (data.with_name(stem + suffix) for stem in stems for suffix in (".cfg", ".CFG"))
-    return next((path for path in beside if path.is_file()), None)
 
 
 def handler(path: Path) -> ModuleType:

@@ -14,25 +14,24 @@ from numpy.typing import ArrayLike, NDArray
 
 from banasdr.errors import InputError
 from banasdr.io import cells, status
-from banasdr.io.atomic import atomic_path
-from banasdr.io.export import Export, PathLike
-from banasdr.io.joined import join, joined_part
-from banasdr.io.layout import Layout
-from banasdr.io.part import Part, Rows, blame
-from banasdr.io.source import Source, format_of, handler
+from banasdr.io.columns import Columns
+from banasdr.io.export import Export
+from banasdr.io.file import ExportFile, RowReader, blame
+from banasdr.io.joined import join, joined_file
+from banasdr.io.paths import PathLike, atomic_path, check_format, check_outputs, format_of, output_suffix, stem
+from banasdr.io.source import Source, handler
 
 Put = Callable[[pa.Table], object]
 Mask = NDArray[np.bool_]
-_TEXT = (".csv", ".tsv", ".tab", ".txt", ".gz")
 
 
 @dataclass(frozen=True)
 class Target:
     """The table that a sink is given. For a long table, `source` and `layout` are those of its long form."""
 
-    part: Part
+    file: ExportFile
     source: Source
-    layout: Layout
+    layout: Columns
 
     def typed(self, table: pa.Table) -> pa.Table:
         """For formats that have types: text becomes numbers where its column's first rows are all numbers."""
@@ -64,37 +63,23 @@ class Target:
         return types
 
 
-def output_suffix(path: PathLike) -> str:
-    """The suffix that keeps an input's format, or ".csv" if that format cannot be written."""
-    path = Path(path)
-    if not _writable(path):
-        return ".csv"
-    return "".join(path.suffixes[-2:]) if path.suffix.lower() == ".gz" else path.suffix
-
-
-def output_paths(export: Export, path: PathLike | Sequence[PathLike]) -> list[Path]:
+def _output_paths(export: Export, path: PathLike | Sequence[PathLike]) -> list[Path]:
     """Where each file of an export goes. A folder takes them under their own names, and one file takes them all."""
     outputs = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
     if len(outputs) == 1 and outputs[0].is_dir():
-        outputs = [outputs[0] / (own.name if _writable(own) else f"{own.stem}.csv") for own in export.paths]
+        outputs = [outputs[0] / (stem(own) + output_suffix(own)) for own in export.paths]
     if len(outputs) != 1 and len({output.resolve() for output in outputs}) != len(export.paths):
         raise InputError(f"{len(export.paths)} files need as many different outputs, or one, or a folder that exists")
+    check_outputs(outputs, export.paths)
     for output in outputs:
-        if output.exists() and any(output.samefile(own) for own in export.paths):
-            raise InputError(f"cannot write {output}: it is an input, and inputs are never overwritten")
-        odd = format_of(output) == "text" and output.suffix.lower() not in (
-            *_TEXT,
-            *(own.suffix.lower() for own in export.paths),
-        )
-        if odd or not _writable(output):
-            raise InputError(f"cannot write {output}: choose .csv, .tsv, .csv.gz, .parquet, .xlsx or .nc")
+        check_format(output, export.paths)
     return outputs
 
 
 class Writer:
     """Takes the repaired frames of an export in order, in blocks of any length."""
 
-    def __init__(self, export: Export, rows: Sequence[Rows], sinks: Sequence[Put]) -> None:
+    def __init__(self, export: Export, rows: Sequence[RowReader], sinks: Sequence[Put]) -> None:
         self._export, self._rows, self._sinks = export, rows, sinks
         self.frames = 0
 
@@ -113,16 +98,16 @@ class Writer:
         for low in range(0, len(values), export.block_frames):
             block, first, tables = slice(low, low + export.block_frames), 0, []
             start, self.frames = self.frames, self.frames + len(values[block])
-            for part, rows in zip(export.parts, self._rows, strict=True):
-                own = slice(first, first := first + len(part.layout.measured))
-                with blame(part.source.path):
+            for file, rows in zip(export.files, self._rows, strict=True):
+                own = slice(first, first := first + len(file.layout.measured))
+                with blame(file.source.path):
                     table, present = rows.take(start, self.frames)
                 marked = np.ascontiguousarray(mask[block, own].T)
                 for j in np.flatnonzero(marked.any(axis=1)):
                     at = np.flatnonzero(marked[j])
-                    held = table.column(part.layout.measured[j]).take(at)
-                    old[low + at, own.start + j] = cells.parse(held, part.source.dialect.decimal)[0]
-                tables.append(mend(part, table, start, present, values[block, own].T, marked))
+                    held = table.column(file.layout.measured[j]).take(at)
+                    old[low + at, own.start + j] = cells.parse(held, file.source.dialect.decimal)[0]
+                tables.append(mend(file, table, start, present, values[block, own].T, marked))
             tables = tables if len(tables) == len(self._sinks) else [join(export, start, tables)]
             for put, table in zip(self._sinks, tables, strict=True):
                 put(table)
@@ -132,15 +117,17 @@ class Writer:
 @contextmanager
 def open_writer(export: Export, path: PathLike | Sequence[PathLike]) -> Iterator[Writer]:
     """A `Writer` whose files appear only once every frame has been written."""
-    outputs = output_paths(export, path)
-    with ExitStack() as renames, ExitStack() as files:
+    outputs = _output_paths(export, path)
+    with ExitStack() as renames, ExitStack() as handles:
         scratch = [renames.enter_context(atomic_path(output)) for output in outputs]
-        rows = [Rows(part) for part in export.parts]
-        for part, own in zip(export.parts, rows, strict=True):
-            part.writers.append(own)
-            files.callback(part.writers.remove, own)
-        parts = export.parts if len(outputs) == len(export.parts) else [joined_part(export)]
-        writer = Writer(export, rows, [files.enter_context(_sink(*pair)) for pair in zip(parts, scratch, strict=True)])
+        rows = [RowReader(file) for file in export.files]
+        for file, own in zip(export.files, rows, strict=True):
+            file.writers.append(own)
+            handles.callback(file.writers.remove, own)
+        files = export.files if len(outputs) == len(export.files) else [joined_file(export)]
+        writer = Writer(
+            export, rows, [handles.enter_context(_sink(*pair)) for pair in zip(files, scratch, strict=True)]
+        )
         yield writer
         if writer.frames != export.frames:
             raise ValueError(f"only {writer.frames} of {export.frames} frames were written")
@@ -156,29 +143,27 @@ def write(export: Export, repaired: ArrayLike, changed: ArrayLike, path: PathLik
         writer.write(repaired, changed)
 
 
-def _writable(path: Path) -> bool:
-    return format_of(path) not in ("matlab", "comtrade") and path.suffix.lower() not in (".xls", ".xlsm")
-
-
 @contextmanager
-def _sink(part: Part, path: Path) -> Iterator[Put]:
-    if part.stack is None or format_of(path) == "netcdf":
-        with handler(path).sink(Target(part, part.source, part.layout), path) as put:
+def _sink(file: ExportFile, path: Path) -> Iterator[Put]:
+    if file.long_table is None or format_of(path) == "netcdf":
+        with handler(path).sink(Target(file, file.source, file.layout), path) as put:
             yield put
         return
     tables: list[pa.Table] = []
-    with handler(path).sink(Target(part, part.stack.source, part.stack.layout), path) as put:
+    with handler(path).sink(Target(file, file.long_table.source, file.long_table.layout), path) as put:
         yield tables.append
-        for batch in part.stack.restack(pa.concat_tables(tables), part.constants).to_batches(200_000):
+        for batch in file.long_table.restack(pa.concat_tables(tables), file.constants).to_batches(200_000):
             put(pa.Table.from_batches([batch]))
 
 
-def mend(part: Part, table: pa.Table, start: int, present: Mask, values: NDArray, changed: Mask) -> pa.Table:
+def mend(file: ExportFile, table: pa.Table, start: int, present: Mask, values: NDArray, changed: Mask) -> pa.Table:
     """The rows of some frames as they go out. `values` and `changed` are (channel, frame)."""
-    layout, dialect, columns = part.layout, part.source.dialect, table.columns
+    layout, dialect, columns = file.layout, file.source.dialect, table.columns
     absent = ~present
     if absent.any():
-        _restore(part, columns, start + np.flatnonzero(absent), absent)
+        restored = restored_cells(file, file.grid.nanoseconds(start + np.flatnonzero(absent)), table, file.constants)
+        for k, column in restored.items():
+            columns[k] = cells.replace(columns[k], absent, column)
     emptied = np.tile(absent, (len(changed), 1)) if dialect.empty else np.zeros_like(changed)
     for stat in layout.status:
         own = list(stat.channels)
@@ -204,11 +189,12 @@ def mend(part: Part, table: pa.Table, start: int, present: Mask, values: NDArray
     return cells.table_of(columns)
 
 
-def _restore(part: Part, columns: list[cells.Column], frames: NDArray, absent: Mask) -> None:
-    """Give absent rows their time stamps, and the values of the columns that never vary."""
-    for clock, lag in part.stamps:
-        stamps = clock.spell(lag.stamps(part.grid.nanoseconds(frames)), [columns[k].type for k in clock.columns])
-        for k, spelled in zip(clock.columns, stamps, strict=True):
-            columns[k] = cells.replace(columns[k], absent, spelled)
-    for k, value in part.constants.items():
-        columns[k] = cells.replace(columns[k], absent, pa.repeat(value, len(frames)))
+def restored_cells(
+    file: ExportFile, instants: NDArray, like: pa.Table, constants: dict[int, pa.Scalar]
+) -> dict[int, pa.Array]:
+    """The columns that absent rows get: their time stamps, and the values of the columns that never vary."""
+    columns: dict[int, pa.Array] = {}
+    for clock, lag in file.stamps:
+        stamps = clock.spell(lag.stamps(instants), [like.column(k).type for k in clock.columns])
+        columns |= dict(zip(clock.columns, stamps, strict=True))
+    return columns | {k: pa.repeat(value, len(instants)) for k, value in constants.items()}

@@ -32,3 +32,9 @@ def copies(frames: int, window: int) -> np.ndarray:
 def hankel_inverse(x: Array, window: int) -> Array:
     """The pseudo-inverse of `hankel` (35): each cell is the mean of its copies in x."""
     return hankel_adjoint(x, window) / copies(x.shape[0] + window - 1, window)[:, None]
+
+
+def hankel_gram(gram: np.ndarray, window: int) -> np.ndarray:
+    """The inner products of Hankel columns from those of frames (10): Σ_p gram[i + p, j + p]."""
+    size = len(gram) - window + 1
+    return np.einsum("ppij->ij", np.lib.stride_tricks.sliding_window_view(gram, (size, size)))

@@ -78,18 +78,33 @@ def kernel_factor(
     return -weight / 2 * lifted_misfit(own, kernel(columns, atoms, width), kernel(atoms, atoms, width), coefficients)
 
 
-def collapsed_factor(columns: Array, atoms: Array, width: Array, weight: Array, ridge: Array = 1e-6) -> Array:
-    """The Gaussian kernel's factor with V integrated out: -γε/2 (1 - kᵀ(K + ridge I)⁻¹k) for each column.
+def collapsed_factor(
+    columns: Array,
+    atoms: Array,
+    width: Array,
+    weight: Array,
+    ridge: Array = 1e-6,
+    kernel: Kernel = gaussian,
+    kept: Array = True,
+) -> Array:
+    """The factor with V integrated out: -γε/2 (k(x, x) - kᵀ(K + ridge I)⁻¹k) for each column, over the `kept` atoms.
 
-    `ridge` is γv / γε. The determinant that the integral leaves depends on the atoms alone, and is left out.
+    `ridge` is γv / γε. The integral also leaves `collapsed_volume`, which depends on the atoms alone.
     """
-    return -weight / 2 * (1 - _collapse(columns, atoms, width, ridge)[0].sum(-1))
+    own = kernel(columns[:, None], columns[:, None], width)[:, 0, 0]
+    return -weight / 2 * (own - _collapse(columns, atoms, width, ridge, kernel, kept)[0].sum(-1))
+
+
+def collapsed_volume(atoms: Array, width: Array, ridge: Array, kernel: Kernel, kept: Array) -> Array:
+    """-½ log |I + K / ridge|"""
+    xp = atoms.__array_namespace__()
+    return -xp.linalg.slogdet(kernel(atoms, atoms, width) * xp.outer(kept, kept) / ridge + xp.eye(len(atoms)))[1] / 2
 
 
 def collapsed_factor_and_gradients(
     columns: Array, atoms: Array, width: Array, weight: Array, ridge: Array = 1e-6
 ) -> tuple[Array, Array, Array]:
-    """The sum of `collapsed_factor`, and its gradients in the columns and in the atoms, for fitting without JAX."""
+    """The Gaussian `collapsed_factor`, summed, and its gradients in the columns and the atoms. It needs no JAX."""
     pull, coefficients, gram = _collapse(columns, atoms, width, ridge)
     push = coefficients.T @ coefficients * gram
     by_column = pull @ atoms - pull.sum(1)[:, None] * columns
@@ -97,9 +112,11 @@ def collapsed_factor_and_gradients(
     return -weight / 2 * (len(columns) - pull.sum()), weight / width * by_column, weight / width * by_atom
 
 
-def _collapse(columns: Array, atoms: Array, width: Array, ridge: Array) -> tuple[Array, Array, Array]:
+def _collapse(
+    columns: Array, atoms: Array, width: Array, ridge: Array, kernel: Kernel = gaussian, kept: Array = True
+) -> tuple[Array, Array, Array]:
     """vₖ k(x, uₖ) for each column and atom, at the best coefficients; those coefficients; and K(U, U)."""
     xp = columns.__array_namespace__()
-    cross, gram = gaussian(columns, atoms, width), gaussian(atoms, atoms, width)
+    cross, gram = kernel(columns, atoms, width) * kept, (kernel(atoms, atoms, width) * kept).T * kept
     coefficients = xp.linalg.solve(gram + ridge * xp.eye(len(atoms)), cross.T).T
     return coefficients * cross, coefficients, gram

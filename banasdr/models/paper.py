@@ -9,11 +9,10 @@ from contextlib import contextmanager
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
-from jax.scipy.linalg import solve_triangular
 
 from banasdr.models.hankel import Array, hankel
 from banasdr.models.inputs import Data, Hyperparameters
-from banasdr.models.kernels import kernel_factor
+from banasdr.models.kernels import collapsed_factor, collapsed_volume, kernel_factor
 
 SignalPrior = Callable[[Data, Hyperparameters], Array]
 NoiseModel = Callable[[Array, Data, Hyperparameters], None]
@@ -51,23 +50,14 @@ def lifted_low_rank(signal: Array, data: Data, hyper: Hyperparameters) -> None:
         atoms = jnp.asarray(numpyro.sample("atoms", prior))
     with numpyro.plate("column", len(columns)), numpyro.handlers.mask(mask=hyper.real_columns(data)):
         if hyper.collapsed:
-            numpyro.factor("lifted_hankel", _integrated_factor(columns, atoms, hyper))
+            constants = hyper.coefficient_precision / hyper.weight, hyper.kernel, hyper.kept
+            factor = collapsed_factor(columns, atoms, hyper.width, hyper.weight, *constants)
+            numpyro.factor("lifted_hankel", factor + collapsed_volume(atoms, hyper.width, *constants))
             return
         prior = dist.Normal(0.0, hyper.coefficient_precision**-0.5).expand([hyper.rank]).to_event(1)
         coefficients = numpyro.sample("coefficients", prior) * hyper.kept
         factor = kernel_factor(columns, atoms, coefficients, hyper.width, hyper.weight, hyper.kernel)
         numpyro.factor("lifted_hankel", factor)
-
-
-def _integrated_factor(columns: Array, atoms: Array, hyper: Hyperparameters) -> Array:
-    """log ∫ (14)(17) dv for each column, for any kernel."""
-    own = hyper.kernel(columns[:, None], columns[:, None], hyper.width)[:, 0, 0]
-    cross = hyper.kernel(columns, atoms, hyper.width) * hyper.kept
-    gram = hyper.kernel(atoms, atoms, hyper.width) * jnp.outer(hyper.kept, hyper.kept)
-    ridge = hyper.coefficient_precision / hyper.weight
-    root = jnp.linalg.cholesky(gram / ridge + jnp.eye(hyper.rank))
-    explained = (solve_triangular(root, cross.T, lower=True) ** 2).sum(0) / ridge
-    return -hyper.weight / 2 * (own - explained) - jnp.log(jnp.diag(root)).sum()
 
 
 def sparse_errors(data: Data, hyper: Hyperparameters) -> Array:

@@ -3,16 +3,22 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from banasdr.errors import InputError
-from banasdr.io.grid import check_size, snap
+from banasdr.defaults import DEFAULT_RATE
+from banasdr.errors import InputError, check_rate
+from banasdr.io.time.grid import check_size, snap
 from banasdr.naming import words
-from banasdr.settings import DEFAULT_RATE
+
+Moment: TypeAlias = float | str | datetime | timedelta | np.datetime64 | None
+"""A time label. With dates, a number is seconds from the start."""
+Span: TypeAlias = tuple[Moment, Moment] | slice
+"""From one moment to another, both included. None is that end of the recording."""
 
 _COUNTERS = ("none", "frame", "index", "row", "sample")
 """Names of an integer index that counts rows, and not seconds."""
@@ -24,8 +30,7 @@ _MOST_SECONDS = 9e9
 class Timeline:
     """Frame k lies at `origin + k * step`."""
 
-    origin: Any
-    """A Timestamp, a Timedelta, or a number."""
+    origin: pd.Timestamp | pd.Timedelta | float
     step: float
     """In seconds, or 1 where the labels count rows."""
     rate: float
@@ -34,8 +39,8 @@ class Timeline:
     @classmethod
     def of(cls, index: pd.Index, rate: float | None = None) -> tuple["Timeline", np.ndarray | None]:
         """The grid, and the frame of each label: None where the labels are the grid."""
-        if rate is not None and not (isinstance(rate, Real) and 0 < rate < np.inf):
-            raise InputError(f"rate must be a positive number of frames a second, not {rate!r}")
+        if rate is not None:
+            check_rate(rate)
         if index.dtype.kind not in "Mmiuf" or len(index) < 2:
             return cls(0, 1, rate or DEFAULT_RATE, len(index)), None
         if index.hasnans:
@@ -71,20 +76,23 @@ class Timeline:
             return f"Time ({self.origin.tz})" if self.origin.tz else "Time"
         return "Seconds" if np.isclose(self.step * self.rate, 1) else "Row"
 
-    def span(self, span: Any) -> range:
-        """The frames from one label to another, both included. With dates, a number is seconds from the start."""
+    def frames_in(self, span: Span | None, option: str = "span") -> range:
+        """The frames from one label to another, both included. None is all of them."""
         try:
-            first, last = (span.start, span.stop) if isinstance(span, slice) else span
+            first, last = (span.start, span.stop) if isinstance(span, slice) else (None, None) if span is None else span
             start = 0 if first is None else np.ceil(self._position(first) - 0.1)
             stop = self.frames if last is None else np.floor(self._position(last) + 0.1) + 1
-            return range(int(np.clip(start, 0, self.frames)), int(np.clip(stop, 0, self.frames)))
+            frames = range(int(np.clip(start, 0, self.frames)), int(np.clip(stop, 0, self.frames)))
         except (TypeError, ValueError) as error:
             raise InputError(f"{span!r} is not a span: give a start and an end, as times or seconds") from error
+        if not frames:
+            first, last = self.labels([0, self.frames - 1])
+            raise InputError(f"{option} names {span!r}, which holds no frame of the recording ({first} to {last})")
+        return frames
 
     def _position(self, label: Any) -> float:
         if isinstance(label, str) and re.fullmatch(r"\d\d?:\d\d:\d\d(\.\d+)?", label):  # a time of day alone
-            dated = isinstance(self.origin, pd.Timestamp)
-            label = f"{self.origin.date()} {label}" if dated else pd.Timedelta(label)
+            label = f"{self.origin.date()} {label}" if isinstance(self.origin, pd.Timestamp) else pd.Timedelta(label)
             label = label.total_seconds() if isinstance(self.origin, Real) else label
         if not isinstance(self.origin, pd.Timestamp | pd.Timedelta):
             return (float(label) - self.origin) / self.step
@@ -104,5 +112,5 @@ def naive(index: pd.Index) -> tuple[np.ndarray, str]:
     return (index.tz_convert(None).to_numpy(), str(zone)) if zone else (index.to_numpy(), "")
 
 
-def _seconds(delta: Any) -> np.ndarray:
+def _seconds(delta: pd.Timedelta) -> np.ndarray:
     return np.asarray(delta / pd.Timedelta(1, "s"))

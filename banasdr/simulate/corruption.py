@@ -1,6 +1,6 @@
 """Missing and bad readings: the paper's six modes, and the mix that an archive shows."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -96,5 +96,5 @@ def _runs(rng: np.random.Generator, frames: int, width: int, share: float, short
     return lost
 
 
-def _like(data: Any, values: np.ndarray) -> Any:
+def _like(data: Table, values: np.ndarray) -> Table:
     return pd.DataFrame(values, data.index, data.columns, copy=False) if isinstance(data, pd.DataFrame) else values

@@ -5,18 +5,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from banasdr.cells import check_level
 from banasdr.channels import Channel
-from banasdr.errors import InputError
+from banasdr.defaults import DEFAULT_RATE, MAX_GAP, MAX_OUTAGE, BadData
+from banasdr.errors import InputError, check_level, check_rate
 from banasdr.inference.dynamics import DynamicsEngine
 from banasdr.naming import describe
-from banasdr.prepare.table import with_angles
-from banasdr.settings import DEFAULT_RATE, MAX_GAP, MAX_OUTAGE, BadData, Settings, find_channels
+from banasdr.repair.settings import Settings
+from banasdr.selection import Angles, Selection, find_channels, with_angles
 from banasdr.stream.emission import Emitter, Frames
 from banasdr.stream.history import History
-from banasdr.stream.lessons import LEARN_FROM, Lessons
-from banasdr.stream.screening import Sentry
+from banasdr.stream.refitting import LEARN_FROM, Refitter
+from banasdr.stream.screening import StreamScreen
 
 MAX_LAG = 600
 _PATIENCE = 16
@@ -47,40 +48,42 @@ class Stream:
         *,
         level: float = 0.9,
         bad_data: BadData = "correct",
-        leave_empty: Any = (),
+        leave_empty: Selection = (),
         max_gap: float = MAX_GAP,
         max_outage: float = MAX_OUTAGE,
-        angles: Any = None,
+        angles: Angles | None = None,
     ) -> None:
         if not isinstance(lag, int | np.integer) or not 0 <= lag <= MAX_LAG:
             raise InputError(f"lag must be a whole number of frames from 0 to {MAX_LAG}, not {lag!r}")
-        if not 0 < rate < np.inf:
-            raise InputError(f"the rate must be a positive number of frames per second, not {rate}")
+        check_rate(rate)
         check_level(level)
         found = _channels(channels)
         self.channels: tuple[Channel, ...] = found if angles is None else with_angles(found, angles)
         self.lag: int = int(lag)
         empty = find_channels(leave_empty, self.channels, "leave_empty")
         settings = Settings(DynamicsEngine(), self.channels, rate, bad_data, (), empty, max_gap, max_outage)
-        # A lesson takes at most four frames a group, and then replays its span.
+        # A refit takes at most four frames a group, and then replays its span.
         self._history = History(LEARN_FROM + self.lag + 100 + len(found), len(found))
-        self._sentry, self._lessons = Sentry(self._history, settings), Lessons(self._history, settings, self.lag)
+        self._screen, self._refitter = (
+            StreamScreen(self._history, settings),
+            Refitter(self._history, settings, self.lag),
+        )
         self._emitter = Emitter(self._history, settings, level)
         self._position, self._ended = 0, False
         """The first frame that the screen has not cleared."""
 
-    def push(self, frames: Any) -> Frames:
+    def push(self, frames: ArrayLike) -> Frames:
         """Take one frame, or a block of (frame, channel). NaN is missing; so is a whole frame that never came."""
         block, history, emitter = self._as_block(frames), self._history, self._emitter
         ready = emitter.blank(max(history.frames + len(block) - self.lag - emitter.emitted, 0))
         for values in block:
             history.append(values)
-            self._advance(min(self.lag if self._lessons.tracker else self.lag // 4, _PATIENCE))
-            if self._lessons.study(self._position, self._sentry.unmodelled):
-                self._sentry.unmodelled = 0
+            self._advance(min(self.lag if self._refitter.tracker else self.lag // 4, _PATIENCE))
+            if self._refitter.advance(self._position, self._screen.unmodelled):
+                self._screen.unmodelled = 0
             if history.frames > self.lag:
                 if self.lag > _PATIENCE:
-                    self._sentry.reconsider(emitter.emitted)
+                    self._screen.reconsider(emitter.emitted)
                 emitter.emit(ready, self._position)
         return ready
 
@@ -95,16 +98,16 @@ class Stream:
 
     def _advance(self, patience: int) -> None:
         """Give the model every frame that needs no more waiting."""
-        tracker = self._lessons.tracker
+        tracker = self._refitter.tracker
         while self._position < self._history.frames:
-            cleared, error = self._sentry.clear(self._position, patience, tracker)
+            cleared, error = self._screen.clear(self._position, patience, tracker)
             if not cleared:
                 return
             if tracker and error is not None:
                 tracker.step(self._history, error)
             self._position += 1
 
-    def _as_block(self, frames: Any) -> np.ndarray:
+    def _as_block(self, frames: ArrayLike) -> np.ndarray:
         if self._ended:
             raise InputError("the stream has been flushed: start a new one")
         width = len(self.channels)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banasdr.io.grid import NO_TIME, SECOND, Ints
-from banasdr.io.part import Part
+from banasdr.io.file import ExportFile
+from banasdr.io.time.grid import NO_TIME, SECOND, Ints
 
 LONGEST_JUMP = 600.0
 """Seconds. No rows are restored across a longer gap: the stream starts afresh, as when the clock is set back."""
@@ -31,9 +31,9 @@ class Place(NamedTuple):
 class Placer:
     """A row that is not the next one waits for the row after it, which tells a gap from a stray stamp."""
 
-    def __init__(self, part: Part) -> None:
-        clock, lag = part.stamps[0]
-        self._grid, self._step, self._period = part.grid, lag.step, clock.spellings[0].period
+    def __init__(self, file: ExportFile) -> None:
+        clock, lag = file.stamps[0]
+        self._grid, self._step, self._period = file.grid, lag.step, clock.spellings[0].period
         self._offset, self._shift, self._next = int(lag.drift[-1]), 0, 0
         self.waiting: tuple[int, int] | None = None
         """The number and the stamp of the row that waits."""

@@ -5,7 +5,7 @@ from scipy.ndimage import binary_opening
 
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Reason
 from banasdr.prepare.screen import Screening, screen
-from banasdr.settings import Settings
+from banasdr.repair.settings import Settings
 from banasdr.stream.history import History
 from banasdr.stream.tracking import Tracker
 
@@ -21,7 +21,7 @@ _RECHECK = 32
 """A station that has stood still for this many frames, and was found healthy, is screened once in as many."""
 
 
-class Sentry:
+class StreamScreen:
     """A station gives cause when it surprises the model, moves with no model, stands still, or keeps erring."""
 
     def __init__(self, history: History, settings: Settings) -> None:

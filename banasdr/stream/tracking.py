@@ -1,4 +1,4 @@
-"""Follow the channels through a stream with the dynamics of one lesson, in the stream's own units."""
+"""Follow the channels through a stream with the dynamics of one refit, in the stream's own units."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from banasdr.inference.dynamics.groups import Group
 from banasdr.inference.dynamics.smoother import Smoother
+from banasdr.series.angles import shortest
 from banasdr.stream.history import History
 
 _SURPRISING = 5.0
@@ -37,7 +38,7 @@ class Tracker:
             self._channels[row, : len(own)], self._own[row, : len(own)] = channels, own
         self._padding = self._channels < 0
         self._centre, self._scale = centre[self._channels], scale[self._channels]
-        self._turn, self._per_turn = np.nan_to_num([period[self._channels], 1 / period[self._channels]])
+        self._period = period[self._channels]
         self.tracked = np.isin(np.arange(len(centre)), self._channels)
         self.tracks_all = bool(self.tracked.all())
 
@@ -45,8 +46,7 @@ class Tracker:
         """The next frame less its prediction, standardised. An angle counts its turns from the prediction."""
         error = history.good[history.row(self.position)][self._channels]
         error -= self.smoother.prediction * self._scale + self._centre
-        error -= self._turn * np.rint(error * self._per_turn)
-        error /= self._scale
+        error = shortest(error, self._period) / self._scale
         error[self._padding] = 0
         return error
 

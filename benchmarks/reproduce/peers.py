@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from banasdr.baselines.method import Completion, Line
+from banasdr.inference.method import Completion, Line
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ import banasdr
 from banasdr import simulate
 from banasdr.baselines import METHODS, Line
 from banasdr.diagnostics import nee
-from banasdr.engines import make_engine
-from banasdr.io.atomic import atomic_path
+from banasdr.io.paths import atomic_path
 from banasdr.naming import describe
-from banasdr.prepare.angles import periods, shortest, unwrap
+from banasdr.repair.engines import make_engine
+from banasdr.series.angles import periods, shortest, unwrap
 
 from .peers import DynamicFactor, Pchip
 

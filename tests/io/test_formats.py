@@ -14,6 +14,7 @@ import xarray as xr
 
 from banasdr import InputError, io
 from banasdr.io.formats import parquet
+from banasdr.io.paths import output_suffix
 
 WRITABLE = [".csv", ".tsv", ".csv.gz", ".parquet", ".xlsx", ".nc"]
 
@@ -39,7 +40,7 @@ def test_what_is_written_reads_back_the_same(seed, suffixes, tmp_path):
         export = io.open_export(path)
         np.testing.assert_array_equal(export.values, expected)
         assert (export.grid, export.channels) == (first.grid, first.channels)
-        assert export.parts[0].layout.status
+        assert export.files[0].layout.status
 
 
 def test_parquet_keeps_its_types_and_index_across_chunks(tmp_path, fill, monkeypatch):
@@ -68,7 +69,11 @@ def test_a_workbook_keeps_its_sheets_titles_and_text(tmp_path, fill):
     export = io.open_export(tmp_path / "in.xlsx")
     assert (export.rate, np.flatnonzero(np.isnan(export.values)).tolist()) == (25, [1, 3])
     back = openpyxl.load_workbook(fill(export, name="out.xlsx"))
-    assert (back["Sheet"]["B1"].value, back["PMU"]["A1"].value, back["PMU"]["C3"].data_type) == ("PDC 3", "Report", "s")
+    assert (back["Sheet"]["B1"].value, back["PMU"]["A1"].value, back["PMU"]["C3"].data_type) == (
+        "PDC 3",
+        "Report",
+        "s",
+    )
     assert [cell.value for cell in back["PMU"][7]] == [datetime(2024, 1, 31), time(0, 0, 0, 120_000), 1.25]
 
 
@@ -158,7 +163,7 @@ def test_comtrade_phasor_schema(phasors, fill):
     ]
     assert (export.rate, export.channels[1].unit) == (30, "rad")
     assert np.isnan(export.values).sum(1).tolist() == [0, 3, 0, 5, 0, 1]
-    back = io.open_export(fill(export, name="out" + io.output_suffix(phasors)))
+    back = io.open_export(fill(export, name="out" + output_suffix(phasors)))
     assert (back.channels, np.isnan(back.values).any()) == (export.channels, False)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from banasdr import InputError
-from banasdr.io.grid import snap
+from banasdr.io.time.grid import snap
 
 START = np.datetime64("2024-03-01T12:00:00", "ns")
 
@@ -65,7 +65,7 @@ def test_strays_repeats_and_disorder_are_counted():
         "1 row with a repeated",
         "2 rows absent",
     ):
-        assert any(note.startswith(count) for note in snapped.notes)
+        assert any(note.startswith(count) for note in snapped.row_counts)
 
 
 @pytest.mark.parametrize(

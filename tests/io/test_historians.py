@@ -86,7 +86,7 @@ def test_a_leap_second_loses_no_row(leap, save, fill):
 def test_short_hex_and_grouped_words_are_read_and_read_back(good, invalid, save, fill):
     export = io.open_export(save(["Time,STAT,V", *(f"{k},{invalid if k == 3 else good},{k}.5" for k in range(9))]))
     assert np.flatnonzero(np.isnan(export.values)).tolist() == [3]
-    back = io.open_export(fill(export)).parts[0]
+    back = io.open_export(fill(export)).files[0]
     assert back.layout.status[0].decode(back.source.head.column(1))[3] == 0x0200
 
 

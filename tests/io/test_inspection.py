@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from banasdr import inspection, io
+from banasdr import io
+from banasdr.diagnostics import inspection
 from banasdr.flags import CLEARLY_BAD
 from banasdr.prepare.screen import CONTEXT, screen
 
@@ -39,7 +40,7 @@ def test_blocks_count_what_the_whole_shows(path, monkeypatch):
 
 def test_the_text_needs_no_heavy_library(path):
     code = (
-        "import sys; from banasdr import inspection, io;"
+        "import sys; from banasdr import io; from banasdr.diagnostics import inspection;"
         "print(inspection.inspect(io.open_export(sys.argv[1])).to_text());"
         "assert not {'xarray', 'scipy', 'jax'} & set(sys.modules)"
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import banasdr
-from banasdr.comparison import Comparison
+from banasdr.diagnostics.comparison import Comparison
 
 PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
 SECTIONS = dict(re.findall(r"^## `([\w.]+)`\n(.*?)(?=^## |\Z)", PAGE, re.M | re.S))
@@ -45,4 +45,5 @@ def test_listed_names_exist_with_their_signatures(section):
 @pytest.mark.parametrize("section", ["banasdr", "banasdr.diagnostics", "banasdr.simulate", "banasdr.models"])
 def test_every_public_name_is_listed(section):
     module = import_module(section)
-    assert set(getattr(module, "__all__", dir(module))) - {name for name, _ in listed(section)} <= CLASSES.keys()
+    modules = [name for name in dir(module) if inspect.ismodule(getattr(module, name))]
+    assert set(getattr(module, "__all__", dir(module))) - {name for name, _ in listed(section)} <= {*CLASSES, *modules}

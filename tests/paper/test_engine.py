@@ -8,10 +8,10 @@ import pytest
 
 import banasdr
 from banasdr.inference.paper import PaperEngine, model_inputs, sweep, tuned
-from banasdr.inference.paper.bridges import Bridges
-from banasdr.inference.paper.calibration import held_out
 from banasdr.inference.paper.start import choose_window
 from banasdr.inference.posterior import Problem
+from banasdr.series import hiding
+from banasdr.series.gaps import Bridges
 from banasdr.simulate import damage, paper_signal
 
 TRUTH = paper_signal()
@@ -117,7 +117,7 @@ def test_window_reaches_across_a_blackout(shape, blackout, window):
 def test_held_out_gaps_are_shaped_like_the_real_ones():
     lost = np.zeros((600, 3), bool)
     lost[100:120, :2] = True
-    held = held_out(lost, np.random.default_rng(0))
+    held = hiding.pieces(lost, 0.12, np.random.default_rng(0))
     assert held[:, 0].sum() >= 40 and not held[:, 2].any() and not (held & lost).any()
     assert np.abs(np.diff(held[:, 0].astype(int))).sum() <= 8
 

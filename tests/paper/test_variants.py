@@ -57,13 +57,13 @@ def test_users_kernel_sees_columns_divided_by_the_root_of_the_width():
 
 
 def test_auto_fits_every_kernel_and_keeps_the_best_on_hidden_readings(monkeypatch):
-    fits, original = [], PaperEngine._fit
+    fits, original = [], PaperEngine.fit
 
     def recorded(self, readings, *arguments):
         fits.append((self.kernel, np.isnan(readings), original(self, readings, *arguments)))
         return fits[-1][2]
 
-    monkeypatch.setattr(PaperEngine, "_fit", recorded)
+    monkeypatch.setattr(PaperEngine, "fit", recorded)
     posterior = PaperEngine(kernel="auto", inference="svi", window=12, rank=4, steps=300)(Problem.of(DAMAGED))
     *trials, (kernel, lost, _) = fits
     errors = {name: np.mean((fit.mean - TRUTH)[unseen & ~lost] ** 2) for name, unseen, fit in trials}

@@ -67,7 +67,7 @@ def test_a_stall_keeps_its_verdict_from_chunk_to_chunk(recording, line, monkeypa
     if fault == "dead bus":
         data.iloc[start - 3 : start, 0] *= [0.7, 0.4, 0.1]
     whole = recover(data, model=line(), bad_data="flag")
-    monkeypatch.setattr("banasdr.prepare.verdicts._CELLS", 1)
+    monkeypatch.setattr("banasdr.repair.screening._CELLS", 1)
     chunked = recover(data, model=line(), bad_data="flag")
     pd.testing.assert_frame_equal(chunked.bad_probability, whole.bad_probability)
     assert chunked.bad.sum().sum() == chunked.bad[columns].sum().sum() == 3 * (11_000 - start) * bool(flag)

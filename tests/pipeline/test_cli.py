@@ -97,7 +97,7 @@ def test_a_file_in_chunks_gives_what_memory_gives(run, recording, line, monkeypa
     getattr(data.reset_index(), f"to_{suffix}")(f"in.{suffix}", index=False)
     expected = recover(read(f"in.{suffix}"), model=line(), max_outage=10)
     monkeypatch.setattr(export, "BLOCK_CELLS", 1)
-    monkeypatch.setattr("banasdr.prepare.verdicts._CELLS", 1)
+    monkeypatch.setattr("banasdr.repair.screening._CELLS", 1)
     out = run(f"recover in.{suffix} -o out.parquet --max-outage 10")[1]
     np.testing.assert_array_equal(read("out.parquet"), expected.repaired)
     assert all(text in out for text in repr(expected).splitlines()[1:])
@@ -153,7 +153,7 @@ def test_a_stopped_run_leaves_no_file(run, data, tmp_path, monkeypatch):
 
 
 def test_progress_shows_on_long_work(run, data, monkeypatch):
-    monkeypatch.setattr("banasdr.recovery._PATIENCE", 0)
+    monkeypatch.setattr("banasdr.repair.pipeline._PATIENCE", 0)
     assert "/900" in run("recover in.csv")[2]
 
 

@@ -1,22 +1,47 @@
-"""What a release saved still opens. Release 0.1.0 saved its repair of a simulated PMU with a gap and a spike."""
+"""What a release saved still opens.
+
+Release 0.1.0 saved its repairs of a simulated PMU: with a gap and a spike; with dates, a zone, absent rows and a channel
+left empty; and as a bare array, by the paper's model.
+"""
 
 from pathlib import Path
 
 import numpy as np
+import pytest
 import xarray as xr
 
 import banasdr
+from banasdr.inference.dynamics import fitted
 
-SAVED = Path(__file__).with_name("released") / "0.1.0.nc"
+FOLDER = Path(__file__).with_name("released")
+EACH = pytest.mark.parametrize("name", ["0.1.0.nc", "0.1.0-dated.nc", "0.1.0-paper.nc"])
 
 
-def test_a_result_of_the_first_release_loads_whole_and_draws_about_its_repair():
-    stored, result = xr.load_dataset(SAVED, engine="h5netcdf"), banasdr.load(SAVED)
-    for name in ("repaired", "mean", "std", "flags", "reasons", "bad_probability"):
-        np.testing.assert_array_equal(getattr(result, name), stored[name])
-    assert (result.settings.protect, result.settings.reject) == (((0, 16),), ())
-    replaced = stored["flags"].values > 0
-    assert replaced.sum() == 31
-    z = ((result.sample(400).values - stored["repaired"].values) / stored["std"].values)[:, replaced]
-    assert abs(z.mean(axis=0)).max() < 0.25
-    np.testing.assert_allclose(z.std(axis=0), 1, atol=0.3)
+def stored(name):
+    data = xr.load_dataset(FOLDER / name, engine="h5netcdf")
+    return data.isel(time=data["frame_of_row"].values) if "frame_of_row" in data else data
+
+
+@EACH
+def test_a_result_loads_whole(name):
+    data, result = stored(name), banasdr.load(FOLDER / name)
+    for part in ("repaired", "mean", "std", "flags", "reasons", "bad_probability"):
+        np.testing.assert_array_equal(getattr(result, part), data[part])
+    assert len(result.fits) == data.sizes["fit"]
+    assert result.summary()["filled"].sum() == (data["flags"] == 1).sum() > 0
+
+
+def test_its_settings_and_labels_come_back():
+    assert banasdr.load(FOLDER / "0.1.0.nc").settings.protect == ((0, 16),)
+    dated = banasdr.load(FOLDER / "0.1.0-dated.nc")
+    assert (dated.settings.leave_empty, dated.repaired.index.name) == ((2,), "when")
+    assert (str(dated.repaired.index.tz), len(dated.repaired)) == ("America/Chicago", 87)
+
+
+@EACH
+def test_draws_keep_to_the_stored_repair_and_spread_whatever_the_model_has_become(name, monkeypatch):
+    monkeypatch.setattr(fitted, "OVERALL", 20.0)
+    data, draws = stored(name), np.asarray(banasdr.load(FOLDER / name).sample(2000))
+    z = ((draws - data["repaired"].values) / data["std"].values)[:, np.isin(data["flags"], (1, 2))]
+    assert abs(z.mean(axis=0)).max() < 0.1
+    np.testing.assert_allclose(z.std(axis=0), 1, atol=0.2)

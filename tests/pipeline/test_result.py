@@ -10,9 +10,9 @@ from matplotlib import pyplot
 from scipy import stats
 
 from banasdr import InputError, load, recover
-from banasdr.diagnostics import export
-from banasdr.diagnostics.validation import ROUNDS, overall
 from banasdr.flags import Flag
+from banasdr.repair.validation import ROUNDS, overall
+from banasdr.results import inference_data as export
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def data(recording):
 
 
 def test_draws_keep_good_readings_and_spread_as_the_result_says(data, line, monkeypatch):
-    monkeypatch.setattr("banasdr.diagnostics.draws._BATCH_VALUES", 100_000)
+    monkeypatch.setattr("banasdr.repair.draws._BATCH_VALUES", 100_000)
     result = recover(data, model=line(), angles=[], bad_data="off")
     draws, filled = result.sample(400), (result.flags == Flag.FILLED).to_numpy()
     assert draws.dims == ("draw", "time", "channel")
@@ -91,7 +91,8 @@ def test_arviz_works_on_the_export(data, line, tmp_path):
 
 def test_a_long_export_is_sized_to_the_damage(data, line, monkeypatch):
     monkeypatch.setattr(export, "DENSE_CELLS", 1000)
-    tree = export.to_tree(recover(data, model=line()), 5, None, None)
+    result = recover(data, model=line())
+    tree = export.to_tree(result.repair, result.form, 5, None, None)
     assert tree["posterior"]["signal"].shape == (1, 5, 12 * 6 + 32 * 3 + 3)
     assert np.isfinite(tree["log_likelihood"]["reading"]).all()
     assert tree["log_likelihood"].sizes["cell"] == 2 * (6 + 3 + 1)

@@ -7,10 +7,11 @@ import pytest
 from banasdr import recover
 from banasdr.channels import Channel
 from banasdr.flags import Reason
-from banasdr.inference.windows import plan_windows
-from banasdr.prepare.gaps import find_runs, unrecoverable
-from banasdr.prepare.sheet import Sheet, with_margins
-from banasdr.settings import Settings
+from banasdr.prepare.segment import Segment, with_margins
+from banasdr.repair.flagging import unrecoverable
+from banasdr.repair.settings import Settings
+from banasdr.repair.windows import plan_windows
+from banasdr.series.runs import find_runs
 
 
 def gappy(seed, frames=6000, width=4):
@@ -26,7 +27,7 @@ def gappy(seed, frames=6000, width=4):
 
 def in_blocks(values, seed):
     edges = np.unique(np.r_[0, np.random.default_rng(seed).integers(len(values), size=30), len(values)])
-    return [Sheet.raw(start, values[start:stop]) for start, stop in pairwise(edges)]
+    return [Segment.raw(start, values[start:stop]) for start, stop in pairwise(edges)]
 
 
 def test_stretches_do_not_depend_on_how_the_blocks_came():

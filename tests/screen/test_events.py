@@ -180,3 +180,10 @@ def test_a_stream_keeps_it_too(background, event, lag):
 def test_gaps_that_hide_a_witness_or_break_a_rhythm_prove_nothing(event, seed):
     for data, rate in real_events.cases(getattr(real_events, event), grid(120, 3, events=()), seed):
         assert not real_events.judged_bad(data, rate).any()
+
+
+@pytest.mark.parametrize("period", [7, 20, 47])
+def test_pulses_that_keep_a_beat_need_no_witness(judge, ambient, period):
+    frame = ambient()[["A:im"]]
+    frame.iloc[5::period] *= 1.3
+    assert not judge(frame).bad.any()

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from banasdr.prepare.screen import CONTEXT, series
-from banasdr.prepare.screen.neighbours import REACH, Cells, Neighbours
+from banasdr.prepare.screen import CONTEXT
+from banasdr.prepare.screen.neighbours import REACH, FlatSeries, Neighbours
+from banasdr.series import robust
 
 
 @pytest.fixture
@@ -88,21 +89,21 @@ def test_any_input_gets_a_well_formed_answer(judge, ambient, seed):
 def test_the_fast_statistics_match_the_obvious_ones():
     rng = np.random.default_rng(0)
     values = np.where(rng.random((5, 40)) < 0.3, np.nan, rng.normal(size=(5, 40)))
-    for row, change in zip(values, series.steps(values), strict=True):
+    for row, change in zip(values, robust.steps(values), strict=True):
         seen = ~np.isnan(row)
         np.testing.assert_array_equal(change[seen], np.diff(row[seen], prepend=np.nan))
     shares = (0, 0.3, 0.9, 1)
     np.testing.assert_array_equal(
-        series.quantiles(values, *shares), np.nanquantile(values, shares, 1, method="nearest")
+        robust.quantiles(values, *shares), np.nanquantile(values, shares, 1, method="nearest")
     )
-    np.testing.assert_allclose(series.mean(values), np.nanmean(values, axis=1))
-    np.testing.assert_allclose(series.moving_sum(np.arange(9.0), 2), np.convolve(np.arange(9), np.ones(5), "same"))
+    np.testing.assert_allclose(robust.mean(values), np.nanmean(values, axis=1))
+    np.testing.assert_allclose(robust.moving_sum(np.arange(9.0), 2), np.convolve(np.arange(9), np.ones(5), "same"))
 
 
 def test_neighbours_are_the_nearest_readings_within_reach():
     rng = np.random.default_rng(0)
     values = np.where(rng.random((3, 500)) < [[0.2], [0.9], [0.99]], np.nan, rng.normal(size=(3, 500)))
-    cells, (channel, frame) = Cells(values, np.zeros(3)), np.nonzero(~np.isnan(values))
+    cells, (channel, frame) = FlatSeries(values, np.zeros(3)), np.nonzero(~np.isnan(values))
     near = Neighbours(cells).around(cells.name(channel, frame), 4)[0]
     for row, time, delta, lag in zip(channel, frame, *near, strict=True):
         others = [each for each in frame[channel == row] if abs(each - time) <= REACH]

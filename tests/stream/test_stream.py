@@ -8,7 +8,7 @@ import pytest
 from banasdr import InputError, Stream, read, simulate
 from banasdr.errors import FitError
 from banasdr.flags import Flag, Reason
-from banasdr.stream import Frames, lessons
+from banasdr.stream import Frames, refitting
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -157,8 +157,8 @@ def test_limits_leave_cells_empty_and_say_why():
     data.iloc[100:130] = data.iloc[200:280, 0] = data.iloc[150, 9] = np.nan
     frames = run(data, 2, max_gap=0.5, max_outage=2, leave_empty="Bus2:f")
     expected = np.where(data.isna(), Reason.MISSING, Reason.NONE)
-    expected[115:130], expected[260:280, 0] = Reason.LONG_GAP, Reason.LONG_OUTAGE
     expected[data.iloc[:, 9].isna(), 9] = Reason.LEFT_EMPTY
+    expected[115:130], expected[260:280, 0] = Reason.LONG_GAP, Reason.LONG_OUTAGE
     np.testing.assert_array_equal(frames.reasons[data.isna()], expected[data.isna()])
     for empty in (np.isnan(frames.repaired), np.isnan(frames.lower), frames.flags == Flag.UNRECOVERABLE):
         np.testing.assert_array_equal(empty, expected > Reason.MISSING)
@@ -204,15 +204,15 @@ def test_it_recovers_from_a_blackout_longer_than_its_history(limit):
     assert np.abs(errors(frames, truth)[2500:2520, 1]).max() < 0.2
 
 
-def test_a_failed_lesson_does_not_end_the_stream(monkeypatch):
-    learn, data = lessons.Learner.dynamics, scattered(ambient()[:300])
+def test_a_failed_refit_does_not_end_the_stream(monkeypatch):
+    learn, data = refitting.Learner.dynamics, scattered(ambient()[:300])
 
     def fragile(learner, view):
         if not 40 < len(learner.filled) < 120:
             raise FitError("no")
         return learn(learner, view)
 
-    monkeypatch.setattr(lessons.Learner, "dynamics", fragile)
+    monkeypatch.setattr(refitting.Learner, "dynamics", fragile)
     assert np.abs(errors(run(data, 5), ambient()[:300])[10:, ::5]).max() < 0.3
 
 

@@ -4,15 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banasdr.inference.dynamics import volatility
+from banasdr.inference.dynamics import fitted, volatility
 from banasdr.inference.dynamics.banded import BandedGaussian
 from banasdr.inference.dynamics.learning import Learner, Member
 from banasdr.inference.dynamics.losses import Losses
 from banasdr.models.autoregression import innovations
-
-DEGREES_OF_FREEDOM = 5.0
-_OVERALL, _PER_CHANNEL, _PARAMETERS, _DISAGREEMENT = 0.94, 0.45, 3.0, 2.2
-"""The tails of a fill's error and the weights of its variance's parts, fitted to hidden readings of real recordings."""
+from banasdr.series.gaps import sides
 
 
 class Blend(NamedTuple):
@@ -35,7 +32,7 @@ class Blend(NamedTuple):
         dynamics, variance = self.guide.dynamics, self.guide.variance
         # Each group draws its coefficients alone, which would pull the groups apart in a blackout.
         partial = ~np.all(self.lost, axis=1)[np.nonzero(self.lost)[0], None]
-        parameter_moves = np.sqrt(_PARAMETERS) * self.guide.parameter_moves * partial
+        parameter_moves = np.sqrt(fitted.PARAMETERS) * self.guide.parameter_moves * partial
         gaussian = BandedGaussian(dynamics, self.lost)
         drawn = self.filled.copy()
         drawn[self.lost] += gaussian.colour(rng.standard_normal(gaussian.size))
@@ -54,17 +51,17 @@ def blend(learner: Learner, members: list[Member]) -> Blend:
     """Each cell goes to the members that are surest of it. Where they disagree, its variance grows."""
     means, variances = np.array([member.mean for member in members]), np.array([member.variance for member in members])
     parameters = np.array([(member.parameter_moves**2).mean(axis=1) for member in members])
-    weights = (variances + 0.6 * parameters) ** -2
+    weights = (variances + fitted.VOTE_PARAMETERS * parameters) ** -2
     weights /= weights.sum(axis=0)
     mean = (weights * means).sum(axis=0)
-    own = (weights * (variances + _PARAMETERS * _reliance(learner.losses) * parameters)).sum(axis=0)
+    own = (weights * (variances + fitted.PARAMETERS * _reliance(learner.losses) * parameters)).sum(axis=0)
     disagreement = (weights * (means - mean) ** 2).sum(axis=0)
     lost, filled = learner.losses.cells, learner.filled.copy()
     filled[lost] = mean
     # With few channels, a frame's variance is itself a rough guess.
-    caution = _OVERALL + _PER_CHANNEL / lost.shape[1]
+    caution = fitted.OVERALL + fitted.PER_CHANNEL / lost.shape[1]
     variance = np.zeros(lost.shape)
-    variance[lost] = (own + _DISAGREEMENT * disagreement) * caution
+    variance[lost] = (own + fitted.DISAGREEMENT * disagreement) * caution
     variance = volatility.widened(variance, filled, learner.frame_variance, learner.losses)
     variance = np.maximum(variance, learner.quantisation / 4)[lost]
     return Blend(filled, lost, variance, members[0], bool((disagreement > own).sum() <= len(own) / 4))
@@ -72,12 +69,9 @@ def blend(learner: Learner, members: list[Member]) -> Blend:
 
 def _reliance(losses: Losses) -> np.ndarray:
     """For each lost cell, how much of the coefficients' error counts: little in a short outage."""
-    frames = len(losses.cells)
-    time = np.arange(frames)[:, None]
-    last = np.maximum.accumulate(np.where(losses.cells, -1, time))
-    coming = np.minimum.accumulate(np.where(losses.cells, frames, time)[::-1])[::-1]
-    share = (coming - last - 1) / frames
-    reliance = np.where(losses.deep, np.minimum(36 * share**2, 1), 1)
+    last, coming = sides(~losses.cells)
+    share = (coming - last - 1) / len(losses.cells)
+    reliance = np.where(losses.deep, np.minimum(fitted.RELIANCE * share**2, 1), 1)
     for start, stop in losses.blackouts:
         reliance[start:stop] = 1
     return reliance[losses.cells]

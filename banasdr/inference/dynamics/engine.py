@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
 
 import numpy as np
 
-from banasdr.errors import InputError
+from banasdr.errors import check_count
 from banasdr.flags import CLEARLY_BAD
+from banasdr.inference.dynamics import fitted
 from banasdr.inference.dynamics.banded import BandedGaussian
-from banasdr.inference.dynamics.blend import DEGREES_OF_FREEDOM, Blend, blend
+from banasdr.inference.dynamics.blend import Blend, blend
 from banasdr.inference.dynamics.groups import Group, split
 from banasdr.inference.dynamics.learning import Learner
 from banasdr.inference.dynamics.lifting import choose_factor, most_probable
@@ -28,8 +28,8 @@ class DynamicsEngine:
 
     def __post_init__(self) -> None:
         for name, value in (("window", self.window), ("rank", self.rank)):
-            if value is not None and not (isinstance(value, Integral) and value >= 1):
-                raise InputError(f"{name} must be a whole number, one or more, not {value!r}")
+            if value is not None:
+                check_count(name, value)
 
     @property
     def frames(self) -> int:
@@ -51,7 +51,7 @@ class DynamicsEngine:
             fits.append((group, fit))
             traces.append(trace)
         draw = partial(_draw, np.isnan(readings), mean, variance, noise, fits)
-        return Posterior(mean, variance, noise, bad_probability, draw, _joined(traces), DEGREES_OF_FREEDOM)
+        return Posterior(mean, variance, noise, bad_probability, draw, _joined(traces), fitted.DEGREES_OF_FREEDOM)
 
     def _fit(self, readings: np.ndarray, rng: np.random.Generator) -> tuple[Blend, FitTrace]:
         learner = Learner(readings, rng)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.channels import Channel
-from banasdr.inference.lines import interpolate
+from banasdr.series.gaps import interpolate
 
 WIDEST = 24
 """Up to this many channels are fitted as one."""

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
-from banasdr.inference.dynamics import volatility
+from banasdr.inference.dynamics import fitted, volatility
 from banasdr.inference.dynamics.banded import BandedGaussian
 from banasdr.inference.dynamics.losses import Losses
 from banasdr.inference.dynamics.regression import Regression, Relevance, design_of, regress
 from banasdr.inference.dynamics.views import ALONE, LINKS, MODES, SLOW, View
-from banasdr.inference.lines import interpolate
 from banasdr.models.autoregression import Dynamics
+from banasdr.series.gaps import interpolate
 
 _ROUNDS_FROM = (0.04, 0.06, 0.1, 0.35, 0.5)
 """EM slows as more is lost: each of these shares that the loss passes adds a round."""
@@ -82,8 +82,7 @@ class Learner:
         steps[:, :frames] -= np.median(steps[:, :frames], axis=1, keepdims=True)
         weights = trust / volatility.channel_variance(_squares(steps, frames), trust, floor)
         fit = regress(design, weights * (count / weights.sum(axis=1))[:, None], count, view.prior)
-        # These residuals are in-sample, and the variance follows them closely, so it is too small by about a third.
-        variance = 4 / 3 * volatility.channel_variance(_squares(fit.residuals, frames), trust, floor)
+        variance = fitted.IN_SAMPLE * volatility.channel_variance(_squares(fit.residuals, frames), trust, floor)
         dynamics = Dynamics(fit.taps, fit.offset, volatility.calmed(variance, self.losses).T ** -0.5)
         gaussian = BandedGaussian(dynamics, lost)
         return Member(dynamics, gaussian.fill(self.filled)[0][lost], gaussian.variance(), np.zeros((gaussian.size, 1)))
@@ -165,7 +164,7 @@ def _leave_one_out(fit: Regression, weights: np.ndarray) -> tuple[np.ndarray, np
     leverage = (fit.reach**2).sum(axis=0) * weights
     share = fit.freedom / (leverage.sum() + 1e-12)
     residuals = fit.residuals.copy()
-    residuals[:, : len(weights)] /= np.maximum(1 - 1.15 * share[:, None] * leverage, 0.02)
+    residuals[:, : len(weights)] /= np.maximum(1 - fitted.LEVERAGE * share[:, None] * leverage, 0.02)
     return residuals, share
 
 
@@ -205,4 +204,4 @@ def _whitener(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     covariance = residuals * weights @ residuals.T
     inverse_size = (covariance.diagonal() + 1e-14) ** -0.5
     values, vectors = np.linalg.eigh(covariance * inverse_size * inverse_size[:, None])
-    return vectors / np.sqrt(values + 0.02) @ vectors.T * inverse_size
+    return vectors / np.sqrt(values + fitted.CORRELATION_RIDGE) @ vectors.T * inverse_size

@@ -13,6 +13,7 @@ from banasdr.inference.dynamics.losses import Losses
 from banasdr.models.autoregression import Dynamics, Lifted
 from banasdr.models.hankel import hankel_adjoint
 from banasdr.models.kernels import collapsed_factor, collapsed_factor_and_gradients
+from banasdr.series.hiding import evenly
 
 _SHORTEST_BLACKOUT, _LONGEST_WINDOW, _RANK, _TRIALS = 12, 120, 60, 3
 _WEIGHTS = (0.1, 1.0, 10.0)
@@ -123,6 +124,4 @@ def _touching(frames: np.ndarray, window: int) -> np.ndarray:
 
 
 def _spread(options: np.ndarray, count: int) -> np.ndarray:
-    """Steps of the golden ratio spread evenly, and cannot fall in step with an oscillation."""
-    positions = (0.5 + 0.618034 * np.arange(count if len(options) else 0)) % 1
-    return options[(positions * len(options)).astype(int)]
+    return options[(evenly(count if len(options) else 0) * len(options)).astype(int)]

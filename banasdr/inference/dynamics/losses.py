@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from banasdr.inference.dynamics import fitted
+from banasdr.series.runs import spans
+
 LONG_GAP = 5
 """Frames. Inside a gap this long, a fill says more about the model than about the grid."""
 _STRETCH = 200
@@ -27,12 +30,11 @@ class Losses(NamedTuple):
     def of(cls, cells: np.ndarray, filled: np.ndarray) -> "Losses":
         padded = np.pad(cells, ((LONG_GAP // 2,) * 2, (0, 0)), mode="edge")
         deep = np.logical_and.reduce([padded[shift : shift + len(cells)] for shift in range(LONG_GAP)])
-        trust = np.where(deep.any(axis=1), 0.1, 1.0)
+        trust = np.where(deep.any(axis=1), fitted.DEEP_TRUST, 1.0)
         trust[:2] = 1e-6  # their history is made up
         share = cells.mean(axis=1)
         determined = np.maximum(1 - np.convolve(share, [0.5, 0.3, 0.2])[: len(cells)], 0.15)
-        runs = np.flatnonzero(np.diff(share > 0.8, prepend=False, append=False)).reshape(-1, 2).tolist()
-        blackouts = [(start, stop) for start, stop in runs if stop - start >= LONG_GAP]
+        blackouts = [(start, stop) for start, stop in spans(share > 0.8).tolist() if stop - start >= LONG_GAP]
         return cls(cells, deep, trust, determined, blackouts, [gap for gap in blackouts if _is_calm(filled, *gap)])
 
     def heaviest_share(self) -> float:
@@ -48,4 +50,4 @@ def _is_calm(filled: np.ndarray, start: int, stop: int) -> bool:
         return False
     squares = (before[span:] - before[:-span]) ** 2
     usual = np.minimum(squares.mean(axis=0), 4 * squares[-span:].mean(axis=0))  # an earlier event may have died down
-    return bool(((filled[stop] - filled[start - 1]) ** 2 / (usual + 1e-18)).mean() < 4)
+    return bool(((filled[stop] - filled[start - 1]) ** 2 / (usual + 1e-18)).mean() < fitted.CALM_MOVE)

@@ -3,14 +3,8 @@
 import numpy as np
 from scipy.linalg import lapack
 
+from banasdr.inference.dynamics import fitted
 from banasdr.inference.dynamics.losses import Losses
-
-_QUICK, _SLOW, _COMPONENT, _CHANNEL = 1.7, 7.0, 8.0, 5.0
-"""Spans of smoothing, in frames."""
-_FRAME_POWER, _CHANNEL_POWER = 1 / 8, 1 / 3
-"""Squares are smoothed under a low power, which keeps an event from leaking into the quiet frames beside it."""
-_FRAME_OUTLIER, _CHANNEL_OUTLIER = 3.5, 10.0
-"""No squared residual may stay above this multiple of its variance."""
 
 
 def smooth(values: np.ndarray, weights: np.ndarray, span: float) -> np.ndarray:
@@ -26,16 +20,16 @@ def frame_variance(energy: np.ndarray, width: int, losses: Losses, evidence: np.
     """One variance per frame, from the mean square of `width` whitened residuals of the posterior mean."""
     # A fill absorbs the innovations of its frames, so only the share that readings determine is counted.
     energy = energy / losses.determined + 0.01
-    quick = np.log(smooth(energy**_FRAME_POWER, evidence, _QUICK)) / _FRAME_POWER
-    slow = smooth(quick, evidence, _SLOW * max(1, 4 / width))
+    quick = np.log(smooth(energy**fitted.FRAME_POWER, evidence, fitted.QUICK_SPAN)) / fitted.FRAME_POWER
+    slow = smooth(quick, evidence, fitted.SLOW_SPAN * max(1, 4 / width))
     # A quick change is believed once it is larger than chance would make it, which depends on the width.
     change = quick - slow
-    variance = np.exp(slow + change**3 / (change**2 + 1.2 / width))
-    variance = np.maximum(variance, energy * losses.determined / (_FRAME_OUTLIER * (1 + 4 / width)))
+    variance = np.exp(slow + change**3 / (change**2 + fitted.CHANCE_CHANGE / width))
+    variance = np.maximum(variance, energy * losses.determined / (fitted.FRAME_OUTLIER * (1 + 4 / width)))
     # Left alone, the variance in a blackout gathers in one frame, and the fill jumps there for no reason.
     for start, stop in losses.blackouts:
         needed = np.average(energy[start : stop + 3], weights=losses.determined[start : stop + 3])
-        variance[start : stop + 1] = variance[start : stop + 1] ** 0.6 * needed**0.4
+        variance[start : stop + 1] *= (needed / variance[start : stop + 1]) ** fitted.BLACKOUT_LEVELLING
     variance = calmed(variance, losses)
     return variance / np.exp(np.average(np.log(variance), weights=losses.trust))
 
@@ -44,20 +38,21 @@ def calmed(variance: np.ndarray, losses: Losses) -> np.ndarray:
     """An event that starts just after a calm blackout must not reach back into it. Changes `variance` in place."""
     for start, stop in losses.calm:
         gap = variance[..., start : stop + 1]
-        np.minimum(gap, 3 * _before(variance, start), out=gap)
+        np.minimum(gap, fitted.CALM_RISE * _before(variance, start), out=gap)
     return variance
 
 
 def component_variance(squares: np.ndarray, trust: np.ndarray) -> np.ndarray:
     """Each whitened component's slow departure from its frame's variance, shrunk towards none."""
-    return (smooth(squares, trust + 0.01, _COMPONENT) + 1 / 6) * 6 / 7
+    return (smooth(squares, trust + 0.01, fitted.COMPONENT_SPAN) + 1 / 6) * 6 / 7
 
 
 def channel_variance(squares: np.ndarray, trust: np.ndarray, floor: np.ndarray) -> np.ndarray:
     """Each channel's own variance over time, (channel, time), owing nothing to the other channels."""
     squares = squares + (1e-6 * squares.mean(axis=1) + floor)[:, None]
     variance = np.maximum(
-        smooth(squares**_CHANNEL_POWER, trust, _CHANNEL) ** (1 / _CHANNEL_POWER), squares / _CHANNEL_OUTLIER
+        smooth(squares**fitted.CHANNEL_POWER, trust, fitted.CHANNEL_SPAN) ** (1 / fitted.CHANNEL_POWER),
+        squares / fitted.CHANNEL_OUTLIER,
     )
     return variance * np.average(squares / variance, axis=1, weights=trust, keepdims=True)
 
@@ -70,10 +65,12 @@ def widened(variance: np.ndarray, filled: np.ndarray, unrest: np.ndarray, losses
     for start, stop in set(losses.blackouts) - set(losses.calm):
         rise = unrest[start : stop + 3].max() / _before(unrest, start)[0]
         gap = variance[start:stop]
-        gap *= max(1, rise / 2.5) ** 0.27
-        if rise > 15 and start > 0 and stop < len(filled):  # it may be one step, at any moment of the gap
+        gap *= max(1, rise / fitted.ONSET_RISE) ** fitted.ONSET_POWER
+        if rise > fitted.STEP_RISE and start > 0 and stop < len(filled):  # it may be one step, at any moment of the gap
             passed = np.linspace(0, 1, stop - start + 2)[1:-1, None]
-            np.maximum(gap, 0.6 * passed * (1 - passed) * (filled[stop] - filled[start - 1]) ** 2, out=gap)
+            np.maximum(
+                gap, fitted.STEP_SHARE * passed * (1 - passed) * (filled[stop] - filled[start - 1]) ** 2, out=gap
+            )
     return variance
 
 

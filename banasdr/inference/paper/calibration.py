@@ -7,30 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banasdr.inference.paper.bridges import Bridges
 from banasdr.inference.paper.fit import Fit
 from banasdr.inference.posterior import Draws
-from banasdr.prepare.gaps import find_runs
+from banasdr.series.gaps import Bridges
 
-_HELD_SHARE = 0.12
 _UNREST_FRAMES = 10.0
 _LEAST_UNREST = 0.1
 _LEAST_SUPPORT = 0.02
-
-
-def held_out(lost: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Readings to hide: pieces of the pattern of `lost`, moved in time, until some 12% of its channels' cells are."""
-    frames, held = len(lost), np.zeros_like(lost)
-    damaged, gaps = np.flatnonzero(lost.any(1)), find_runs(lost).length
-    piece = max(min(2 * gaps.max(initial=0), frames // 4), 1)
-    # Short pieces at steps of the golden ratio sample the whole window evenly, quiet and lively parts alike.
-    for place in (rng.random() + 0.618034 * np.arange(100 if len(damaged) else 0)) % 1:
-        source = np.clip(rng.choice(damaged) - piece // 2, 0, frames - piece)
-        target = int(place * (frames - piece + 1))
-        held[target : target + piece] |= lost[source : source + piece] & ~lost[target : target + piece]
-        if held.sum() >= _HELD_SHARE * frames * lost.any(0).sum():
-            break
-    return held & (2 * held.sum(0) <= (~lost).sum(0))
 
 
 def _unrest(fit: Fit, readings: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from banasdr.errors import FitError
 from banasdr.flags import DOUBTFUL
-from banasdr.inference.paper.calibration import Spread, draw, held_out
+from banasdr.inference.paper.calibration import Spread, draw
 from banasdr.inference.paper.fit import Fit
 from banasdr.inference.paper.options import PaperOptions, Program
 from banasdr.inference.paper.start import choose_window, model_inputs
@@ -18,7 +18,9 @@ from banasdr.inference.paper.tuned import fit_tuned
 from banasdr.inference.posterior import Posterior, Problem
 from banasdr.models.kernels import KERNELS
 from banasdr.models.paper import NOISE_MODELS, SIGNAL_PRIORS, NoiseModel, SignalPrior, paper_model
+from banasdr.series import hiding
 
+_HELD_SHARE = 0.12
 _STEPS = {"tuned": 100, "svi": 1500, "nuts": 200}
 
 
@@ -32,21 +34,21 @@ class PaperEngine(PaperOptions):
         readings = problem.readings
         suspect = (problem.doubt >= DOUBTFUL) & ~problem.trusted & ~np.isnan(readings)
         lost = np.isnan(readings) | suspect
-        held = held_out(lost, np.random.default_rng(problem.seed))
+        held = hiding.pieces(lost, _HELD_SHARE, np.random.default_rng(problem.seed))
         engine, trial = replace(self, window=self.window or choose_window(lost)), None
         kernels = list(KERNELS) if self.kernel == "auto" else [self.kernel]
         engine = replace(engine, kernel=kernels[0])
         if held.any() and (self.calibrate or len(kernels) > 1):
             shown, candidates = np.where(held, np.nan, readings), [replace(engine, kernel=each) for each in kernels]
-            trials = [(candidate, candidate._fit(shown, suspect, problem.seed)) for candidate in candidates]
+            trials = [(candidate, candidate.fit(shown, suspect, problem.seed)) for candidate in candidates]
             engine, trial = min(trials, key=lambda pair: _held_out_loss(pair[1], readings, held))
-        fit = engine._fit(readings, suspect, problem.seed)
+        fit = engine.fit(readings, suspect, problem.seed)
         spread = Spread.measure(fit, trial, readings, lost, held) if trial and self.calibrate else Spread.none(lost)
         variance = spread.variance(fit)
         probability = self._bad_probability(problem, suspect, readings - fit.mean, variance)
         return Posterior(fit.mean, variance, fit.noise_variance, probability, partial(draw, fit, spread), fit.trace)
 
-    def _fit(self, readings: np.ndarray, suspect: np.ndarray, seed: int) -> Fit:
+    def fit(self, readings: np.ndarray, suspect: np.ndarray, seed: int) -> Fit:
         method = self.method
         if method == "nuts":  # it cannot cross the funnel between E and β, so it sees no suspect reading
             readings = np.where(suspect, np.nan, readings)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from math import inf
 from numbers import Integral, Real
-from typing import Any
 
 from banasdr.errors import InputError
+from banasdr.models.hankel import Array
 from banasdr.models.kernels import KERNELS
 from banasdr.models.paper import NOISE_MODELS, SIGNAL_PRIORS, NoiseModel, SignalPrior
 
-Program = Callable[..., Any]
+Program = Callable[..., object]
 """A NumPyro model or guide."""
 
 
@@ -45,7 +45,7 @@ class PaperOptions:
     error_threshold: float = 0.1
     """A smaller E counts as zero, and adds nothing to the screen's doubt."""
 
-    kernel: str | Callable[[Any, Any], Any] = "gaussian"
+    kernel: str | Callable[[Array, Array], Array] = "gaussian"
     """A name in `KERNELS`, "auto", or a JAX function of two Hankel columns that have been divided by √c."""
     signal_prior: str | SignalPrior = "white"
     noise: str | NoiseModel = "gaussian"
@@ -96,12 +96,12 @@ _NAMES: dict[str, Collection[str]] = {
 }
 
 
-def _wanted(name: str, value: Any) -> str | None:
+def _wanted(name: str, value: object) -> str | None:
     """What an option should be, if `value` is not that."""
     if name in _NAMES:
         pluggable = name != "inference"
         fits = value in _NAMES[name] if isinstance(value, str) else pluggable and callable(value)
-        return None if fits else f"one of {', '.join(_NAMES[name])}" + pluggable * ", or a function"
+        return None if fits else f"one of {', '.join(_NAMES[name])}{', or a function' if pluggable else ''}"
     if name in ("model", "guide"):
         return None if callable(value) else "a function of (data, hyper)"
     if name in ("prune", "calibrate"):

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from banasdr.inference.paper.bridges import Bridges
 from banasdr.inference.paper.options import PaperOptions
 from banasdr.models.hankel import Array, hankel
 from banasdr.models.inputs import Data, Hyperparameters
 from banasdr.models.kernels import KERNELS, gaussian
-from banasdr.prepare.gaps import find_runs
+from banasdr.series.gaps import Bridges
+from banasdr.series.runs import longest_blackout
 
 _WINDOWS = (10, 30, 60)
 """Few, because each compiles a program."""
@@ -27,7 +27,7 @@ _LEAST_VARIANCE = 1e-6
 
 def choose_window(lost: np.ndarray) -> int:
     """The shortest that reaches across every blackout, and whose columns have far more entries than there are atoms."""
-    blackout = find_runs(np.all(lost, axis=1, keepdims=True)).length.max(initial=0)
+    blackout = longest_blackout(lost)
     fitting = [window for window in _WINDOWS if 4 * window <= len(lost)] or [max(len(lost) // 4, 1)]
     least = max(blackout + 4, _LEAST_ENTRIES / lost.shape[1])
     return next((window for window in fitting if window >= least), fitting[-1])

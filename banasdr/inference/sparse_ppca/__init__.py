@@ -1,19 +1,6 @@
 """Sparse submodular probabilistic PCA (Khanna, Ghosh, Poldrack and Koyejo, AISTATS 2015), with missing cells."""
 
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-from banasdr.inference.sparse_ppca.engine import SparsePPCAEngine
-
-if TYPE_CHECKING:
-    from banasdr.inference.sparse_ppca.estimator import SparsePPCA
-
-__all__ = ["SparsePPCA", "SparsePPCAEngine"]
-
-
-def __getattr__(name: str) -> Any:
-    # Only the estimator needs scikit-learn, which is an optional extra.
-    if name == "SparsePPCA":
-        from banasdr.inference.sparse_ppca.estimator import SparsePPCA
-
-        return SparsePPCA
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# Only the estimator needs scikit-learn, which is an optional extra.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from banasdr.baselines.method import Completion, Method, Options
-from banasdr.inference.lines import interpolate
+from banasdr.inference.method import Completion, Method, Options
 from banasdr.inference.posterior import FitTrace
 from banasdr.inference.sparse_ppca import em
 from banasdr.models.hankel import hankel, hankel_adjoint
+from banasdr.series.gaps import interpolate
 
 
 @dataclass(frozen=True)

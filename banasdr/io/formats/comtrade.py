@@ -8,10 +8,11 @@ import numpy as np
 
 from banasdr.errors import InputError
 from banasdr.io import cells
-from banasdr.io.grid import SECOND
 from banasdr.io.header import Header
 from banasdr.io.options import ReadOptions
-from banasdr.io.source import Source, comtrade_header, require
+from banasdr.io.paths import comtrade_header
+from banasdr.io.source import Source, require
+from banasdr.io.time.grid import SECOND
 from banasdr.naming import unit_quantity
 
 _STAT_PHASES = [f"S{bit:X}" for bit in range(16)]

@@ -29,20 +29,20 @@ def read(path: Path, options: ReadOptions) -> Source:
     data = rows[len(header.rows) :]
     mark = options.decimal or decimal_mark({cell.strip() for cell in _sample(data[:60]) if isinstance(cell, str)})
     table = cells.table_of(_column(column, mark) for column in zip(*data, strict=True))
-    notes = (f"the table is on sheet {name!r} (--sheet)",) * (len(sheets) > 1)
-    return Source(path, "excel", header, table, dialect=Dialect(decimal=mark), part=name, notes=notes)
+    notes = (f"the table is on sheet {name!r} (--sheet)",) if len(sheets) > 1 else ()
+    return Source(path, "excel", header, table, dialect=Dialect(decimal=mark), sheet=name, notes=notes)
 
 
 @contextmanager
 def sink(target: "Target", path: Path) -> Iterator["Put"]:
     """The table takes the place of its own sheet. Other sheets keep their values."""
-    source, stack = target.source, target.part.stack
-    rows = target.part.grid.frames * (len(stack.columns) if stack else 1) + len(source.header.rows)
+    source, long_table = target.source, target.file.long_table
+    rows = target.file.grid.frames * (len(long_table.columns) if long_table else 1) + len(source.header.rows)
     if rows > _MOST_ROWS or len(source.header.names) > _MOST_COLUMNS:
         raise InputError(f"a sheet holds {_MOST_ROWS:,} rows and {_MOST_COLUMNS:,} columns: write .csv or .parquet")
     book, own = (
         require("openpyxl", "excel").Workbook(write_only=True),
-        source.part if source.format == "excel" else "data",
+        source.sheet if source.format == "excel" else "data",
     )
     contents = _sheets(source.path, None) if source.format == "excel" else {own: source.header.rows}
     contents[own] = contents[own][: len(source.header.rows)]

@@ -13,6 +13,7 @@ from banasdr.io import cells
 from banasdr.io.header import Header, find_header, names_time
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
+from banasdr.naming import listing
 
 
 def read(path: Path, options: ReadOptions) -> Source:
@@ -28,7 +29,7 @@ def read(path: Path, options: ReadOptions) -> Source:
     if options.sheet:
         arrays = {name: array for name, array in arrays.items() if name.startswith(options.sheet) or _is_time(name)}
     if not any(not _is_time(name) for name in arrays):
-        raise InputError(f"it has no array of readings{f' named {options.sheet!r}' * bool(options.sheet)}")
+        raise InputError("it has no array of readings" + (f" named {options.sheet!r}" if options.sheet else ""))
     main = max(arrays, key=lambda name: (not _is_time(name), arrays[name].size))
     frames = _frames(arrays[main], {**texts, **arrays}, texts)
     arrays = {
@@ -49,7 +50,7 @@ def read(path: Path, options: ReadOptions) -> Source:
             else:
                 heads.append((head[0], head[1], head[2]))
                 columns.append(column)
-    note = f"the readings are in {', '.join(list(arrays)[:8])}{', ...' * (len(arrays) > 8)} (--sheet)"
+    note = f"the readings are in {listing(list(arrays))} (--sheet)"
     return Source(path, "matlab", Header.of(*zip(*heads, strict=True)), cells.table_of(columns), notes=(note,))
 
 

@@ -45,7 +45,7 @@ def read(path: Path, options: ReadOptions) -> Source:
         columns[0] = columns[0].cast(pa.timestamp("ns", "UTC"))
     names, units, types, stations = zip(*heads, strict=True)
     header = Header.of(names, units, types, stations=stations)
-    return Source(path, "netcdf", header, cells.table_of(columns), part=options.sheet or "", roles=roles)
+    return Source(path, "netcdf", header, cells.table_of(columns), sheet=options.sheet or "", roles=roles)
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def sink(target: "Target", path: Path) -> Iterator["Put"]:
     yield lambda table: tables.append(target.typed(table))
     table = pa.concat_tables(tables)
     columns = [(column.fill_null("") if cells.is_text(column) else column).to_numpy() for column in table.columns]
-    same = target.source.format == "netcdf" and target.part.stack is None
+    same = target.source.format == "netcdf" and target.file.long_table is None
     data = _refill(target, columns) if same else _arrange(target, columns)
     data.to_netcdf(path, engine="h5netcdf")
 
@@ -84,7 +84,7 @@ def _variables(data: xr.Dataset, only: str | None) -> tuple[str, list[str]]:
 def _refill(target: "Target", columns: list[np.ndarray]) -> xr.Dataset:
     """The input's own variables and attributes, on the full grid."""
     data = _load(target.source.path)
-    dimension, variables = _variables(data, target.source.part)
+    dimension, variables = _variables(data, target.source.sheet)
     result, remaining = data.drop_dims(dimension), iter(columns)
     result = result.assign_coords({name: own for name, own in data.coords.items() if dimension not in own.dims})
     for name in variables:
@@ -96,7 +96,7 @@ def _refill(target: "Target", columns: list[np.ndarray]) -> xr.Dataset:
 
 def _arrange(target: "Target", columns: list[np.ndarray]) -> xr.Dataset:
     """The layout that `banasdr.read` gives, with the other columns as variables along time."""
-    part, layout = target.part, target.layout
+    part, layout = target.file, target.layout
     values = np.stack([columns[k] for k in layout.measured], axis=1)
     array = labelled(values, part.grid.times() if part.rate else None, layout.channels, part.rate, part.zone)
     data = array.to_dataset(name="readings", promote_attrs=True)
@@ -104,9 +104,6 @@ def _arrange(target: "Target", columns: list[np.ndarray]) -> xr.Dataset:
     for k in layout.others:
         name = layout.names[k].replace("/", "_")
         column = columns[k].astype(str) if columns[k].dtype == object else columns[k]
-        data[name + "_" * (name in data or name == "time")] = (
-            "time",
-            column,
-            {"role": "status" if k in words else "other"},
-        )
+        name = f"{name}_" if name in data or name == "time" else name
+        data[name] = ("time", column, {"role": "status" if k in words else "other"})
     return data

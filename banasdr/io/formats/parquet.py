@@ -81,7 +81,7 @@ def _schema(target: "Target", types: Sequence[pa.DataType]) -> pa.Schema:
         return pa.schema(fields, own.metadata)
     header, layout = target.source.header, target.layout
     notes = {k: {"unit": unit} for k, unit in enumerate(header.units) if unit}
-    if target.part.stack is None:
+    if target.file.long_table is None:
         for k, channel in zip(layout.measured, layout.channels, strict=True):
             notes[k] = {"quantity": channel.quantity, "unit": channel.unit, "station": channel.station}
     return pa.schema(pa.field(name, types[k], metadata=notes.get(k)) for k, name in enumerate(layout.names))

@@ -55,8 +55,9 @@ def read(path: Path, options: ReadOptions) -> Source:
         tuple(map(_printable, row)) for row in (header.names, header.units, header.types, *header.rows)
     )
     header = Header(names, units, types, rows)
-    notes = [f"fields are separated by {dialect.separator!r}"] * (dialect.separator != ",")
-    notes += ["the decimal mark is a comma"] * (dialect.decimal == ",")
+    notes = [] if dialect.separator == "," else [f"fields are separated by {dialect.separator!r}"]
+    if dialect.decimal == ",":
+        notes.append("the decimal mark is a comma")
     return Source(path, "text", header, parse_rows(text, dialect, width, None), rest, dialect, notes=tuple(notes))
 
 

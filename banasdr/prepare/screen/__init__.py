@@ -7,17 +7,18 @@ import numpy as np
 
 from banasdr.channels import Channel
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Reason
-from banasdr.prepare.screen import series
 from banasdr.prepare.screen.clock import ClockFault, find_clock_faults
 from banasdr.prepare.screen.erratic import find_erratic
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.frozen import find_frozen
 from banasdr.prepare.screen.gross import find_gross_errors
-from banasdr.prepare.screen.neighbours import CONTEXT, Cells
+from banasdr.prepare.screen.neighbours import CONTEXT, FlatSeries
 from banasdr.prepare.screen.offsets import find_offsets
 from banasdr.prepare.screen.stalls import HORIZON
 from banasdr.prepare.screen.veto import BRIEFEST_EVENT, SETTLING, SUSPECT, Veto
 from banasdr.prepare.screen.zeros import find_zeros
+from banasdr.series import robust
+from banasdr.series.axes import Codes, Values
 
 __all__ = ["CONTEXT", "Screening", "screen", "vetoed"]
 
@@ -27,16 +28,14 @@ _NEGLIGIBLE = 0.02
 
 
 class Screening(NamedTuple):
-    """Per cell, (time, channel)."""
-
-    probability: np.ndarray
+    probability: Values
     """That the reading is bad, as float32. Zero where there is no reading."""
-    reason: np.ndarray
+    reason: Codes
     """A `flags.Reason` as uint8, wherever the probability is above zero."""
 
 
-def screen(values: np.ndarray, channels: Sequence[Channel], rate: float, *, live: bool = False) -> Screening:
-    """Judge raw readings: (time, channel), with wrapped angles and NaN gaps, at `rate` frames a second.
+def screen(values: Values, channels: Sequence[Channel], rate: float, *, live: bool = False) -> Screening:
+    """Judge raw readings, with wrapped angles and NaN gaps, at `rate` frames a second.
 
     In a `live` stream a clock fault is only doubted, since its start has been passed on before its end is seen.
     """
@@ -56,13 +55,13 @@ def vetoed(values: np.ndarray, channels: Sequence[Channel], probability: np.ndar
     return probability
 
 
-def _cells(values: np.ndarray, fleet: Fleet) -> Cells:
-    cells = Cells(values.T, fleet.period)
+def _cells(values: np.ndarray, fleet: Fleet) -> FlatSeries:
+    cells = FlatSeries(values.T, fleet.period)
     np.clip(cells.flat, -1e30, 1e30, out=cells.flat)  # room for sums and squares
     return cells
 
 
-def _judge(cells: Cells, fleet: Fleet, rate: float, live: bool, verdicts: Screening) -> None:
+def _judge(cells: FlatSeries, fleet: Fleet, rate: float, live: bool, verdicts: Screening) -> None:
     """The plainest faults go first, and each is taken out so that it hides no subtler one."""
     seen = cells.grid == cells.grid
 
@@ -106,14 +105,14 @@ def _overruled(probability: np.ndarray, passes: np.ndarray) -> np.ndarray:
     return np.where((probability >= CLEARLY_BAD) & ~passes, DOUBTFUL, probability)
 
 
-def _touched(fault: ClockFault, cells: Cells, fleet: Fleet, odd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _touched(fault: ClockFault, cells: FlatSeries, fleet: Fleet, odd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The PMU's angles throughout, and the jolts that their jumps give its frequency and ROCOF."""
     members, start, stop, returns = fault
     jolted = members[fleet.having("f", "rocof")[members], None]
     edges = np.add.outer([start, stop], np.arange(-SETTLING, SETTLING + 1)).clip(0, cells.frames - 1).ravel()
     edges = edges if returns else np.union1d(edges, np.arange(start, stop))  # a doubted one may jump anywhere
     around = cells.grid[jolted[:, 0], max(start - 30, 0) : stop + 30]
-    low, middle, high = series.quantiles(around, 0.1, 0.5, 0.9)[..., None]
+    low, middle, high = robust.quantiles(around, 0.1, 0.5, 0.9)[..., None]
     jolts = cells.name(jolted, edges)[abs(cells.grid[jolted, edges] - middle) > 2 * (high - low)]
     angles = cells.name(members[fleet.angle[members], None], np.arange(start, stop))
     return cells.place(np.union1d(angles, np.intersect1d(jolts, odd)))

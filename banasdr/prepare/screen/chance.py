@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banasdr.prepare.screen import series
 from banasdr.prepare.screen.fleet import Fleet
-from banasdr.prepare.screen.neighbours import REACH, Cells
+from banasdr.prepare.screen.neighbours import REACH, FlatSeries
+from banasdr.series import robust
 
 STIR = 3.0
 """A channel stirs when it bends this many times as far as it did before."""
@@ -20,7 +20,7 @@ _ROUGH = 0.2
 """Of its own size: how much garbage bends from frame to frame. An event is smoother, or has one shape everywhere."""
 
 
-class Runs(NamedTuple):
+class SuspectRuns(NamedTuple):
     """Suspects on one channel with no good reading between them."""
 
     channel: np.ndarray
@@ -29,8 +29,8 @@ class Runs(NamedTuple):
     room: np.ndarray
     """Frames between the good readings on either side, lost ones included."""
 
-    def where(self, which: np.ndarray) -> "Runs":
-        return Runs(*(each[which] for each in self))
+    def where(self, which: np.ndarray) -> "SuspectRuns":
+        return SuspectRuns(*(each[which] for each in self))
 
     @property
     def solitary(self) -> np.ndarray:
@@ -59,8 +59,8 @@ def beyond_chance(stir: np.ndarray) -> bool:
     return bool((stir > STIR * len(stir) ** 0.2).any())
 
 
-def rife(runs: Runs, plain: np.ndarray, loads: np.ndarray, cells: Cells, fleet: Fleet) -> np.ndarray:
-    """Whether errors are so common around each run that its company says nothing.
+def rife(runs: SuspectRuns, plain: np.ndarray, loads: np.ndarray, cells: FlatSeries, fleet: Fleet) -> np.ndarray:
+    """Whether errors are so common around each run that others in its frame say nothing.
 
     The evidence is the `plain` runs nearby, unless those that look like `loads` far outnumber them. Chance strikes a
     PMU's or a recording's channels all over, and a single channel by itself. It does not keep picking the same few.
@@ -79,21 +79,21 @@ def rife(runs: Runs, plain: np.ndarray, loads: np.ndarray, cells: Cells, fleet: 
     return common
 
 
-def habitual(runs: Runs) -> np.ndarray:
-    """Whether each run's channel often leaps in company. Then a gap may hide the company of this one."""
+def habitual(runs: SuspectRuns) -> np.ndarray:
+    """Whether each run's channel often leaps with others. Then a gap may hide those that leapt with this run."""
     return 2 * runs.nearby(runs.channel, ~runs.solitary) > runs.nearby(runs.channel, runs.solitary)
 
 
 def is_garbage(errors: np.ndarray) -> bool:
     """Whether (channel, time) errors are rough, and each channel's in its own way."""
     errors = errors[np.argsort(-np.count_nonzero(errors == errors, axis=1), kind="stable")[:24]]
-    errors = errors / series.mean(abs(errors))[:, None]
-    if len(errors) < 2 or not series.median(series.mean(abs(np.diff(errors, 2)))) > _ROUGH:
+    errors = errors / robust.mean(abs(errors))[:, None]
+    if len(errors) < 2 or not robust.median(robust.mean(abs(np.diff(errors, 2)))) > _ROUGH:
         return False
     x, y = (errors[each] for each in np.triu_indices(len(errors), 1))
-    x, y = (each - series.mean(each)[:, None] for each in (x + 0 * y, y + 0 * x))
+    x, y = (each - robust.mean(each)[:, None] for each in (x + 0 * y, y + 0 * x))
     freedom = np.count_nonzero(x == x, axis=1) - 2
-    shared = series.mean(x * y) ** 2 / (series.mean(x * x) * series.mean(y * y) + 1e-200)
+    shared = robust.mean(x * y) ** 2 / (robust.mean(x * x) * robust.mean(y * y) + 1e-200)
     # For unrelated channels, each pair's term is about chi-squared with one degree of freedom.
     terms = (-freedom * np.log1p(1e-9 - shared))[freedom > 1]
     return bool(len(terms) and terms.sum() < 1.2 * len(terms) + 8 * np.sqrt(len(terms)))

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banasdr.prepare.screen import series
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.veto import SETTLING
+from banasdr.series import robust
+from banasdr.series.angles import shortest
+from banasdr.series.runs import spans
 
 LONGEST = 250
 """Frames."""
@@ -40,7 +42,7 @@ def find_clock_faults(values: np.ndarray, fleet: Fleet) -> Iterator[ClockFault]:
     angles = (values[leads] * (_TURN / fleet.period[leads, None])).astype(np.float32)
     for pmu, excursion in enumerate(_excursions(angles)):
         members, done = pmus[pmu], 0
-        for start, stop in series.runs(excursion, 4 * SETTLING):
+        for start, stop in spans(excursion, 4 * SETTLING):
             if start >= done and stop - start > 1:
                 view = slice(max(start - LONGEST, 0), stop + LONGEST)
                 core = slice(start - view.start, stop - view.start)
@@ -57,8 +59,8 @@ def _excursions(angles: np.ndarray) -> np.ndarray:
     whole = np.flatnonzero(2 * seen.sum(axis=0) > len(angles))
     for lag in (-LONGEST, LONGEST) if len(whole) else ():
         change = angles - angles[:, (time + lag).clip(whole[0], whole[-1])]
-        change = series.shortest(change - series.hold(change.T)[:, -1], np.float32(_TURN))
-        middle = series.quantiles(np.ascontiguousarray(change.T), 0.5)[0] if len(angles) > 2 else change[::-1]
+        change = shortest(change - robust.hold(change.T)[:, -1], np.float32(_TURN))
+        middle = robust.quantiles(np.ascontiguousarray(change.T), 0.5)[0] if len(angles) > 2 else change[::-1]
         departures.append(change - middle)
     if not departures:
         return np.zeros(angles.shape, bool)
@@ -70,9 +72,7 @@ def _flows(values: np.ndarray, members: np.ndarray, fleet: Fleet) -> np.ndarray:
     angle, size = fleet.angle[members], fleet.having("vm", "im")[members]
     radians = values[angle] * _TURN / fleet.period[members][angle, None]
     between = radians - radians[fleet.having("va")[members][angle].argmax()]
-    return np.vstack(
-        [series.shortest(between - series.hold(between)[:, -1:], _TURN), np.log(abs(values[size]) + 1e-200)]
-    )
+    return np.vstack([shortest(between - robust.hold(between)[:, -1:], _TURN), np.log(abs(values[size]) + 1e-200)])
 
 
 def _measure(
@@ -87,31 +87,31 @@ def _measure(
     if min(flank.sum() for flank in flanks) < SETTLING:
         return None
     apart = angles[pmu] - np.delete(angles, pmu, axis=0).astype(float)
-    apart = series.shortest(apart - series.hold(apart[:, flanks[0]])[:, -1:], _TURN)
-    left, right = (series.median(apart[:, flank])[:, None] for flank in flanks)
+    apart = shortest(apart - robust.hold(apart[:, flanks[0]])[:, -1:], _TURN)
+    left, right = (robust.median(apart[:, flank])[:, None] for flank in flanks)
     apart -= left + (right - left) * np.interp(time, [time[flank].mean() for flank in flanks], [0, 1])
-    noises = series.quantiles(abs(apart[:, flanks[0] | flanks[1]]), 0.9)[0] + abs(right - left)[:, 0] / 2
-    noises[np.isnan(noises + series.median(apart[:, core]))] = np.inf
+    noises = robust.quantiles(abs(apart[:, flanks[0] | flanks[1]]), 0.9)[0] + abs(right - left)[:, 0] / 2
+    noises[np.isnan(noises + robust.median(apart[:, core]))] = np.inf
     turn, noise = apart[noises.argmin()], noises.min()
-    height = series.median(abs(turn[core]))
+    height = robust.median(abs(turn[core]))
     if not height > max(_LEAST, 3 * noise):
         return None
-    off = series.runs(series.hold(abs(turn)) > max(1.5 * noise, _LEAST / 4), SETTLING)
+    off = spans(robust.hold(abs(turn)) > max(1.5 * noise, _LEAST / 4), SETTLING)
     off = off[(off[:, 1] > core.start) & (off[:, 0] < core.stop)]
     start, stop = int(off.min()), int(off.max())
     inside, beside = slice(start, stop), np.r_[max(start - 30, 0) : start, stop : min(stop + 30, len(time))]
-    moved = abs(series.median(flows[:, inside]) - series.median(flows[:, beside]))
-    jitter = np.diff(series.quantiles(flows[:, beside], 0.25, 0.75), axis=0)[0] / 2  # it may swing, or be idle noise
+    moved = abs(robust.median(flows[:, inside]) - robust.median(flows[:, beside]))
+    jitter = np.diff(robust.quantiles(flows[:, beside], 0.25, 0.75), axis=0)[0] / 2  # it may swing, or be idle noise
     if not start or stop == len(time) or (moved > _HELD * height + jitter).any():
         return None
     readings = turn[inside][turn[inside] == turn[inside]]
-    level = series.median(readings)
+    level = robust.median(readings)
     settled = np.flatnonzero(abs(readings - level) < 0.15 * abs(level) + noise)
     flat = len(settled) > max(len(readings) - 2 * SETTLING, 2) and settled[-1] - settled[0] < len(settled) + 2
     # Between two PMUs, the one that jumped is the one at fault.
-    own = abs(series.shortest(np.diff(series.shortest(series.steps(angles[pmu].astype(float)), _TURN)), _TURN))
+    own = abs(shortest(np.diff(shortest(robust.steps(angles[pmu].astype(float)), _TURN)), _TURN))
     jumps = [
-        series.largest(own[max(edge - 2 * SETTLING, 0) : edge + SETTLING]) > abs(level) / 4 for edge in (start, stop)
+        robust.largest(own[max(edge - 2 * SETTLING, 0) : edge + SETTLING]) > abs(level) / 4 for edge in (start, stop)
     ]
     # A machine's own swing is slow too, but never so far.
     if not (any(jumps) or (not flat and height > 8 * noise)) or not (currents or (flat and all(jumps))):
@@ -124,6 +124,6 @@ def _held(flows: np.ndarray, start: int, stop: int) -> bool:
     reach = 2 * SETTLING
     padded = np.pad(flows, ((0, 0), (reach, reach)), constant_values=np.nan)
     windows = np.lib.stride_tricks.sliding_window_view(padded, reach, axis=1)
-    change = series.median(windows[:, reach:]) - series.median(windows[:, :-reach])
-    usual = series.quantiles(abs(change), 0.8)[0]
+    change = robust.median(windows[:, reach:]) - robust.median(windows[:, :-reach])
+    usual = robust.quantiles(abs(change), 0.8)[0]
     return not (abs(change[:, start] - change[:, stop]) / 2 > 2.5 * usual + _LEAST / 100).any()

@@ -6,7 +6,7 @@ import numpy as np
 
 from banasdr.prepare.screen.features import Standing
 from banasdr.prepare.screen.fleet import Fleet
-from banasdr.prepare.screen.neighbours import REACH, Cells
+from banasdr.prepare.screen.neighbours import REACH, FlatSeries
 
 _EDGES = np.array([-REACH, -12, -3, 0, 1, 4, 13, REACH + 1])
 """Of the spans of frames that are summed over."""
@@ -28,7 +28,7 @@ class Tallies(NamedTuple):
     size: np.ndarray
     square: np.ndarray
     """If it is bad: the logarithm of its error, and the square of that."""
-    company: np.ndarray
+    frame_share: np.ndarray
     """If it is bad: the share of its frame that is bad too."""
     stands: np.ndarray
     odd: np.ndarray
@@ -43,7 +43,7 @@ class Tallies(NamedTuple):
 class Context:
     """Sums over the candidates near each one. Other cells are taken to be good and calm, so they cost nothing."""
 
-    def __init__(self, at: np.ndarray, cells: Cells, fleet: Fleet) -> None:
+    def __init__(self, at: np.ndarray, cells: FlatSeries, fleet: Fleet) -> None:
         channel, frame = cells.place(at)
         self._at, self._vm, self._im = at, fleet.having("vm")[channel], fleet.having("im")[channel]
         self._frames = np.minimum(frame + REACH + 1, cells.frames) - np.maximum(frame - REACH, 0)
@@ -66,7 +66,7 @@ class Context:
             gross=bad * np.log1p(np.minimum(abs(now.error) / now.swing, 100)),
             size=bad * self._size,
             square=bad * self._size**2,
-            company=bad * (np.bincount(moment, bad)[moment] - bad) / np.maximum(self._widths[2] - 1, 1),
+            frame_share=bad * (np.bincount(moment, bad)[moment] - bad) / np.maximum(self._widths[2] - 1, 1),
             stands=np.square(odd) / (np.square(odd) + 0.1),
             odd=odd,
             step=np.log1p(np.square(now.rise / 4)) / 4,
@@ -104,7 +104,7 @@ class Context:
         ]
         for far, width in zip(fars, widths, strict=True):
             rows += [np.log(each.clip(0) / (frames * width) + 3e-4) / 3 + 1.5 for each in (far.bad, far.stir)]
-            rows += [np.arcsinh(far.bad) / 3, far.gross / (far.bad + 1), far.company / (far.bad + 1)]
+            rows += [np.arcsinh(far.bad) / 3, far.gross / (far.bad + 1), far.frame_share / (far.bad + 1)]
 
         for sums, far, width in zip(scopes[1:], fars[1:], widths[1:], strict=True):
             # How far the cells that stand out, in its frame and beside it, exceed what errors would bring by chance.

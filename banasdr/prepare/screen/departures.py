@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banasdr.prepare.screen import series
 from banasdr.prepare.screen.fleet import Fleet
-from banasdr.prepare.screen.neighbours import REACH, Around, Cells, Neighbours, bends, quantum
+from banasdr.prepare.screen.neighbours import REACH, Around, FlatSeries, Neighbours, bends, quantum
+from banasdr.series import robust
 
 SIDE = 20
 """Readings on either side that show what is usual."""
@@ -38,7 +38,7 @@ class Departures(NamedTuple):
     """No event leaps so: a voltage or a frequency through zero, or anything past every instrument's range."""
 
 
-def departures(at: np.ndarray, good: Neighbours, cells: Cells, fleet: Fleet) -> Departures:
+def departures(at: np.ndarray, good: Neighbours, cells: FlatSeries, fleet: Fleet) -> Departures:
     wide, value, channel = good.around(at, 4 * SIDE)[0], cells.flat[at], cells.place(at)[0]
     near = Around(*(each[:, 3 * SIDE : 5 * SIDE] for each in wide))
     (far_left, left, right, far_right), (early, before, after, late) = (
@@ -55,14 +55,14 @@ def departures(at: np.ndarray, good: Neighbours, cells: Cells, fleet: Fleet) -> 
     idle = (zeros & fleet.having("vm", "va", "im", "ia")[channel]) | (
         (value == 0) & fleet.having("im", "p", "q")[channel]
     )
-    size = np.fmax(abs(error), abs(series.mean(near.delta[:, SIDE - 4 : SIDE + 4])))
-    matters = (idle | (size > _STEPS * quantum(near))) & (size > _NOISES * series.median(abs(bends(near))))
+    size = np.fmax(abs(error), abs(robust.mean(near.delta[:, SIDE - 4 : SIDE + 4])))
+    matters = (idle | (size > _STEPS * quantum(near))) & (size > _NOISES * robust.median(abs(bends(near))))
     matters &= ~(_wraps(value, error) & fleet.having("other")[channel]) & ~_vanished(at, cells, fleet)
 
     moves = abs(bends(wide))
     moves[moves == 0] = np.nan
     unseen = np.minimum(1 + (2 * SIDE / np.count_nonzero(moves > 0, axis=1)) ** 4, 30)  # few moves show no rare one
-    plain = matters & ~idle & (size > _NOISES * unseen * series.quantiles(moves, 0.975)[0])
+    plain = matters & ~idle & (size > _NOISES * unseen * robust.quantiles(moves, 0.975)[0])
     level = value - error
     beyond = (abs(value) > _BEYOND) & (
         abs(value) > 1e6 * abs(level)
@@ -81,12 +81,12 @@ def _wraps(value: np.ndarray, error: np.ndarray) -> np.ndarray:
     return np.any((abs(abs(error) / turns - 1) < 0.05) & (abs(2 * value - error) < 1.05 * turns), axis=0)
 
 
-def _vanished(at: np.ndarray, cells: Cells, fleet: Fleet) -> np.ndarray:
+def _vanished(at: np.ndarray, cells: FlatSeries, fleet: Fleet) -> np.ndarray:
     """Whether each cell is the angle of a phasor that has next to no length just then, or none beside its noise."""
     channel, frame = cells.place(at)
     vanished, angles = np.zeros(len(at), bool), np.flatnonzero(fleet.length[channel] != channel)
     length = abs(cells.window(cells.name(fleet.length[channel[angles]], frame[angles]), REACH))
-    now, usual = series.median(length[:, REACH - 2 : REACH + 3]), series.median(length[:, ::8])
-    noise = series.quantiles(abs(np.diff(length[:, REACH - 3 * SIDE : REACH + 3 * SIDE])), 0.1)[0]
+    now, usual = robust.median(length[:, REACH - 2 : REACH + 3]), robust.median(length[:, ::8])
+    noise = robust.quantiles(abs(np.diff(length[:, REACH - 3 * SIDE : REACH + 3 * SIDE])), 0.1)[0]
     vanished[angles] = np.fmin(now, length[:, REACH]) < np.fmax(_VANISHED * usual, _NOISY * noise)
     return vanished

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from banasdr.prepare.screen import series
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.stalls import HORIZON
+from banasdr.series import robust
 
 _SPAN = 10
 """Frames on either side, most of which must be wild."""
@@ -23,7 +23,7 @@ def find_erratic(values: np.ndarray, fleet: Fleet) -> np.ndarray:
         if len(row) <= 2 * _SPAN:
             continue
         step, bend = abs(np.gradient(row)), np.pad(abs(np.diff(row, 2)) / 2, 1)
-        steady = np.flatnonzero(series.moving_sum(bend < _STEADY * abs(row), _SPAN) > 2 * _SPAN)
+        steady = np.flatnonzero(robust.moving_sum(bend < _STEADY * abs(row), _SPAN) > 2 * _SPAN)
         # A frequency is known to be steady, even where it never shows it.
         level = np.full(len(row), _MAINS if fleet.having("f")[channel] and len(steady) == 0 else 0.0)
         for side in (-1, 0) if len(steady) else ():
@@ -31,6 +31,6 @@ def find_erratic(values: np.ndarray, fleet: Fleet) -> np.ndarray:
             level = np.maximum(level, abs(row[nearest]) * (abs(frames[nearest] - frames) <= HORIZON))
         wild = (level > 0) & (bend > _WILD * level)
         # A waveform bends far too, but less than it moves.
-        core = (series.moving_sum(wild, _SPAN) > 1.5 * _SPAN) & (series.moving_sum(2 * bend > step, _SPAN) > _SPAN)
-        erratic[channel, frames] = (series.moving_sum(core, _SPAN) > 0) & (series.moving_sum(wild, 1) > 1)
+        core = (robust.moving_sum(wild, _SPAN) > 1.5 * _SPAN) & (robust.moving_sum(2 * bend > step, _SPAN) > _SPAN)
+        erratic[channel, frames] = (robust.moving_sum(core, _SPAN) > 0) & (robust.moving_sum(wild, 1) > 1)
     return erratic

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banasdr.prepare.screen import series
 from banasdr.prepare.screen.fleet import QUANTITIES, Fleet
-from banasdr.prepare.screen.neighbours import Around, Cells, Neighbours, bends, quantum
+from banasdr.prepare.screen.neighbours import Around, FlatSeries, Neighbours, bends, quantum
+from banasdr.series import robust
+from banasdr.series.angles import shortest
 
 NEAR, WIDE = 20, (20, 6)
 """Readings on either side; and how many are sampled further out, at what step."""
@@ -30,8 +31,8 @@ class Standing(NamedTuple):
 
 def standing(near: Around, wide: Around) -> Standing:
     bend = bends(near)
-    size, reach = abs(bend), series.largest(near.delta)
-    low, usual, high = series.quantiles(size, 0.2, 0.5, 0.85)
+    size, reach = abs(bend), robust.largest(near.delta)
+    low, usual, high = robust.quantiles(size, 0.2, 0.5, 0.85)
     step = np.nan_to_num(quantum(near), posinf=0)
     noise = np.fmax(np.fmax(usual + low, 0.5 * step), np.maximum(1e-7 * reach, 1e-200))
     delta, far, bend = ((each / noise[:, None]).clip(-1e9, 1e9).astype(np.float32) for each in (near[0], wide[0], bend))
@@ -44,12 +45,12 @@ def standing(near: Around, wide: Around) -> Standing:
     cubic = ((left * t[7] - across * t[5]) / (t[7] - t[5]), (across * t[8] - right * t[6]) / (t[8] - t[6]))
     cubic = (cubic[0] * t[8] - cubic[1] * t[5]) / (t[8] - t[5])
     error = -np.nan_to_num(np.where(np.isnan(across), np.fmax(left, right), across))
-    close = series.mean(delta[:, NEAR - 5 : NEAR + 5])
-    least, lower, middle, upper, most = series.quantiles(np.hstack([delta[:, ::3], far]), 0, 0.1, 0.5, 0.9, 1)
+    close = robust.mean(delta[:, NEAR - 5 : NEAR + 5])
+    least, lower, middle, upper, most = robust.quantiles(np.hstack([delta[:, ::3], far]), 0, 0.1, 0.5, 0.9, 1)
     before, after = delta[:, :NEAR], delta[:, NEAR:]
-    levels = [series.mean(part) for part in (far[:, : WIDE[0]], before, after, far[:, WIDE[0] :], far)]
+    levels = [robust.mean(part) for part in (far[:, : WIDE[0]], before, after, far[:, WIDE[0] :], far)]
     spreads = [
-        np.sqrt(series.mean(np.square(part - level[:, None])))
+        np.sqrt(robust.mean(np.square(part - level[:, None])))
         for part, level in zip((far[:, : WIDE[0]], before, after, far[:, WIDE[0] :], far), levels, strict=True)
     ]
     swing = np.fmax(spreads[-1], 0.3)
@@ -57,7 +58,7 @@ def standing(near: Around, wide: Around) -> Standing:
     skipping = [line(*pair) for pair in ((5, 7), (6, 8), (4, 9), (4, 6), (7, 9))]  # in case a neighbour is bad too
     guesses = np.array([across, left, right, cubic, close, middle, *skipping, y[6], y[7]])
     unrest = abs(bend)
-    sides = [series.mean(unrest[:, NEAR - 1 + a : NEAR - 1 + b]) for a, b in ((-19, -5), (-5, -1), (1, 5), (5, 19))]
+    sides = [robust.mean(unrest[:, NEAR - 1 + a : NEAR - 1 + b]) for a, b in ((-19, -5), (-5, -1), (1, 5), (5, 19))]
     rough = np.fmax(np.fmax(sides[1], sides[2]), 0.5)
     signed = [
         *np.arcsinh(y / 2) / 3,
@@ -78,8 +79,8 @@ def standing(near: Around, wide: Around) -> Standing:
         *np.log(np.array([low, high, step]) / noise + 0.05) / 2,
         *(np.count_nonzero(side == side, axis=1) / NEAR for side in (before, after)),
         *np.isnan(t[[4, 9]]),
-        series.mean(np.where(np.isnan(bend), np.nan, np.diff(delta)[:, 1:] == 0).astype(np.float32)),
-        np.log(series.mean(abs(np.diff(delta))) + 0.1) / 2,
+        robust.mean(np.where(np.isnan(bend), np.nan, np.diff(delta)[:, 1:] == 0).astype(np.float32)),
+        np.log(robust.mean(abs(np.diff(delta))) + 0.1) / 2,
     ]
     return Standing(_stack(signed), _stack(sizes), error, noise, swing, rise)
 
@@ -92,7 +93,7 @@ def support(near: Around, own: Standing) -> tuple[np.ndarray, np.ndarray]:
     lines = np.sort(abs((y[a] * t[b] - y[b] * t[a]) / (t[b] - t[a])).T, axis=1).T
     nearest = np.sort(abs(delta[:, NEAR - 10 : NEAR + 10]), axis=1).T
     ordered = np.sort(delta, axis=1)
-    signed, sizes = [series.mean(np.sign(delta))], [*np.log(lines[[0, 1, 3, 7]] + 1e-3) / 3]
+    signed, sizes = [robust.mean(np.sign(delta))], [*np.log(lines[[0, 1, 3, 7]] + 1e-3) / 3]
     sizes += [*np.log(nearest[[0, 1, 2, 4, 7, 11]] + 1e-3) / 3]
     for count in (6, 14):  # the tightest clusters of this many
         widths = np.nan_to_num(ordered[:, count:] - ordered[:, :-count], nan=np.inf)
@@ -118,7 +119,7 @@ def level(value: np.ndarray, own: Standing) -> list[np.ndarray]:
     ]
 
 
-def identity(channel: np.ndarray, frame: np.ndarray, cells: Cells, fleet: Fleet, rate: float) -> list[np.ndarray]:
+def identity(channel: np.ndarray, frame: np.ndarray, cells: FlatSeries, fleet: Fleet, rate: float) -> list[np.ndarray]:
     """What the channel measures, and how many others could bear witness."""
     station, seen = fleet.station[channel], cells.grid == cells.grid
     present = fleet.totals(seen)
@@ -134,12 +135,12 @@ def identity(channel: np.ndarray, frame: np.ndarray, cells: Cells, fleet: Fleet,
     ]
 
 
-def likeness(at: np.ndarray, strength: np.ndarray, cells: Cells, fleet: Fleet) -> list[np.ndarray]:
+def likeness(at: np.ndarray, strength: np.ndarray, cells: FlatSeries, fleet: Fleet) -> list[np.ndarray]:
     """How alike a cell's surroundings are on the channels that stand out most in its frame. An event has one shape."""
     channel, frame = cells.place(at)
-    patch = series.shortest(cells.window(at, _PATCH) - cells.flat[at, None], fleet.period[channel, None])
+    patch = shortest(cells.window(at, _PATCH) - cells.flat[at, None], fleet.period[channel, None])
     seen = (patch == patch).astype(np.float32)
-    patch = np.nan_to_num(patch / (series.largest(patch)[:, None] + 1e-300)).astype(np.float32)
+    patch = np.nan_to_num(patch / (robust.largest(patch)[:, None] + 1e-300)).astype(np.float32)
 
     def dot(one: np.ndarray, other: np.ndarray) -> np.ndarray:
         return np.einsum("ij,ij->i", one, other)

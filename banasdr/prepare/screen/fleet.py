@@ -7,6 +7,7 @@ from typing import get_args
 import numpy as np
 
 from banasdr.channels import Channel, Quantity
+from banasdr.series.angles import periods
 
 QUANTITIES: tuple[str, ...] = get_args(Quantity)
 
@@ -17,8 +18,7 @@ class Fleet:
     def __init__(self, channels: Sequence[Channel]) -> None:
         self.channels = tuple(channels)
         self.quantity = np.array([QUANTITIES.index(channel.quantity) for channel in channels], int)
-        self.period = np.array([channel.period or 0.0 for channel in channels])
-        """A full turn of an angle, and zero for any other channel."""
+        self.period = periods(channels)
         self.angle = self.period > 0
         self.stations = _group([channel.station for channel in channels])
         self.station = np.empty(len(channels), int)

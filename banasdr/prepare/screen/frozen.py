@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from banasdr.flags import Reason
-from banasdr.prepare.screen import series
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.neighbours import REACH
-from banasdr.prepare.screen.stalls import LASTING, Stall, sides, spans
+from banasdr.prepare.screen.stalls import LASTING, Stall, sides, still_spans
+from banasdr.series import robust
+from banasdr.series.angles import shortest
 
 _CHANCE = 1e-7
 """Of a run of repeats from healthy channels, above which it is let be."""
@@ -23,8 +24,8 @@ _LIVELY = 0.2
 def find_frozen(values: np.ndarray, fleet: Fleet) -> Iterator[Stall]:
     """`values` is (channel, time)."""
     for device in fleet.devices:
-        change = series.steps(own := values[device])
-        found = spans((change == 0) & (own != 0), moves := abs(change) > 0)
+        change = robust.steps(own := values[device])
+        found = still_spans((change == 0) & (own != 0), moves := abs(change) > 0)
         for start, stop in found[_unusual(found, np.any(moves, axis=0))] if len(found) else ():
             if stall := _judge(values, fleet, device, start, stop):
                 yield stall
@@ -41,8 +42,8 @@ def _unusual(found: np.ndarray, moves: np.ndarray) -> np.ndarray:
 
 def _judge(values: np.ndarray, fleet: Fleet, members: np.ndarray, start: int, stop: int) -> Stall | None:
     own, period = values[members], fleet.period[members, None]
-    near, held = sides(own, start, stop), series.median(own[:, start:stop])
-    steps = series.shortest(series.steps(near), period)
+    near, held = sides(own, start, stop), robust.median(own[:, start:stop])
+    steps = shortest(robust.steps(near), period)
     steps[abs(steps) < 1e-12 * abs(held[:, None])] = 0  # a simulation's last digits
     size = abs(steps)
     # A phasor at rest may be a simulation's. It is doubted, whatever its start was like, if the grid moves on.
@@ -61,16 +62,16 @@ def _judge(values: np.ndarray, fleet: Fleet, members: np.ndarray, start: int, st
         return unproven
 
     # Noise does not stop. But a noisy channel may reach a limit, or leap to a default.
-    moves, offsets = np.concatenate(size, axis=1), series.shortest(np.concatenate(near, axis=1) - held[:, None], period)
-    rest, entry = _usual_rest(moves), series.hold(size[0])[:, -1]
-    eased_in = ~(entry > 3 * series.largest(size[0, :, -_NEAR:-1]))
+    moves, offsets = np.concatenate(size, axis=1), shortest(np.concatenate(near, axis=1) - held[:, None], period)
+    rest, entry = _usual_rest(moves), robust.hold(size[0])[:, -1]
+    eased_in = ~(entry > 3 * robust.largest(size[0, :, -_NEAR:-1]))
     stopped = _is_noisy(steps[0, :, -_NEAR:]) & eased_in & (repeats >= 3 * rest + _SHORTEST)
     stopped &= ((offsets > 0).any(axis=1) & (offsets < 0).any(axis=1)) | (stopped.sum() > 1)
     if (size[1] > 0).any():
         # What froze in mid-swing has to catch up, by no more than it can have moved, and then swings on.
-        leap = abs(series.shortest(series.hold(near[1])[:, -1] - held, period[:, 0]))
-        least, usual, most = series.quantiles(np.where(moves > 0, moves, np.nan), 0, 0.5, 1)
-        before, after = series.largest(size[..., -6:])
+        leap = abs(shortest(robust.hold(near[1])[:, -1] - held, period[:, 0]))
+        least, usual, most = robust.quantiles(np.where(moves > 0, moves, np.nan), 0, 0.5, 1)
+        before, after = robust.largest(size[..., -6:])
         catches_up = (leap > 2 * np.maximum(after, usual)) & (leap < 3 * (stop - start + 1) * most)
         catches_up &= eased_in & (entry > 0) & (after > before / 10) & (repeats > 2 * rest + 2)
         returns = ((stopped | catches_up) & ((leap > 2.5 * least) | (repeat < 0.5))).any()
@@ -82,14 +83,14 @@ def _judge(values: np.ndarray, fleet: Fleet, members: np.ndarray, start: int, st
 def _is_noisy(steps: np.ndarray) -> np.ndarray:
     """Noise keeps changing its direction, or on a steep slope its bend. So does rounding, but only by a step or two."""
     bends = np.diff(steps)
-    high = series.quantiles(abs(bends), 0.9)[0]
-    rounded = high < 3 * series.smallest(bends * (abs(bends) > high[:, None] / 1000)) + 1e-6 * series.largest(steps)
+    high = robust.quantiles(abs(bends), 0.9)[0]
+    rounded = high < 3 * robust.smallest(bends * (abs(bends) > high[:, None] / 1000)) + 1e-6 * robust.largest(steps)
     return _dithers(steps) | (_dithers(bends) & ~rounded)
 
 
 def _dithers(values: np.ndarray) -> np.ndarray:
     sign = np.where(abs(values) > 0, np.sign(values), np.nan)
-    return np.count_nonzero(abs(series.steps(sign)) > 0, axis=1) > 2 + 0.2 * np.nansum(abs(sign), axis=1)
+    return np.count_nonzero(abs(robust.steps(sign)) > 0, axis=1) > 2 + 0.2 * np.nansum(abs(sign), axis=1)
 
 
 def _usual_rest(moves: np.ndarray) -> np.ndarray:

@@ -6,9 +6,10 @@ an octave, so that their moving sums are exact.
 
 import numpy as np
 
-from banasdr.prepare.screen import series
 from banasdr.prepare.screen.fleet import Fleet
-from banasdr.prepare.screen.neighbours import REACH, Cells
+from banasdr.prepare.screen.neighbours import REACH, FlatSeries
+from banasdr.series import robust
+from banasdr.series.angles import shortest
 
 _SPAN = 128
 """Frames on either side that show what is usual."""
@@ -26,7 +27,7 @@ _CACHED = 100_000
 _NONE = np.int16(2**12)
 
 
-def candidates(cells: Cells, fleet: Fleet) -> np.ndarray:
+def candidates(cells: FlatSeries, fleet: Fleet) -> np.ndarray:
     """The cells with an unusual bend. The bar falls where many have one, and is gone where errors may be dense."""
     width, frames = cells.grid.shape
     (excess, spread), rows = np.empty((2, width, frames), np.int16), max(_CACHED // cells.stride, 1)
@@ -53,10 +54,10 @@ def candidates(cells: Cells, fleet: Fleet) -> np.ndarray:
 
 
 def _share(count: np.ndarray, total: np.ndarray) -> np.ndarray:
-    return np.divide(series.moving_sum(count, _SPAN), series.moving_sum(total, _SPAN) + 1, dtype=np.float32)
+    return np.divide(robust.moving_sum(count, _SPAN), robust.moving_sum(total, _SPAN) + 1, dtype=np.float32)
 
 
-def _measure(cells: Cells, group: slice) -> tuple[np.ndarray, np.ndarray]:
+def _measure(cells: FlatSeries, group: slice) -> tuple[np.ndarray, np.ndarray]:
     """Each bend over the usual one; and the signs of two kinds of reading around it: spread and skew."""
     flat, frames = cells.flat[REACH + group.start * cells.stride : REACH + group.stop * cells.stride], cells.frames
     at = np.flatnonzero(flat == flat)
@@ -64,7 +65,7 @@ def _measure(cells: Cells, group: slice) -> tuple[np.ndarray, np.ndarray]:
     step, ends = np.diff(values), at.searchsorted(np.arange(group.stop - group.start + 1) * cells.stride)
     for period, first, last in zip(cells.period[group], ends, ends[1:], strict=False):
         if period:
-            step[first:last] = series.shortest(step[first:last], period)
+            step[first:last] = shortest(step[first:last], period)
     gap[gap > REACH] = np.nan
     slope = np.pad(step.astype(np.float32) / gap, 2, constant_values=np.nan)
     bend = abs(np.diff(slope))
@@ -83,7 +84,7 @@ def _measure(cells: Cells, group: slice) -> tuple[np.ndarray, np.ndarray]:
     low = np.minimum(low[:, :frames], low[:, 3:])
     # Each mean is one moving sum, with its count in the lowest bits.
     high, low = (
-        series.moving_sum((512 * each.astype(np.int32) + 1) * (each & (_NONE - 1) > 0), _SPAN) for each in (high, low)
+        robust.moving_sum((512 * each.astype(np.int32) + 1) * (each & (_NONE - 1) > 0), _SPAN) for each in (high, low)
     )
     enough = (high & 511) > 16  # where nearly nothing bends, whatever does stands out
     high, low = (np.divide(each >> 9, np.maximum(each & 511, 1), dtype=np.float32) * enough for each in (high, low))
@@ -98,4 +99,4 @@ def _skew(values: np.ndarray) -> np.ndarray:
     """In standard errors, over the span, of values of about one. They are clipped, so that none decides it alone."""
     whole = (8 * np.fmin(np.fmax(values, -1.7), 1.7) * (values == values)).astype(np.int32)
     cubes = whole * (whole * whole - 150)  # the second term cancels a steady curvature
-    return abs(series.moving_sum(cubes, _SPAN)) / np.sqrt(series.moving_sum(cubes * cubes, _SPAN) + 1, dtype=np.float32)
+    return abs(robust.moving_sum(cubes, _SPAN)) / np.sqrt(robust.moving_sum(cubes * cubes, _SPAN) + 1, dtype=np.float32)

@@ -14,7 +14,7 @@ from banasdr.prepare.screen import features
 from banasdr.prepare.screen.context import Context
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.gate import candidates
-from banasdr.prepare.screen.neighbours import CONTEXT, Cells, Neighbours
+from banasdr.prepare.screen.neighbours import CONTEXT, FlatSeries, Neighbours
 from banasdr.prepare.screen.veto import SUSPECT, Veto
 
 Network = Sequence[np.ndarray]
@@ -46,7 +46,7 @@ def log_odds(network: Network, table: np.ndarray) -> np.ndarray:
 class Beliefs:
     """The candidates of a recording, and the log-odds that each is bad."""
 
-    def __init__(self, cells: Cells, fleet: Fleet, rate: float, at: np.ndarray) -> None:
+    def __init__(self, cells: FlatSeries, fleet: Fleet, rate: float, at: np.ndarray) -> None:
         self.at = at
         self.odds = np.zeros(len(self.at), np.float32)
         self._cells, self._passes = cells, 0
@@ -103,7 +103,7 @@ class Beliefs:
         self.odds, self._passes = odds, self._passes + 1
 
 
-def find_gross_errors(cells: Cells, fleet: Fleet, rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def find_gross_errors(cells: FlatSeries, fleet: Fleet, rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The candidates, the probability of each, and whether the veto lets it be replaced."""
     at, odds = _in_blocks(cells, fleet, rate, trained())
     suspect, table = evidence(cells, fleet, at, odds)
@@ -112,7 +112,7 @@ def find_gross_errors(cells: Cells, fleet: Fleet, rate: float) -> tuple[np.ndarr
     return at, _probability(final), passes
 
 
-def judge(cells: Cells, fleet: Fleet, rate: float, networks: Sequence[Network]) -> tuple[np.ndarray, np.ndarray]:
+def judge(cells: FlatSeries, fleet: Fleet, rate: float, networks: Sequence[Network]) -> tuple[np.ndarray, np.ndarray]:
     """The candidates, and their log-odds after each pass, as (pass, cell)."""
     beliefs, odds = Beliefs(cells, fleet, rate, candidates(cells, fleet)), []
     for number in range(PASSES):
@@ -121,7 +121,7 @@ def judge(cells: Cells, fleet: Fleet, rate: float, networks: Sequence[Network]) 
     return beliefs.at, np.array(odds)
 
 
-def evidence(cells: Cells, fleet: Fleet, at: np.ndarray, odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def evidence(cells: FlatSeries, fleet: Fleet, at: np.ndarray, odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which candidates are suspects, and the last network's table for them: the veto's findings, and the passes'."""
     suspect = _probability(odds[-1]) >= SUSPECT
     passes, plain = Veto(cells, fleet, at[suspect]).findings()
@@ -129,14 +129,16 @@ def evidence(cells: Cells, fleet: Fleet, at: np.ndarray, odds: np.ndarray) -> tu
     return suspect, np.vstack([passes, passes & plain, opinions, opinions * (passes & plain)]).astype(np.float32)
 
 
-def _in_blocks(cells: Cells, fleet: Fleet, rate: float, networks: Sequence[Network]) -> tuple[np.ndarray, np.ndarray]:
+def _in_blocks(
+    cells: FlatSeries, fleet: Fleet, rate: float, networks: Sequence[Network]
+) -> tuple[np.ndarray, np.ndarray]:
     length = max(_CELLS // len(fleet.station), 8 * CONTEXT)
     if cells.frames <= length + 2 * CONTEXT:
         return judge(cells, fleet, rate, networks)
     parts = []
     for start in range(0, cells.frames, length):
         first = max(start - CONTEXT, 0)
-        block = Cells(cells.grid[:, first : start + length + CONTEXT], fleet.period)
+        block = FlatSeries(cells.grid[:, first : start + length + CONTEXT], fleet.period)
         at, odds = judge(block, fleet, rate, networks)
         channel, frame = block.place(at)
         own = (frame + first >= start) & (frame + first < start + length)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from banasdr.prepare.screen import series
+from banasdr.series import robust
+from banasdr.series.angles import shortest
 
 REACH = 160
 CONTEXT = 1800
@@ -22,7 +23,7 @@ class Around(NamedTuple):
     """In frames."""
 
 
-class Cells:
+class FlatSeries:
     """A recording as one flat series, channel after channel, with a gap of `REACH` between them.
 
     A cell is named by its position in that series.
@@ -43,13 +44,13 @@ class Cells:
 
     def window(self, cells: np.ndarray, reach: int) -> np.ndarray:
         """(cell, frame): the frames at most `reach` away, gaps included."""
-        return series.windows(self.flat, cells, reach)
+        return robust.windows(self.flat, cells, reach)
 
 
 class Neighbours:
     """Looks up the readings of `cells`, apart from the `ignored` ones."""
 
-    def __init__(self, cells: Cells, ignored: np.ndarray | None = None) -> None:
+    def __init__(self, cells: FlatSeries, ignored: np.ndarray | None = None) -> None:
         usable = cells.flat == cells.flat
         if ignored is not None:
             usable[ignored] = False
@@ -90,13 +91,13 @@ class Neighbours:
             lag[abs(lag) > REACH] = np.nan
             if len(angle):
                 if drift is None:
-                    slope = series.shortest(np.diff(delta[angle]), turn) / np.diff(lag[angle])
-                    drift = np.nan_to_num(series.median(slope))[:, None]
+                    slope = shortest(np.diff(delta[angle]), turn) / np.diff(lag[angle])
+                    drift = np.nan_to_num(robust.median(slope))[:, None]
                     # Seen from half a turn away, the neighbours must still all lie on one side.
                     closest = (delta[angle] - drift * lag[angle])[:, near - 2 : near + 2] * (2 * np.pi / turn)
                     middle = np.arctan2(*(np.nansum(each(closest), axis=1, keepdims=True) for each in (np.sin, np.cos)))
                     middle *= turn / (2 * np.pi) * (abs(middle) > 2)
-                delta[angle] = middle + series.shortest(delta[angle] - drift * lag[angle] - middle, turn)
+                delta[angle] = middle + shortest(delta[angle] - drift * lag[angle] - middle, turn)
             found.append(Around(delta + 0 * lag, lag))
         return found
 

@@ -4,12 +4,11 @@ Each test gives the log-odds against chance, for (suspect, lag) windows with NaN
 """
 
 import numpy as np
-from scipy.fft import rfft
-from scipy.special import rel_entr
 
-from banasdr.prepare.screen import series
 from banasdr.prepare.screen.fleet import Fleet
-from banasdr.prepare.screen.neighbours import REACH, Cells
+from banasdr.prepare.screen.neighbours import REACH, FlatSeries
+from banasdr.series import robust
+from banasdr.series.angles import shortest
 
 _SURPRISE = np.log(1e5)
 """The log-odds that show a rhythm."""
@@ -22,7 +21,7 @@ _COMBS = (np.arange(-REACH, REACH + 1)[:, None] % np.arange(1, REACH // 2 + 1) =
 _BINS, _BATCH = 512, 2048
 
 
-def rhythmic(cells: Cells, fleet: Fleet, at: np.ndarray, error: np.ndarray) -> np.ndarray:
+def rhythmic(cells: FlatSeries, fleet: Fleet, at: np.ndarray, error: np.ndarray) -> np.ndarray:
     """For each of the sorted suspects `at`, which lie `error` off the good readings."""
     odds, crowd = np.zeros(len(at)), _within(at, at, REACH) / _FEWEST
     if not len(crowded := np.flatnonzero(crowd >= 1)):
@@ -31,10 +30,10 @@ def rhythmic(cells: Cells, fleet: Fleet, at: np.ndarray, error: np.ndarray) -> n
     errors[at] = np.nan_to_num(error)
     for first in range(0, len(crowded), _BATCH):
         batch = crowded[first : first + _BATCH]
-        near = series.windows(errors, at[batch], REACH)
-        near = (near / series.largest(near)[:, None]).astype(np.float32)
+        near = robust.windows(errors, at[batch], REACH)
+        near = (near / robust.largest(near)[:, None]).astype(np.float32)
         readings = cells.window(at[batch], _SWING) - cells.flat[at[batch], None]
-        readings = series.shortest(readings, fleet.period[channel[batch], None])
+        readings = shortest(readings, fleet.period[channel[batch], None])
         # In the two tests that rest on a few suspects, chance has as many tries as there are pairs of them.
         odds[batch] = np.fmax(np.fmax(_beat(near), _swing(readings)) - 2 * np.log(crowd[batch]), _waveform(near))
     # A rhythm's first and last suspects have it on one side only, and a PMU's channels share it.
@@ -54,15 +53,15 @@ def _beat(errors: np.ndarray) -> np.ndarray:
     expected = tries * hits[:, :1] / tries[:, :1]
     likely = np.nonzero(hits > expected + 1)
     hits, tries, expected, odds = hits[likely], tries[likely], expected[likely], np.zeros(hits.shape)
-    odds[likely] = rel_entr(hits, expected) + rel_entr(tries - hits, tries - expected)
+    odds[likely] = hits * np.log(hits / expected) + (tries - hits) * np.log((tries - hits + 1e-9) / (tries - expected))
     return odds.max(axis=1)
 
 
 def _waveform(errors: np.ndarray) -> np.ndarray:
     """Their spectrum has lines, whatever the period. By chance, the power in each bin is exponential."""
-    errors = errors - series.mean(errors)[:, None]
+    errors = errors - robust.mean(errors)[:, None]
     errors[np.isnan(errors)] = 0
-    spectrum = rfft(errors, _BINS)[:, _BINS // 8 :]  # a burst of errors has power of its own at slower rates
+    spectrum = np.fft.rfft(errors, _BINS)[:, _BINS // 8 :]  # a burst of errors has power of its own at slower rates
     power = (spectrum.real**2 + spectrum.imag**2) / np.einsum("ij,ij->i", errors, errors)[:, None]
     return np.maximum(power - np.log(_BINS), 0).sum(axis=1) * errors.shape[1] / _BINS
 
@@ -71,12 +70,12 @@ def _swing(readings: np.ndarray) -> np.ndarray:
     """At any frequency, a sinusoid's bend is a fixed multiple of its value. A few cycles can show that."""
     bends = np.diff(readings, 2)
     terms = [each + 0 * bends for each in (np.arange(bends.shape[1]), readings[:, 1:-1], bends)]
-    terms = [each - series.mean(each)[:, None] for each in terms]
+    terms = [each - robust.mean(each)[:, None] for each in terms]
     power = terms[-1] ** 2
     while len(terms) > 1:  # least squares on the drift and the value
         first, *terms = terms
-        terms = [each - first * (series.mean(each * first) / series.mean(first**2))[:, None] for each in terms]
+        terms = [each - first * (robust.mean(each * first) / robust.mean(first**2))[:, None] for each in terms]
     # One large error is one piece of evidence, however many frames stand around it.
     evidence = np.nansum(power, axis=1) ** 2 / np.nansum(power**2, axis=1)
-    by_chance = series.mean(power) / 3  # of white noise's bends, a third is left
-    return np.maximum(evidence / 2 - 1, 0) * np.log(by_chance / (series.mean(terms[0] ** 2) + 1e-300))
+    by_chance = robust.mean(power) / 3  # of white noise's bends, a third is left
+    return np.maximum(evidence / 2 - 1, 0) * np.log(by_chance / (robust.mean(terms[0] ** 2) + 1e-300))

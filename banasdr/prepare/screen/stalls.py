@@ -27,7 +27,7 @@ class Stall(NamedTuple):
     """The device itself says that it has no reading."""
 
 
-def spans(stalled: np.ndarray, lively: np.ndarray) -> np.ndarray:
+def still_spans(stalled: np.ndarray, lively: np.ndarray) -> np.ndarray:
     """(start, stop) of each run of frames in which a channel of (channel, time) is stalled, and none is lively."""
     alive = np.any(lively, axis=0)
     frames = np.flatnonzero(np.any(stalled, axis=0) & ~alive)

@@ -10,12 +10,13 @@ from functools import cached_property
 
 import numpy as np
 
-from banasdr.prepare.screen import chance, series
-from banasdr.prepare.screen.chance import Runs
+from banasdr.prepare.screen import chance
+from banasdr.prepare.screen.chance import SuspectRuns
 from banasdr.prepare.screen.departures import SIDE, Departures, departures
 from banasdr.prepare.screen.fleet import Fleet
-from banasdr.prepare.screen.neighbours import REACH, Around, Cells, Neighbours, bends, quantum
+from banasdr.prepare.screen.neighbours import REACH, Around, FlatSeries, Neighbours, bends, quantum
 from banasdr.prepare.screen.rhythm import rhythmic
+from banasdr.series import robust
 
 SUSPECT = 0.3
 """From this probability a reading bears no witness."""
@@ -31,7 +32,7 @@ _BATCH = 2048
 class Veto:
     """`suspects` are the sorted cells that may be bad. All other readings bear witness."""
 
-    def __init__(self, cells: Cells, fleet: Fleet, suspects: np.ndarray) -> None:
+    def __init__(self, cells: FlatSeries, fleet: Fleet, suspects: np.ndarray) -> None:
         self._cells, self._fleet, self._suspects = cells, fleet, suspects
 
     @cached_property
@@ -48,7 +49,7 @@ class Veto:
         opens = np.diff(at, prepend=-REACH) > np.fmin(-own.before, REACH)
         firsts, run = np.flatnonzero(opens), opens.cumsum() - 1
         room = (own.after - own.before - 1)[firsts]
-        runs = Runs(channel[firsts], frame[firsts], np.maximum.reduceat(frame, firsts) + 1, room)
+        runs = SuspectRuns(channel[firsts], frame[firsts], np.maximum.reduceat(frame, firsts) + 1, room)
         matters, plain = (np.logical_or.reduceat(own.back & each, firsts) for each in (own.matters, own.plain))
 
         beats, loaded = rhythmic(cells, fleet, at, own.error), self._loaded(channel, frame, own.error)
@@ -69,7 +70,7 @@ class Veto:
         others = np.setdiff1d(np.arange(len(self._fleet.station)), members)
         return returns and not all(chance.beyond_chance(self._stir(others, edge, edge + 1)) for edge in edges)
 
-    def _alone(self, runs: Runs, at: np.ndarray, departure: Departures) -> bool:
+    def _alone(self, runs: SuspectRuns, at: np.ndarray, departure: Departures) -> bool:
         """Whether runs that came together, where errors are rare, are felt by nothing and look like no event."""
         fleet, error, start, stop = self._fleet, departure.error, int(runs.start.min()), int(runs.stop.max())
         stir, (channel, frame) = self._stir(np.arange(len(fleet.station)), start, stop), self._cells.place(at)
@@ -78,7 +79,7 @@ class Veto:
         if stop - start > BRIEFEST_EVENT:
             errors = np.full((len(fleet.station), stop - start), np.nan)
             errors[channel, frame - start] = error
-            return chance.is_garbage(errors[np.unique(channel)]) and not series.median(stir) > chance.STIR
+            return chance.is_garbage(errors[np.unique(channel)]) and not robust.median(stir) > chance.STIR
         own = runs.channel[0]
         mates = (fleet.station == fleet.station[own]) & (np.arange(len(stir)) != own)
         if len(runs.channel) > 1 or any(chance.beyond_chance(each) for each in (stir[[own]], stir[mates], stir)):
@@ -140,11 +141,11 @@ class Veto:
             # What follows may be an aftermath, so it counts only where little came before.
             usual = np.where(np.count_nonzero(early, axis=1) > SIDE // 4, before, np.fmax(before, after))
             step = np.nan_to_num(quantum(Around(*(each[:, : SIDE - SETTLING] for each in near))), posinf=0)
-            stirs.append(series.largest(np.where(early | late, 0, size)) / (np.fmax(usual, step) + 1e-200))
+            stirs.append(robust.largest(np.where(early | late, 0, size)) / (np.fmax(usual, step) + 1e-200))
         return np.max(stirs, axis=0)
 
 
-def _simultaneous(runs: Runs) -> list[np.ndarray]:
+def _simultaneous(runs: SuspectRuns) -> list[np.ndarray]:
     """Groups of runs that overlap or touch in time."""
     order = np.argsort(runs.start, kind="stable")
     return np.split(order, 1 + np.flatnonzero(runs.start[order[1:]] > np.maximum.accumulate(runs.stop[order])[:-1]))

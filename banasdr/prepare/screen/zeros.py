@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from banasdr.channels import beside
+from banasdr.channels import beside, is_mains
 from banasdr.flags import Reason
-from banasdr.prepare.screen import series
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.neighbours import REACH
-from banasdr.prepare.screen.stalls import HORIZON, LASTING, Stall, sides, spans
+from banasdr.prepare.screen.stalls import HORIZON, LASTING, Stall, sides, still_spans
+from banasdr.series import robust
+from banasdr.series.angles import shortest
 
 _RECLOSING = 0.2
 """Seconds. No breaker closes again as soon as this, so a shorter run is no dead time between two states."""
@@ -31,7 +32,7 @@ def find_zeros(values: np.ndarray, fleet: Fleet, rate: float) -> Iterator[Stall]
     alive = (values == values) & ~zero
     for device in [*fleet.devices, *np.flatnonzero(fleet.having("f") & zero.any(axis=1))[:, None]]:
         kin = np.flatnonzero(fleet.unplaced) if fleet.unplaced[device].all() else device
-        found = spans(zero[device], alive[device])
+        found = still_spans(zero[device], alive[device])
         for start, stop in found[_abrupt(values[device], found)]:
             if stall := _judge(values, fleet, rate, kin[~alive[kin, start:stop].any(axis=1)], start, stop):
                 yield stall
@@ -42,21 +43,21 @@ def _abrupt(values: np.ndarray, found: np.ndarray) -> np.ndarray:
     if len(values) > 1 or not len(found):
         return np.ones(len(found), bool)
     near = abs(values[0].take(np.hstack([found[:, :1] + np.arange(-8, 0), found[:, 1:] + np.arange(8)]), mode="clip"))
-    least, most = series.quantiles(np.where(near > 0, near, np.nan), 0.25, 0.75)
+    least, most = robust.quantiles(np.where(near > 0, near, np.nan), 0.25, 0.75)
     return ~(most > 1.5 * least)
 
 
 def _judge(values: np.ndarray, fleet: Fleet, rate: float, members: np.ndarray, start: int, stop: int) -> Stall | None:
     """Statistics of the readings beside the run are (side, channel)."""
     near = sides(values[members], start, stop)
-    edge = series.hold(near)[..., -1]
-    flickers = (series.mean(np.where(near == near, near == 0, np.nan)) > 1 / 3).all(axis=1).any()
+    edge = robust.hold(near)[..., -1]
+    flickers = (robust.mean(np.where(near == near, near == 0, np.nan)) > 1 / 3).all(axis=1).any()
     near[(near == 0) & (edge != 0)[..., None]] = np.nan  # other dropouts
-    low, usual, high = series.quantiles(near, 0.1, 0.5, 0.9)
-    step = series.shortest(series.steps(near), fleet.period[members, None])
-    far = abs(edge) > _CLEAR * series.median(abs(series.steps(step))) + 3 * series.smallest(step)
+    low, usual, high = robust.quantiles(near, 0.1, 0.5, 0.9)
+    step = shortest(robust.steps(near), fleet.period[members, None])
+    far = abs(edge) > _CLEAR * robust.median(abs(robust.steps(step))) + 3 * robust.smallest(step)
     far &= (values[members, start:stop] == 0).any(axis=1)
-    mains = (abs(abs(usual - 55) - 5) < 1).any(axis=0) & (fleet.having("f") | fleet.unplaced)[members]
+    mains = is_mains(usual).any(axis=0) & (fleet.having("f") | fleet.unplaced)[members]
     voltage, closed = fleet.having("vm")[members], (edge == edge).any(axis=1).all()
     if not (far.all(axis=0) if closed else far).any() and not (voltage.any() and stop - start >= LASTING):
         return None
@@ -70,7 +71,7 @@ def _judge(values: np.ndarray, fleet: Fleet, rate: float, members: np.ndarray, s
     level = (voltage | (fleet.unplaced[members] & (low > _SAG * high))) & (low > 0)
     if closed:
         brief = stop - start < _RECLOSING * rate
-        falling = level & (edge < _SAG * series.largest(series.hold(near)[..., -2 if brief else -4 :]))
+        falling = level & (edge < _SAG * robust.largest(robust.hold(near)[..., -2 if brief else -4 :]))
         dead = level.any(axis=1) & ~(level & (edge > _DEAD * high)).any(axis=1)
         changed = (level & ((edge < _SAG * low) | (edge > 1.5 * edge[::-1]))).any() and not brief
         returns = not (falling.any() or dead.any() or changed or flickers) and (whole or stop - start <= _BRIEF * rate)
@@ -85,9 +86,9 @@ def _is_live(buses: np.ndarray, start: int, stop: int) -> bool:
     """Whether one of these voltages holds a clean, full level through a run."""
     stop = min(stop, start + HORIZON)
     around, during = (buses[:, max(start - reach, 0) : stop + reach] for reach in (REACH, 4))
-    level, noise = series.median(buses[:, start:stop]), series.median(abs(series.steps(series.steps(during))))
-    level = np.where(level == level, level, series.hold(sides(buses, start, stop))[..., -1].min(axis=0))
-    return bool(((level > series.quantiles(around, 0.9)[0] / 2) & (level > _CLEAR * noise)).any())
+    level, noise = robust.median(buses[:, start:stop]), robust.median(abs(robust.steps(robust.steps(during))))
+    level = np.where(level == level, level, robust.hold(sides(buses, start, stop))[..., -1].min(axis=0))
+    return bool(((level > robust.quantiles(around, 0.9)[0] / 2) & (level > _CLEAR * noise)).any())
 
 
 def _has_twin(values: np.ndarray, fleet: Fleet, members: np.ndarray, start: int, stop: int) -> bool:
@@ -95,6 +96,6 @@ def _has_twin(values: np.ndarray, fleet: Fleet, members: np.ndarray, start: int,
     near = sides(values, start, stop)
     steps = np.nan_to_num(np.concatenate(np.diff(near), axis=1))
     steps /= np.linalg.norm(steps, axis=1, keepdims=True) + 1e-200
-    before = series.hold(near[0])[:, -1]
-    carried_on = fleet.having("im", "p", "q") & (abs(series.median(values[:, start:stop]) - before) < abs(before) / 2)
+    before = robust.hold(near[0])[:, -1]
+    carried_on = fleet.having("im", "p", "q") & (abs(robust.median(values[:, start:stop]) - before) < abs(before) / 2)
     return bool((steps[carried_on] @ steps[members].T > _TWIN).any())

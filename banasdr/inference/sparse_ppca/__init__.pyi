@@ -1,0 +1,2 @@
+from .engine import SparsePPCAEngine as SparsePPCAEngine
+from .estimator import SparsePPCA as SparsePPCA

@@ -1,0 +1,250 @@
+"""Which columns tell the time, and what instant each row stands for."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+
+from banasdr.errors import InputError
+from banasdr.io import cells
+from banasdr.io.header import cell_kind, names_time
+from banasdr.io.options import ReadOptions
+from banasdr.io.source import Source
+from banasdr.io.time.grid import NO_TIME, SECOND, Ints, to_nanoseconds
+from banasdr.io.time.stamps import COMPACT, DAY, UNITS, Numbers, Spelling, read_numbers, read_typed, read_words
+from banasdr.io.time.zones import HOUR, check_local, last_change, leap_second, local_offsets
+from banasdr.naming import describe, split_unit, words
+
+_UNIT_WORDS = {
+    **dict.fromkeys(["ms", "msec", "millis", "millisecond", "milliseconds"], UNITS["ms"]),
+    **dict.fromkeys(["us", "μs", "usec", "micros", "microsecond", "microseconds"], UNITS["us"]),
+    **dict.fromkeys(["ns", "nsec", "nanos", "nanosecond", "nanoseconds"], UNITS["ns"]),
+}
+_FRACTIONS = {*_UNIT_WORDS, "fracsec", "frac", "fraction", "fos"}
+_COUNTERS = {"index", "sample", "frame", "counter"}
+_SERIALS = {"sample", "frame", "counter", "packet", "seq", "sequence"}
+_ARRIVAL = {"arrival", "arrived", "received", "receive", "recv", "rx", "logged", "ingest", "inserted"}
+"""Words for when a frame reached the historian, which is not when it was measured."""
+_HANDS = {"hour": (HOUR, DAY), "minute": (60 * SECOND, HOUR), "second": (SECOND, 60 * SECOND)}
+"""For a time of day that is spread over columns, each one's unit and span."""
+_UNIT_WORDS |= {"min": 60 * SECOND, "minutes": 60 * SECOND} | {name: unit for name, (unit, _) in _HANDS.items()}
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The columns that add up to an instant, such as a date, a time of day and a fraction of a second."""
+
+    columns: tuple[int, ...]
+    spellings: tuple[Spelling, ...]
+    spans: tuple[int, ...]
+    """For each column after the first, the length of the part of the instant that it gives."""
+    dated: bool
+    start: int
+    """What the file's name adds to a count of seconds."""
+    changes: Ints
+    offsets: Ints
+    """The offset from UTC of the written time, from each instant in `changes` on."""
+    zone: str
+    notes: tuple[str, ...]
+
+    def spell(self, instants: Ints, types: Sequence[pa.DataType]) -> list[pa.Array]:
+        """The cells that the file would have for these instants."""
+        offsets = self.offsets[np.maximum(np.searchsorted(self.changes, instants, "right") - 1, 0)]
+        written, result = instants + offsets - self.start, []
+        for k, spelling in enumerate(self.spellings):
+            span = self.spans[k - 1] if k else spelling.period
+            part = written % span if span else written
+            part = part - part % self.spans[k] if k < len(self.spans) else part
+            result.append(spelling.spell(part, offsets, types[k]))
+        return result
+
+
+def find_time_columns(source: Source) -> list[int]:
+    names, head = source.header.names, source.head.slice(0, 200)
+    kinds = [_kind(column) for column in head.columns[:20]] + [""] * len(names[20:-5])
+    kinds += [_kind(column) for column in head.columns[len(kinds) :]]
+    named = [k for k, name in enumerate(names) if (k < 20 or kinds[k]) and names_time(name)]
+    fractions = [k for k, name in enumerate(names[:20]) if kinds[k] == "number" and _is_fraction(name)]
+    lowered = [name.lower() for name in names[:20]]
+    stamped = any(kind == "stamp" and name != "date" for kind, name in zip(kinds, lowered, strict=False))
+    if all(hand in lowered for hand in _HANDS) and not stamped:
+        return [*map(lowered.index, _HANDS), *fractions[:1]]
+    found = [k for k, kind in enumerate(kinds) if kind == "stamp"] or [k for k in named if kinds[k] == "number"]
+    if not found:
+        if named and kinds[named[0]] == "text":
+            example = head.column(named[0]).drop_null()[0].as_py()
+            raise InputError(f"cannot read {example!r} in {names[named[0]]!r} as a time: name another with --time")
+        return [0] if kinds[0] == "number" and _counts_time(source) else []
+    first = min(found, key=lambda k: (bool(_ARRIVAL & set(words(names[k]))), k not in named, k))
+    # A date needs its time of day, and a time of day its date, whichever comes first.
+    pair = sorted({*found, *(k for k in named if kinds[k] == "number")}, key=lambda k: (k != first, k))[:2]
+    stamps = [_read(source, k, head.column(k), None, ReadOptions())[0] for k in pair]
+    whole_days = [not (column[column != NO_TIME] % DAY).any() and column.max() > 3650 * DAY for column in stamps]
+    if len(pair) == 2 and any(whole_days) and not all(whole_days):
+        columns = pair if whole_days[0] else pair[::-1]
+    else:
+        columns = [first]
+    last = stamps[pair.index(columns[-1])]
+    if (last[last != NO_TIME] % SECOND).any():
+        return columns
+    counters = [
+        k for k, name in enumerate(names[:20]) if kinds[k] == "number" and _counts_frames(name, head.column(k), last)
+    ]
+    return columns + [k for k in fractions + counters if k not in columns][:1]
+
+
+def read_clock(source: Source, columns: Sequence[int], table: pa.Table, options: ReadOptions) -> tuple[Ints, Clock]:
+    """The instant of every row, in UTC where the zone is known. `table` holds the time columns, whole."""
+    stamps, offsets, first = _read(source, columns[0], table.column(0), None, options)
+    spellings, spans = [first], list[int]()
+    for k, column in zip(columns[1:], table.columns[1:], strict=True):
+        name = source.header.names[k]
+        whole_day = not (stamps[stamps != NO_TIME] % DAY).any() and not spans and not _is_fraction(name)
+        spans.append(
+            _HANDS[name.lower()][1]
+            if name.lower() in _HANDS and not first.dated
+            else DAY
+            if whole_day or _kind(column) == "stamp"
+            else SECOND
+        )
+        part, own_offsets, spelling = _read(source, k, column, spans[-1], options)
+        known = (stamps != NO_TIME) & (part != NO_TIME)
+        stamps = np.where(known, stamps - stamps % spans[-1] + part % spans[-1], NO_TIME)
+        offsets = offsets if own_offsets is None else own_offsets
+        spellings.append(spelling)
+    known = stamps != NO_TIME
+    if not known.any():
+        raise InputError(f"column {source.header.names[columns[0]]!r} holds no time stamps: name another with --time")
+    written, dated, start = stamps[known], first.dated, 0
+    label = " + ".join(repr(source.header.names[k] or f"column {k + 1}") for k in columns)
+    notes = [f"time is in {label}" + (f", in {first.note}" if isinstance(first, Numbers) and first.note else "")]
+    notes += [first.note] if first.note and not isinstance(first, Numbers) else []
+    if period := first.period:  # past midnight, a time of day starts again
+        written += np.r_[0, np.cumsum(np.rint(np.diff(written) / -period))].astype(np.int64) * period
+    elif not dated and any(source.header.types) and (start := _start_in_name(source.path.name)):
+        written, dated = written + start, True
+        notes.append(f"time counts from {np.datetime64(start // SECOND, 's')}, as the file's name says")
+    zone = "UTC" if any(spelling.utc for spelling in spellings) else (options.zone or "") if dated else ""
+    shift = offsets[known] if offsets is not None else np.zeros(1, np.int64)
+    if dated and not any(spelling.utc for spelling in spellings):
+        shift = local_offsets(written, options.zone) if options.zone else check_local(written)
+    if shift.any():
+        notes.append("times are converted to UTC")
+    if dated and (row := leap_second(written - shift)):
+        shift = shift - SECOND * (np.arange(written.size) >= row)
+        notes.append("a leap second is kept as frames of its own, so later frames lie a second after their stamps")
+    stamps[known] = written = written - shift
+    at = np.flatnonzero(np.r_[True, np.diff(shift) != 0])
+    at = at[np.argsort(written[at])]
+    changes = written[at]
+    if zone not in ("", "UTC"):  # the clock may have changed in a gap, whose restored rows must follow it
+        moved = np.flatnonzero(np.abs(np.diff(shift[at])) > SECOND) + 1
+        changes[moved] = [last_change(instant, zone) for instant in changes[moved].tolist()]
+    return stamps, Clock(
+        tuple(columns), tuple(spellings), tuple(spans), dated, start, changes, shift[at], zone, tuple(notes)
+    )
+
+
+def _kind(column: cells.Column) -> str:
+    if not cells.is_text(column):
+        return "stamp" if pa.types.is_temporal(column.type) else "number" if cells.is_numeric(column) else ""
+    sample = column.drop_null()[:9].to_pylist()
+    kinds = [
+        "stamp" if COMPACT.fullmatch(cell) or re.fullmatch(r"\d+ \w+ \d{4}", cell) else cell_kind(cell)
+        for cell in sample
+    ]
+    return max(kinds, key=kinds.count, default="")
+
+
+def _is_fraction(name: str) -> bool:
+    tokens = words(name)
+    return bool(tokens) and ("".join(tokens) in _FRACTIONS or (tokens[0] in _FRACTIONS and len(tokens[0]) > 3))
+
+
+def _counts_frames(name: str, column: cells.Column, seconds: Ints) -> bool:
+    """Whether a column numbers the frames within each second, from 0 or 1."""
+    if not _COUNTERS & set(words(name)):
+        return False
+    values = cells.parse(column)[0]
+    rises, same = np.diff(values) > 0, np.diff(seconds) == 0
+    return bool(
+        same.any()
+        and not same.all()
+        and values.min() in (0, 1)
+        and values.max() <= 240
+        and (rises == same).mean() > 0.98
+    )
+
+
+def _counts_time(source: Source) -> bool:
+    """Whether a first column with no telling name is an epoch, or rises in even fractions of a second."""
+    values = cells.parse(source.head.column(0)[:1000], source.dialect.decimal)[0]
+    steps = np.diff(values := values[np.isfinite(values)])
+    if steps.size < 2 or np.mean(steps >= 0) < 0.95 or not (step := np.median(steps)) > 0:
+        return False
+    even = np.mean(np.abs(steps / step - 1) < 0.1) > 0.7
+    unnamed = describe(source.header.names[:1], source.header.units[:1])[0].quantity == "other"
+    return bool(even and ((unnamed and step < 1) or (values[0] > 1e9 and step < 1e-6 * values[0])))
+
+
+def _read(
+    source: Source, index: int, column: cells.Column, span: int | None, options: ReadOptions
+) -> tuple[Ints, Ints | None, Spelling]:
+    """One column. `span` is the part of the instant that it gives, if other columns come before it."""
+    if pa.types.is_temporal(column.type):
+        stamps, typed = read_typed(column)
+        return stamps, None, typed
+    name, decimal = source.header.names[index], source.dialect.decimal
+    if cells.is_text(column) and _kind(column) != "number":
+        return read_words(column, options.day_first)
+    said = [*words(name), split_unit(name)[1].lower(), source.header.units[index].strip("[]() ").lower()]
+    unit: float | None = next((_UNIT_WORDS[word] for word in said if word in _UNIT_WORDS), None)
+    if span is None:
+        unit = UNITS[options.time_unit] if options.time_unit else unit
+    elif span == SECOND and _COUNTERS & set(said):
+        values = cells.parse(column)[0]
+        zero = int(np.nanmin(values))
+        counter = Numbers(SECOND / (np.nanmax(values) - zero + 1), zero, digits=0)
+        return to_nanoseconds(values - zero, counter.unit), None, counter
+    elif unit is None:
+        column = _without_flags(column, decimal) if span == SECOND else column
+        top = np.nanmax(cells.parse(column, decimal)[0], initial=0)
+        bases = (1, 10**3, 10**6, 2**24, 10**9) if span == SECOND else (1, 86_400, 86_400_000)
+        base = next((base for base in bases if top < base), bases[-1])
+        unit = span // base if span % base == 0 else span / base
+    stamps, spelling = read_numbers(column, decimal, unit)
+    spelling.period = DAY if unit == HOUR else 0
+    return stamps, None, spelling
+
+
+def _without_flags(column: cells.Column, decimal: str) -> cells.Column:
+    """The top byte of a FRACSEC word holds the clock's quality. In a count of nanoseconds it would keep changing."""
+    flags, count = np.divmod(cells.parse(column, decimal)[0], 2**24)
+    steady = np.nanmax(flags, initial=0) > 0 and np.mean(np.abs(np.diff(flags)) > 0) < 0.05
+    return pa.array(count, from_pandas=True).cast(pa.int64(), safe=False).cast(pa.string()) if steady else column
+
+
+def _start_in_name(name: str) -> int:
+    match = re.search(r"(?<!\d)(?:19|20)\d{6}_\d{6}(?!\d)", name)
+    try:
+        return int(np.datetime64(datetime.strptime(match[0], "%Y%m%d_%H%M%S"), "ns").astype(np.int64)) if match else 0
+    except ValueError:
+        return 0
+
+
+def find_counter(source: Source, columns: Sequence[int], rate: float) -> tuple[Ints, Clock] | None:
+    """In a file with no time, a column that numbers the frames and skips some: the frame of each row, and its clock."""
+    for k in (
+        k for k in columns if _SERIALS & set(words(source.header.names[k])) and _kind(source.head[k]) == "number"
+    ):
+        values = cells.parse(pa.concat_tables(source.chunks([k])).column(0), source.dialect.decimal)[0]
+        steps = np.diff(values)
+        if steps.size and (steps >= 1).all() and not (steps % 1).any() and 0.5 < np.mean(steps == 1) < 1:
+            note = f"frames are numbered by {source.header.names[k]!r} (--time none reads in row order)"
+            spelling, zero = Numbers(SECOND / rate, int(values[0]), digits=0), np.zeros(1, np.int64)
+            clock = Clock((k,), (spelling,), (), False, 0, zero, zero, "", (note,))
+            return (values - values[0]).astype(np.int64), clock
+    return None

@@ -1,0 +1,263 @@
+"""From time stamps, as rounded, repeated and disordered as they come, to frames on a regular grid."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from banasdr.errors import InputError
+from banasdr.naming import plural
+
+Ints = NDArray[np.int64]
+
+SECOND = 10**9
+NO_TIME = np.iinfo(np.int64).min
+"""A stamp that could not be read. NumPy spells NaT the same way."""
+MAX_FRAMES = 100_000_000
+MAX_SPARSE_FRAMES = 1_000_000
+"""Past this size, at least one frame in a hundred must have a row."""
+_RATES = (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 24, 25, 30, 40, 48, 50, 60, 100, 120, 200, 240)
+ABSENT = "absent, read as gaps"
+_ASK_RATE = "give the frames per second with --rate"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Frame k lies at `origin + (phase + k) / rate`, counted in whole nanoseconds."""
+
+    rate: float
+    frames: int
+    origin: int = 0
+    phase: float = 0.0
+    dated: bool = False
+    """Whether zero is the start of 1970, or just the start of the recording's own count of seconds."""
+
+    def nanoseconds(self, frames: ArrayLike) -> Ints:
+        return self.origin + np.rint((np.asarray(frames) + self.phase) * SECOND / self.rate).astype(np.int64)
+
+    def times(self, start: int = 0, stop: int | None = None) -> NDArray:
+        """The time of each frame: datetime64[ns] if the grid is dated, else seconds."""
+        frames = np.arange(start, self.frames if stop is None else stop)
+        if self.dated:
+            return self.nanoseconds(frames).view("datetime64[ns]")
+        return self.origin / SECOND + (frames + self.phase) / self.rate
+
+
+@dataclass(frozen=True)
+class Snapped:
+    grid: Grid
+    frame: Ints
+    """The frame of each row. Repeated stamps share one, and a row with no usable stamp has -1."""
+    notes: tuple[str, ...] = ()
+    row_counts: tuple[str, ...] = ()
+
+
+def snap(time: ArrayLike, rate: float | None = None, *, copies: bool = False) -> Snapped:
+    """Find the rate behind a vector of times (datetime64, timedelta64 or seconds), and the frame of each.
+
+    `copies` says that rows with equal stamps are known to be copies, and not frames closer than the stamps resolve.
+    """
+    time = np.asarray(time)
+    if time.dtype.kind in "Mm":
+        stamps = time.astype(f"{time.dtype.kind}8[ns]", copy=False).view(np.int64)
+    else:
+        stamps = to_nanoseconds(time, SECOND)
+    rows = np.flatnonzero(stamps != NO_TIME)
+    if not rows.size:
+        raise InputError("no row has a time stamp that can be read")
+    counts = count_rows(stamps.size - rows.size, "without a time stamp dropped")
+    stray = _strays(stamps[rows])
+    if stray.any():
+        counts += count_rows(
+            int(stray.sum()), f"with a stray time stamp dropped, such as {_spell(time[rows[stray][0]])}"
+        )
+        rows = rows[~stray]
+    if backward := int((np.diff(stamps[rows]) < 0).sum()):
+        counts += count_rows(backward, "out of order sorted by time")
+        newest_first = backward > (np.diff(stamps[rows]) > 0).sum()
+        rows = rows[::-1] if newest_first else rows
+        rows = rows[np.argsort(stamps[rows], kind="stable")]
+    origin = int(stamps[rows[0]]) // SECOND * SECOND
+    rate, phase, index, remarks = _place(stamps[rows] - origin, rate, copies)
+    frames, distinct = int(index[-1]) + 1, int(np.count_nonzero(np.diff(index))) + 1
+    check_size(frames, distinct, rate, f" (from {_spell(time[rows[0]])} to {_spell(time[rows[-1]])})")
+    frame = np.full(stamps.size, -1)
+    frame[rows] = index
+    counts += count_rows(rows.size - distinct, "with a repeated time stamp merged; the first reading is kept")
+    counts += count_rows(frames - distinct, ABSENT)
+    return Snapped(Grid(rate, frames, origin, phase, time.dtype.kind == "M"), frame, tuple(remarks), tuple(counts))
+
+
+def to_nanoseconds(values: NDArray, unit: float) -> Ints:
+    """Numbers of a unit that lasts `unit` nanoseconds. Integers stay exact."""
+    usable = np.abs(values.astype(np.float64)) * unit < 9e18
+    values = np.where(usable, values, 0)
+    if values.dtype.kind in "iu" and unit == int(unit):
+        return np.where(usable, values.astype(np.int64) * int(unit), NO_TIME)
+    whole = np.floor(values.astype(np.float64)) if unit == int(unit) else np.zeros(values.shape)
+    # Digits past a float's precision are noise, and would hide how coarsely the stamps were rounded.
+    noise = np.spacing(np.median(np.abs(values[usable]))) * unit if usable.any() else 0.0
+    step = 10 ** int(np.ceil(np.log10(max(2 * noise, 1))))
+    part = np.rint((values - whole) * unit / step).astype(np.int64) * step
+    return np.where(usable, whole.astype(np.int64) * int(unit) + part, NO_TIME)
+
+
+def check_size(frames: int, rows: int, rate: float, span: str = "") -> None:
+    """Refuse a grid that is too large, before anything of that size exists."""
+    if frames > MAX_FRAMES or frames > max(MAX_SPARSE_FRAMES, 100 * rows):
+        limit = f"over {MAX_FRAMES:,} frames" if rows > MAX_FRAMES // 100 else "over 99% empty"
+        raise InputError(
+            f"{rows:,} rows span {frames:,} frames at {rate:g}/s{span}, a grid that is {limit}: "
+            "check the time stamps and --rate, or split the recording"
+        )
+
+
+def resolution(stamps: Ints) -> int:
+    """The largest power of ten nanoseconds, or the minute, that divides every stamp."""
+    common = int(np.gcd.reduce(stamps))
+    return next(step for step in (60 * SECOND, *(10**k for k in range(9, -1, -1))) if common % step == 0)
+
+
+def count_rows(rows: int, what: str) -> list[str]:
+    return [f"{plural(rows, 'row')} {what}"] if rows else []
+
+
+def _spell(moment: np.generic) -> str:
+    if isinstance(moment, np.datetime64):
+        return str(moment.astype("datetime64[s]"))
+    return f"{moment / np.timedelta64(1, 's') if isinstance(moment, np.timedelta64) else moment:g} s"
+
+
+def _strays(stamps: Ints) -> NDArray[np.bool_]:
+    seconds = stamps / SECOND
+    low, high = np.quantile(seconds, 0.25, method="higher"), np.quantile(seconds, 0.75, method="lower")
+    distance = np.maximum(low - seconds, seconds - high)
+    far = distance > max(3600, 20 * (high - low))
+    if stamps.size < 4:
+        return np.zeros_like(far)
+    # Many far rows are a second recording, not a slip of the clock, unless they are years away.
+    far = far if far.sum() <= max(2, stamps.size // 1000) else far & (distance > 365 * 86400)
+    # A lone row that breaks the sequence is stray even minutes away, if it lies beyond all the others.
+    steps = np.diff(seconds)
+    jump = max(5, 100 * np.median(np.abs(steps)))
+    lone = np.r_[False, (np.abs(steps[1:]) > jump) & (np.abs(steps[:-1] + steps[1:]) < jump / 10), False]
+    others = seconds[~lone & ~far]
+    return far | (seconds > others.max(initial=high) + jump) | (seconds < others.min(initial=low) - jump)
+
+
+def _place(stamps: Ints, rate: float | None, copies: bool) -> tuple[float, float, Ints, list[str]]:
+    """The rate, the phase of the first frame, and the frame of each sorted stamp."""
+    fresh = np.r_[True, np.diff(stamps) > 0]
+    ticks = stamps[fresh]
+    step = resolution(ticks - ticks[0]) if ticks.size > 1 else resolution(ticks) if ticks[0] else SECOND
+    if rate is not None:
+        coarse = step * rate > 1.001 * SECOND and ticks.size < stamps.size and not copies
+    else:
+        repeated = np.mean(np.diff(np.r_[np.flatnonzero(fresh), stamps.size]) > 1) > (0.15 if step == 10**7 else 0.45)
+        coarse = bool(repeated) and not copies and (ticks.size == 1 or np.median(np.diff(ticks)) == step)
+    if coarse:
+        return _place_coarse(stamps, fresh, step, rate)
+    if rate is None and ticks.size < 2:
+        raise InputError(f"one time stamp cannot give the rate: {_ASK_RATE}")
+    found = rate or _standard_rate(ticks[:20_000] / SECOND) or _measured_rate(np.diff(ticks) / SECOND)
+    position = ticks * (found / SECOND)
+    lock = np.exp(2j * np.pi * position[:: ticks.size // 50_000 * 2 + 1]).mean()
+    shift = float(np.angle(lock)) / (2 * np.pi)
+    index = np.rint(position - shift).astype(np.int64)
+    hops = np.diff(position)
+    off = np.abs(position - shift - index)
+    drifts = off.max() > 0.4 and np.abs(hops - np.rint(hops)).mean() < min(0.1, off.mean() / 2)
+    if drifts:  # the clock runs off the grid, or was reset: count each step on its own
+        index, phase = np.r_[0, np.cumsum(np.rint(hops))].astype(np.int64), float(position[0])
+    else:
+        # PMUs report on a grid that starts at the top of each second, so a shift within the rounding is none.
+        aligned = abs(shift) <= max(0.6 * resolution(ticks), 1000) * found / SECOND and abs(shift) < 0.3
+        _spread(index, hops)
+        phase, index = float(index[0]) + (0.0 if aligned else shift), index - index[0]
+    if rate is None and (np.mean(np.diff(index) == 0) > 0.05 or (abs(lock) < 0.3 and not drifts)):
+        raise InputError(f"the time stamps are not evenly spaced: {_ASK_RATE}, or use --time none for row order")
+    return float(found), phase, index[np.cumsum(fresh) - 1], []
+
+
+def _spread(index: Ints, hops: NDArray[np.float64]) -> None:
+    """Where jitter puts two rows in one frame and leaves the frame beside it empty, move one of them there."""
+    for row in np.flatnonzero((np.diff(index) == 0) & (hops > 0.05)):
+        if row and index[row] - index[row - 1] > 1:
+            index[row] -= 1
+        elif row + 2 < index.size and index[row + 2] - index[row + 1] > 1:
+            index[row + 1] += 1
+
+
+def _standard_rate(seconds: NDArray[np.float64]) -> float | None:
+    """The lowest usual rate on whose grid the stamps lie, one to a frame; or a near one that fits them better."""
+    fits: dict[int, float] = {}
+    for rate in _RATES:
+        if fits and rate > 1.3 * min(fits):
+            break
+        if np.mean(np.diff(seconds) * rate < 0.4) > 0.05:
+            continue
+        lock = np.exp(2j * np.pi * seconds * rate).mean()
+        hops = np.diff(np.rint(seconds * rate - np.angle(lock) / (2 * np.pi)))
+        if abs(lock) > 0.5 and np.mean(hops == 0) < 0.03 and np.mean(hops == 1) > 0.1:
+            fits[rate] = abs(lock)
+    return float(max(fits, key=fits.__getitem__)) if fits else None
+
+
+def _measured_rate(steps: NDArray[np.float64]) -> float:
+    usual = np.quantile(steps, 0.3, method="lower")
+    rate = 1 / steps[(steps > 0.5 * usual) & (steps < 1.5 * usual)].mean()
+    hops = np.rint(steps * rate)
+    short = hops < 10
+    rate = hops[short].sum() / steps[short].sum()
+    near = min((*_RATES, round(rate) or 1), key=lambda standard: abs(standard - rate))
+    return float(near if abs(near / rate - 1) < (2e-4 if near > 240 else 5e-4) else rate)
+
+
+def _place_coarse(
+    stamps: Ints, fresh: NDArray[np.bool_], step: int, rate: float | None
+) -> tuple[float, float, Ints, list[str]]:
+    """Several frames share each stamp, so their number gives the rate and their order gives the frame."""
+    starts = np.flatnonzero(fresh)
+    ticks, counts = stamps[starts], np.diff(np.r_[starts, stamps.size])
+    if rate is None:
+        inner = counts[1:-1]  # the first and last stamps may be cut short
+        if inner.size < 2:
+            raise InputError(f"the time stamps are too coarse to give the rate: {_ASK_RATE}")
+        usual = np.median(inner)
+        measured = inner[np.abs(inner - usual) <= max(1, 0.1 * usual)].mean() * SECOND / step
+        rate = min(_RATES, key=lambda standard: abs(np.log(standard / measured)))
+        if not 0.85 < measured / rate < 1.05:
+            raise InputError(f"the time stamps repeat, and fit no usual rate: {_ASK_RATE}")
+
+    def bounds(early: float) -> list[Ints]:
+        """The first frame of each stamp and of the next, if a stamp covers times from `early` steps before it."""
+        return [np.ceil((ticks + (k - early) * step) * rate / SECOND - 1e-6).astype(np.int64) for k in (0, 1)]
+
+    def misfit(early: float) -> int:
+        first, after = bounds(early)
+        spare = after - first - counts
+        return int(np.abs(spare[1:-1]).sum() - np.minimum(spare, 0).sum())
+
+    # Truncated, rounded half up, rounded half down, or off the top of the second.
+    first, after = bounds(min((0, 0.5, 0.499, *np.arange(1, 10) / 10), key=misfit))
+    _lend(first, after, counts)
+    unsure = int(np.count_nonzero((after - first != counts)[1:-1]))
+    if ticks.size > 1:
+        first[0] = after[0] - counts[0]
+    tick = np.cumsum(fresh) - 1
+    index = np.minimum(first[tick] + np.arange(stamps.size) - starts[tick], after[tick] - 1)
+    notes = [f"stamps are rounded to {step / SECOND:g} s, so rows that share one are read as successive frames"]
+    if unsure:
+        notes.append(f"too few or too many rows share {plural(unsure, 'stamp')}, so their times are only that sure")
+    return float(rate), float(index[0]), index - index[0], notes
+
+
+def _lend(first: Ints, after: Ints, counts: Ints) -> None:
+    """A frame between two stamps may be rounded either way, so a crowded stamp takes a neighbour's spare frame."""
+    for tick in np.flatnonzero(counts > after - first):
+        for step in (1, -1) if tick == 1 else (-1, 1):  # the first stamp always seems to have frames to spare
+            other, edge = tick + step, max(tick, tick + step)
+            crowded = counts[tick] > after[tick] - first[tick]
+            adjacent = 0 < edge < counts.size and after[edge - 1] == first[edge]
+            if crowded and adjacent and counts[other] < after[other] - first[other]:
+                first[edge] = after[edge - 1] = first[edge] + step

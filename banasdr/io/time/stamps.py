@@ -1,0 +1,266 @@
+"""One column of time stamps: read to nanoseconds, and spelled the same way for restored rows."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from banasdr.errors import InputError
+from banasdr.io import cells
+from banasdr.io.time.grid import NO_TIME, SECOND, Ints, to_nanoseconds
+
+DAY = 86_400 * SECOND
+UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1, "day": DAY}
+_SPELLING_ROWS = 2000
+_EPOCH = datetime(1970, 1, 1)
+_END = r"(?P<mark>[.,:]?)(?P<fraction>\d{0,9})\d*(?P<tail>[^\d].*)?"
+_CLOCK = rf"^\s*(?P<date>.*?)(?:(?P<hour>\d{{1,2}}):(?P<minute>\d\d)(?::(?P<second>\d\d?))?{_END})?$"
+_COMPACT = rf"^\s*(?P<date>\d{{8}}[T_ -]?)(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d){_END}$"
+COMPACT = re.compile(r"\s*(19|20)\d\d[01]\d[0-3]\d[T_ -]?[0-2]\d[0-5]\d[0-6]\d(\D.*)?")
+_MONTH_FIRST = [f"%m{mark}%d{mark}%{year}" for mark in "/-" for year in "Yy"]
+_DAY_FIRST = [f"%d{mark}%m{mark}%{year}" for mark in "./-" for year in "Yy"]
+_PLAIN = [
+    *(f"%Y{mark}%m{mark}%d" for mark in ("-", "/", ".", "_", "")),
+    *(f"%d{mark}%{month}{mark}%{year}" for mark in "- /" for month in "bB" for year in "Yy"),
+    *(f"%{month} %d{mark} %Y" for month in "bB" for mark in (",", "")),
+    *("%Y-%j", "%a, %d %b %Y"),
+]
+_ZONES = {"": 0, "Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2} | {
+    f"{letter}{season}T": hours + (season == "D")
+    for letter, hours in zip("ECMP", range(-5, -9, -1), strict=True)
+    for season in "SD"
+}
+
+
+@dataclass
+class Numbers:
+    """Stamps that count `unit` nanoseconds, and reach 1970 at `zero`."""
+
+    unit: float
+    zero: int = 0
+    dated: bool = False
+    utc: bool = False
+    digits: int | None = None
+    """Decimals in a column of text, where every cell has as many."""
+    decimal: str = "."
+    period: int = 0
+    note: str = ""
+
+    def spell(self, stamps: Ints, offsets: Ints, like: pa.DataType) -> pa.Array:
+        if pa.types.is_temporal(like):
+            return (
+                pa.array(stamps // int(self.unit)).cast(pa.int64() if like.bit_width == 64 else pa.int32()).cast(like)
+            )
+        if pa.types.is_integer(like) or self.digits == 0:
+            whole = (
+                (stamps + self.unit // 2) // self.unit if isinstance(self.unit, int) else np.rint(stamps / self.unit)
+            )
+            return pa.array(whole.astype(np.int64) + self.zero).cast(like)
+        whole, part = np.divmod(stamps, self.unit)
+        values = np.where(np.abs(stamps) < 2**53, stamps / self.unit, whole + part / self.unit) + self.zero
+        if self.digits is None:
+            return cells.spell(values, like, self.decimal)
+        return pa.array([f"{value:.{self.digits}f}".replace(".", self.decimal) for value in values], like)
+
+
+@dataclass
+class Words:
+    """Stamps written out, such as 2010-10-30 05:26:59.700, with or without the date or the time of day."""
+
+    pattern: str = ""
+    dates: dict[int, str] = field(default_factory=dict)
+    """Each day that was seen, as it was spelled, with whatever separates it from the time."""
+    tails: dict[int, str] = field(default_factory=dict)
+    """How each offset from UTC was spelled."""
+    clock: str = ""
+    half_days: bool = False
+    mark: str = "."
+    lengths: tuple[int, ...] = (0,)
+    """The numbers of decimals that occur."""
+    counted: bool = False
+    """Whether the fraction counts milliseconds with no leading zeros, so that .20 comes before .100."""
+    period: int = 0
+    """Where there is no date, the nanoseconds after which the stamps start again."""
+    dated: bool = False
+    utc: bool = False
+    note: str = ""
+
+    def spell(self, stamps: Ints, offsets: Ints, like: pa.DataType) -> pa.Array:
+        return pa.array([self._one(*pair) for pair in zip(stamps.tolist(), offsets.tolist(), strict=True)], like)
+
+    def _one(self, stamp: int, offset: int) -> str:
+        day, rest = divmod(stamp, DAY)
+        seconds, fraction = divmod(rest, SECOND)
+        hour = seconds // 3600
+        date = self.dates.get(day, "")
+        if self.dated and not date:
+            glue = re.sub(r".*\d", "", next(iter(self.dates.values())))
+            date = (_EPOCH + timedelta(day)).strftime(self.pattern) + glue
+        if not self.clock:
+            return date
+        digits = f"{fraction:09}"[: max(self.lengths)]
+        if self.counted:
+            digits = str(fraction // UNITS["ms"])
+        elif self.lengths[:-1] not in ((), (0,)):
+            digits = digits.rstrip("0").ljust(min(self.lengths), "0")
+        elif 0 in self.lengths and not fraction:
+            digits = ""
+        clock = self.clock.format(
+            h=(hour - 1) % 12 + 1 if self.half_days else hour, m=seconds // 60 % 60, s=seconds % 60
+        )
+        # After a leap second, the offset is a second less than the one that the file spells.
+        tail = re.sub(r"(?i)[AP](?=M\b)", "AP"[hour // 12], self.tails.get(round(offset, -10), ""))
+        return date + clock + (self.mark + digits if digits else "") + tail
+
+
+Spelling = Numbers | Words
+
+
+def read_typed(column: cells.Column) -> tuple[Ints, Numbers]:
+    """A column of Arrow's own time types."""
+    kind = column.type
+    unit = UNITS[getattr(kind, "unit", "day" if kind == pa.date32() else "ms")]
+    counts = column.cast(pa.int64() if kind.bit_width == 64 else pa.int32()).cast(pa.int64())
+    stamps = to_nanoseconds(counts.fill_null(NO_TIME).to_numpy(), unit)
+    dated = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+    return stamps, Numbers(unit, dated=dated, utc=getattr(kind, "tz", None) is not None)
+
+
+def read_numbers(column: cells.Column, decimal: str, unit: float | None) -> tuple[Ints, Numbers]:
+    """A column of numbers. Where no unit is given, their size tells it."""
+    values, _ = cells.parse(column, decimal)
+    known = np.isfinite(values)
+    if not known.any():
+        return np.full(len(values), NO_TIME), Numbers(SECOND)
+    spelling = _count_from(values[known], unit)
+    exact = values
+    if cells.is_text(column):
+        text = pc.ascii_trim_whitespace(column.filter(pa.array(known)))
+        lengths = {len(re.sub(r"^[^.,]*[.,]?", "", cell)) for cell in text[:300].to_pylist()}
+        spelling.digits, spelling.decimal = lengths.pop() if len(lengths) == 1 else None, decimal
+        if cells.all_match(text, cells.INTEGER):
+            exact = np.zeros(len(values), np.int64)
+            exact[known] = text.cast(pa.int64()).to_numpy()
+    elif pa.types.is_integer(column.type):
+        exact = column.cast(pa.int64()).fill_null(0).to_numpy()
+    stamps = to_nanoseconds(exact - spelling.zero, spelling.unit)
+    if spelling.unit == DAY:  # a day count holds little more than the millisecond
+        stamps = np.where(stamps == NO_TIME, NO_TIME, (stamps + 500_000) // 10**6 * 10**6)
+    return np.where(known, stamps, NO_TIME), spelling
+
+
+def _count_from(values: np.ndarray, unit: float | None) -> Numbers:
+    size, steps = float(np.median(values)), np.abs(np.diff(values))
+    step = float(np.median(steps[steps > 0])) if steps.any() else 0.0
+    if unit == DAY or (unit is None and step < 8e-4 and (25_000 < size < 70_000 or 7.1e5 < size < 7.7e5)):
+        zero = 719_529 if size > 7e5 else 25_569 if size > 2 else 0
+        return Numbers(DAY, zero, dated=bool(zero), note="MATLAB days" if size > 7e5 else "spreadsheet days")
+    if unit is None and 6.2e17 < size < 6.6e17:
+        return Numbers(100, 621_355_968 * 10**9, dated=True, utc=True, note=".NET ticks")
+    if unit is None:
+        frames_in_ms = step in (8, 16, 17, 20, 33, 34, 40, 100) and not (values % 1).any()
+        unit = 1 if size > 1e17 else 10**3 if size > 1e14 else 10**6 if size > 1e11 or frames_in_ms else SECOND
+    dated = size * unit > 3e8 * SECOND
+    name = next((name for name, length in UNITS.items() if length == unit), "")
+    return Numbers(unit, dated=dated, utc=dated, note=f"{name} since 1970" if dated else name)
+
+
+def read_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | None, Words]:
+    """A column of text: the times as written, and each one's offset from UTC if they state any."""
+    if len(column) > 2 * _SPELLING_ROWS:
+        # Arrow reads plain ISO stamps ten times as fast, and a few rows show how they are spelled.
+        _, offsets, words = _match_words(column[:_SPELLING_ROWS], day_first)
+        if words.pattern == "%Y-%m-%d" and not words.counted and list(words.tails.values()) in ([""], ["Z"]):
+            with suppress(pa.ArrowInvalid):
+                stamps = read_typed(column.cast(pa.timestamp("ns", "UTC" if words.utc else None)))[0]
+                return stamps, None if offsets is None else np.zeros_like(stamps), words
+    return _match_words(column, day_first)
+
+
+def _match_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | None, Words]:
+    compact = any(COMPACT.fullmatch(cell or "") for cell in column[:5].to_pylist())
+    found = pc.extract_regex(column, _COMPACT if compact else _CLOCK)
+    part = {item.name: pc.struct_field(found, item.name).fill_null("") for item in found.type}
+    length = {name: pc.binary_length(part[name]).to_numpy() for name in ("hour", "second", "fraction")}
+    hour, minute, second = (
+        pc.ascii_lpad(part[name], 2, "0").cast(pa.int32()).to_numpy() for name in ("hour", "minute", "second")
+    )
+    timed = length["hour"] > 0
+    words = Words(mark=pc.max(part["mark"]).as_py() or ".", period=DAY)
+    words.lengths = tuple(np.flatnonzero(np.bincount(length["fraction"][timed], minlength=1)).tolist()) or (0,)
+    if timed.any():
+        colon = "" if compact else ":"
+        words.clock = ("{h}" if (length["hour"] == 1).any() else "{h:02}") + colon + "{m:02}"
+        if length["second"].any():
+            words.clock += colon + "{s:02}"
+        elif length["fraction"].any():  # a spreadsheet's mm:ss.f
+            hour, minute, second = second, hour, minute
+            words.clock, words.period = "{m:02}:{s:02}", 3600 * SECOND
+    tails, which = cells.distinct(part["tail"])
+    halves = np.array([("PM" in tail.upper()) - ("AM" in tail.upper()) for tail in tails])[which]
+    words.half_days = bool(halves.any())
+    hour = np.where(halves, hour % 12 + 12 * (halves > 0), hour).astype(np.int64)
+    stamps = (hour * 3600 + minute * 60 + second) * SECOND
+    stamps += _fractions(part["fraction"], stamps, words)
+    shifts = [_offset(tail) for tail in tails]
+    words.tails = {shift or 0: tail for shift, tail in sorted(zip(shifts, tails, strict=True), key=lambda x: len(x[1]))}
+    words.utc = any(shift is not None for shift in shifts)
+    offsets = np.array([shift or 0 for shift in shifts], np.int64)[which] if words.utc else None
+    dates, which = cells.distinct(part["date"])
+    counts = np.bincount(which, minlength=len(dates))
+    if 2 * sum(count for date, count in zip(dates, counts, strict=True) if re.search(r"\d", date)) <= timed.sum():
+        return np.where(timed, stamps, NO_TIME), offsets, words
+    days = _read_dates(dates, counts, day_first, words)[which]
+    return np.where(days == NO_TIME, NO_TIME, days + stamps), offsets, words
+
+
+def _fractions(digits: cells.Column, seconds: Ints, words: Words) -> Ints:
+    """In nanoseconds. They are decimals, unless the rows are in far better order as counts of milliseconds."""
+    decimals = pc.ascii_rpad(digits, 9, "0").cast(pa.int64()).to_numpy()
+    if max(words.lengths) != 3 or len(words.lengths) == 1:
+        return decimals
+    counts = pc.ascii_lpad(digits, 3, "0").cast(pa.int64()).to_numpy() * UNITS["ms"]
+    as_counts, as_decimals = (np.count_nonzero(np.diff(seconds + part) < 0) for part in (counts, decimals))
+    words.counted = bool(2 * as_counts < as_decimals) and not pc.any(pc.match_substring_regex(digits, "^0.")).as_py()
+    return counts if words.counted else decimals
+
+
+def _offset(tail: str) -> int | None:
+    text = re.sub(r"[AP]M\b", "", tail.upper()).strip()
+    if match := re.fullmatch(r"(?:UTC|GMT)?\s*([+-])(\d\d?):?(\d\d)?(?:\s*\w+)?", text):
+        return int(match[1] + "1") * (int(match[2]) * 60 + int(match[3] or 0)) * 60 * SECOND
+    return _ZONES[text] * 3600 * SECOND if text and text in _ZONES else None
+
+
+def _read_dates(dates: list[str], counts: np.ndarray, day_first: bool, words: Words) -> Ints:
+    """The start of each day, by the pattern that reads the most rows within the shortest span."""
+    bare = [date.strip(" T_,-") for date in dates]
+    common = np.argsort(-counts, kind="stable")[:50]
+
+    def rank(pattern: str) -> tuple[int, int]:
+        days = {k: day for k in common if (day := _day(bare[k], pattern)) is not None}
+        return -int(counts[list(days)].sum()), max(days.values(), default=0) - min(days.values(), default=0)
+
+    example = bare[common[0]]
+    order = _PLAIN + (_DAY_FIRST + _MONTH_FIRST if day_first else _MONTH_FIRST + _DAY_FIRST)
+    fitting = [pattern for pattern in order if _day(example, pattern) is not None]
+    if not fitting:
+        raise InputError(f"cannot read the date {example[:40]!r}: write it as 2024-01-31, or use --time none")
+    words.pattern, words.dated, words.period = min(fitting, key=rank), True, 0
+    days = [_day(date, words.pattern) for date in bare]
+    if len({_day(example, pattern) for pattern in fitting if rank(pattern) == rank(words.pattern)}) > 1:
+        order_read = "day first" if day_first else "month first (--day-first reads the day first)"
+        words.note = f"the date {example} is read {order_read}"
+    words.dates = {days[k]: dates[k] for k in np.argsort(counts) if days[k] is not None}  # type: ignore[misc]
+    return np.array([day * DAY if day is not None and abs(day) < 100_000 else NO_TIME for day in days], np.int64)
+
+
+def _day(date: str, pattern: str) -> int | None:
+    try:
+        return (datetime.strptime(date, pattern) - _EPOCH).days
+    except ValueError:
+        return None

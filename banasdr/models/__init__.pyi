@@ -1,0 +1,15 @@
+from .dynamics import dynamics_guide as dynamics_guide
+from .dynamics import dynamics_model as dynamics_model
+from .guide import paper_guide as paper_guide
+from .inputs import Data as Data
+from .inputs import Hyperparameters as Hyperparameters
+from .paper import cells as cells
+from .paper import gaussian_noise as gaussian_noise
+from .paper import lifted_low_rank as lifted_low_rank
+from .paper import noise_scale as noise_scale
+from .paper import observe as observe
+from .paper import paper_model as paper_model
+from .paper import random_walk_signal as random_walk_signal
+from .paper import sparse_errors as sparse_errors
+from .paper import student_noise as student_noise
+from .paper import white_signal as white_signal

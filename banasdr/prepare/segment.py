@@ -1,0 +1,73 @@
+"""A stretch of a recording with the screen's verdict on it, and the cutting of a stream into such stretches."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from banasdr.flags import CLEARLY_BAD, Reason
+from banasdr.series.axes import Codes, Mask, Values
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Consecutive frames of the regular grid."""
+
+    start: int
+    """The first row's frame number in the whole recording."""
+    values: Values
+    """As read: wrapped angles, NaN gaps."""
+    cause: Codes
+    """The `Reason` for which a reading is absent or doubted."""
+    doubt: Values
+
+    @classmethod
+    def raw(cls, start: int, values: np.ndarray, cause: np.ndarray | None = None) -> "Segment":
+        cause = np.zeros(values.shape, np.uint8) if cause is None else cause
+        return cls(start, values, cause, np.broadcast_to(np.float32(0), values.shape))
+
+    @classmethod
+    def join(cls, segments: Sequence["Segment"]) -> "Segment":
+        if len(segments) == 1:
+            return segments[0]
+        parts = zip(*((segment.values, segment.cause, segment.doubt) for segment in segments), strict=True)
+        return cls(segments[0].start, *map(np.concatenate, parts))
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.values)
+
+    def rows(self, start: int, stop: int) -> "Segment":
+        """Those of the frames `start` to `stop` that it has."""
+        part = slice(max(start - self.start, 0), max(stop - self.start, 0))
+        return Segment(self.start + part.start, self.values[part], self.cause[part], self.doubt[part])
+
+    def lost(self) -> Mask:
+        return np.isnan(self.values) | (self.doubt >= CLEARLY_BAD)
+
+    def ruled(self) -> Mask:
+        """Where the screen has the last word. On spikes, bursts and all other readings the model has."""
+        return (
+            (self.cause != Reason.NONE.value) & (self.cause != Reason.SPIKE.value) & (self.cause != Reason.BURST.value)
+        )
+
+
+def with_margins(segments: Iterable[Segment], length: int, margin: int) -> Iterator[tuple[Segment, range]]:
+    """Cut consecutive segments of any sizes into runs of `length` frames, each with `margin` more on both sides."""
+    held: list[Segment] = []
+    start = 0
+
+    def cut() -> tuple[Segment, range]:
+        nonlocal held, start
+        view = Segment.join([segment.rows(start - margin, start + length + margin) for segment in held])
+        core = range(start, min(start + length, view.stop))
+        start += length
+        held = [segment for segment in held if segment.stop > start - margin]
+        return view, core
+
+    for segment in segments:
+        held.append(segment)
+        while held and held[-1].stop >= start + length + margin:
+            yield cut()
+    while held and held[-1].stop > start:
+        yield cut()

@@ -1,0 +1,1 @@
+"""From screened readings to repaired ones: settings, windows, fits, flags, workers, draws and validation."""

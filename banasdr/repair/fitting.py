@@ -1,0 +1,174 @@
+"""Fit one window: unwrap, standardise, run the engine, and undo. A pure function of the window's segment."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from banasdr.defaults import MIN_READINGS
+from banasdr.errors import FitError
+from banasdr.flags import CLEARLY_BAD, DOUBTFUL
+from banasdr.inference.posterior import Draws, FitTrace, Posterior, Problem
+from banasdr.prepare.screen import vetoed
+from banasdr.prepare.segment import Segment
+from banasdr.repair.doubts import allowance, turn_back
+from banasdr.repair.power import PowerBalance
+from banasdr.repair.settings import Settings
+from banasdr.repair.windows import Window
+from banasdr.series.angles import periods, unwrap, wrap
+
+_AMPLE_READINGS = 60
+"""Besides `MIN_READINGS`, a channel needs good readings in a tenth of its window, or this many."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What is kept of a window's fit, besides its cells. Arrays are per channel, in the input's units."""
+
+    scale: np.ndarray
+    noise: np.ndarray
+    """The standard deviation of a reading about the signal."""
+    floor: np.ndarray
+    """Zero for a magnitude, and minus infinity for anything else."""
+    low: np.ndarray
+    """Where an angle's range begins. NaN for a channel that does not wrap."""
+    degrees_of_freedom: float = np.inf
+    trace: FitTrace = field(default_factory=FitTrace)
+    error: Exception | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The cells of a window's `reach`, in the input's units. NaN for a channel with too little data."""
+
+    fit: Fit
+    mean: np.ndarray
+    std: np.ndarray
+    bad_probability: np.ndarray
+    deviations: Callable[[np.random.Generator, int, np.ndarray, np.ndarray], Draws] | None = None
+    """Given a count, frames and channels: joint draws of those cells, (draw, cell), less `mean`."""
+
+
+def fit_window(window: Window, segment: Segment, settings: Settings, keep_draws: bool = False) -> Estimate:
+    """A failure of the engine is returned in `fit.error`, so that it spoils no other window."""
+    segment = segment.rows(window.span.start, window.span.stop)
+    ruled = segment.ruled()
+    values = np.where(ruled & (segment.doubt >= CLEARLY_BAD), np.nan, segment.values)
+    good = ~np.isnan(values) & (ruled | (segment.doubt < DOUBTFUL))
+    low = unwrap(values, good, settings.channels, settings.rate)
+    words = np.array([channel.is_status for channel in settings.channels])
+    good[:, words] = False
+    centre, scale, least = _moments(values, good)
+    magnitude = np.array([channel.quantity in ("vm", "im") for channel in settings.channels])
+    fit = Fit(scale, 0 * scale, np.where(magnitude & (least >= 0), 0, -np.inf), low)
+
+    # A constant channel is its own estimate, and never reaches the engine.
+    mean, std = np.tile(centre, (len(values), 1)), np.tile(0 * scale, (len(values), 1))
+    live, probability, posterior = scale > 0, segment.doubt.copy(), None
+    trusted = ruled | settings.protected(segment.start, segment.stop)[:, None]
+    doubted = ~trusted & (segment.doubt >= DOUBTFUL) & (segment.doubt < CLEARLY_BAD)
+    try:
+        if live.any():
+            shown, doubt = np.where(doubted, np.nan, values), np.where(trusted | doubted, 0, segment.doubt)
+            posterior = _run(shown, doubt, trusted, centre, scale, settings, window)
+    except Exception as error:
+        mean[:, live] = std[:, live] = np.nan
+        fit = replace(fit, trace=FitTrace(converged=False), error=error)
+    if posterior is not None:
+        mean[:, live] += posterior.mean * scale[live]
+        std[:, live] = np.sqrt(posterior.variance) * scale[live]
+        probability[:, live] = np.where((trusted | doubted)[:, live], probability[:, live], posterior.bad_probability)
+        if (proposed := (probability >= CLEARLY_BAD) & (segment.doubt < CLEARLY_BAD)).any():
+            probability[proposed] = vetoed(segment.values, settings.channels, probability)[proposed]
+        fit.noise[live] = np.sqrt(posterior.noise_variance) * scale[live]
+        fit = replace(fit, degrees_of_freedom=posterior.degrees_of_freedom, trace=posterior.trace)
+
+    balance = PowerBalance.learn(values, ~np.isnan(values) & (probability < CLEARLY_BAD), std, settings.channels)
+    shift, spread = allowance(segment, values, mean)
+    mean, std = np.maximum(balance.settle(mean + shift), fit.floor), np.hypot(balance.narrow(std), spread)
+    leads = turn_back(segment, settings.channels, mean, std)
+    mean[:, words], std[:, words] = values[:, words], 0
+    reach = slice(window.reach.start - segment.start, window.reach.stop - segment.start)
+    deviations = (
+        partial(_deviations, posterior, scale, mean, balance, spread, leads, segment.start) if keep_draws else None
+    )
+    wrapped = wrap(mean[reach].copy(), low, periods(settings.channels))
+    return Estimate(fit, wrapped, std[reach], probability[reach], deviations)
+
+
+def _moments(values: np.ndarray, good: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Mean, standard deviation and least of the good cells. NaN where there are too few; a constant's are exact."""
+    count, readings = good.sum(axis=0), np.where(good, values, np.nan)
+    least = np.fmin.reduce(readings)
+    least[count < max(MIN_READINGS, min(len(values) // 10, _AMPLE_READINGS))] = np.nan
+    spread = np.fmax.reduce(readings) - least
+    # Dividing by the spread first keeps the squares of very large and very small units finite.
+    unit = np.where(good, (values - least) / np.where(spread > 0, spread, 1), 0)
+    middle = unit.sum(axis=0) / np.maximum(count, 1)
+    variance = (((unit - middle) * good) ** 2).sum(axis=0) / np.maximum(count, 1)
+    return least + middle * spread, np.sqrt(variance) * spread, least
+
+
+def _run(
+    values: np.ndarray,
+    doubt: np.ndarray,
+    trusted: np.ndarray,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    settings: Settings,
+    window: Window,
+) -> Posterior:
+    live = np.flatnonzero(scale > 0)
+    problem = Problem(
+        readings=(values.take(live, axis=1) - centre[live]) / scale[live],
+        doubt=doubt.take(live, axis=1).astype(float),
+        trusted=trusted.take(live, axis=1),
+        channels=tuple(settings.channels[index] for index in live),
+        centre=centre[live],
+        scale=scale[live],
+        rate=settings.rate,
+        seed=(settings.seed + window.core.start) % 2**31,
+    )
+    with _threads(type(settings.engine)).limit(limits=1, user_api="blas"):
+        posterior = settings.engine(problem)
+    if not (np.isfinite(posterior.mean).all() and np.isfinite(posterior.variance).all()):
+        raise FitError("the fit gave numbers that are not finite")
+    return posterior
+
+
+def _deviations(
+    posterior: Posterior | None,
+    scale: np.ndarray,
+    mean: np.ndarray,
+    balance: PowerBalance,
+    spread: np.ndarray,
+    leads: np.ndarray,
+    start: int,
+    rng: np.random.Generator,
+    count: int,
+    frames: np.ndarray,
+    columns: np.ndarray,
+) -> Draws:
+    if posterior is None:
+        return Draws(*np.zeros((2, count, len(frames))))
+    with _threads(Draws).limit(limits=1, user_api="blas"):
+        draws = posterior.draw(rng, count)
+    place, rows = np.cumsum(scale > 0) - 1, frames - start  # a constant takes a neighbour's place, times zero
+    columns = leads[rows, columns]
+    doubt = spread[rows, columns] * rng.standard_normal((count, len(scale)))[:, columns] if spread.any() else 0
+
+    def pick(part: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return (part[:, rows, place[columns]] - posterior.mean[rows, place[columns]]) * scale[columns]
+
+    if not balance.laws:
+        return Draws(*(pick(part, rows, columns) + doubt for part in draws))
+    readings = balance.settle(mean + pick(draws.readings, np.arange(len(mean))[:, None], np.arange(len(scale)))) - mean
+    return Draws(pick(draws.signal, rows, columns) + doubt, readings[:, rows, columns] + doubt)
+
+
+@cache
+def _threads(_user: type) -> ThreadpoolController:
+    """Finding the BLAS libraries takes milliseconds, so it is done once for each engine, which may load its own."""
+    return ThreadpoolController()

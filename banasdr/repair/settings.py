@@ -1,0 +1,58 @@
+"""The options of a repair, checked once and tied to one recording."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from banasdr.channels import Channel
+from banasdr.defaults import DEFAULT_RATE, MAX_GAP, MAX_OUTAGE, BadData
+from banasdr.errors import InputError, check_count
+from banasdr.inference.posterior import Engine
+
+
+class Rejection(NamedTuple):
+    """Readings that the user declares bad: these columns, in the frames from `start` up to `stop`."""
+
+    columns: tuple[int, ...]
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that a worker needs to repair any stretch of the recording."""
+
+    engine: Engine
+    channels: tuple[Channel, ...]
+    rate: float = DEFAULT_RATE
+    bad_data: BadData = "correct"
+    protect: tuple[tuple[int, int], ...] = ()
+    """Spans of frames, each without its end."""
+    leave_empty: tuple[int, ...] = ()
+    max_gap: float = MAX_GAP
+    max_outage: float = MAX_OUTAGE
+    seed: int = 0
+    reject: tuple[Rejection, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.bad_data not in get_args(BadData):
+            raise InputError(f"bad_data must be 'correct', 'flag' or 'off', not {self.bad_data!r}")
+        for name in ("max_gap", "max_outage"):
+            seconds = getattr(self, name)
+            if not isinstance(seconds, Real) or not float(seconds) >= 0:
+                raise InputError(f"{name} must be a number of seconds, zero or more, not {seconds!r}")
+        check_count("seed", self.seed, least=0)
+        if any(each.start < stop and start < each.stop for each in self.reject for start, stop in self.protect):
+            raise InputError("protect and reject share a frame: a reading cannot be both beyond doubt and bad")
+
+    def frames_in(self, seconds: float) -> int:
+        return int(min(seconds * self.rate + 1e-3, 1e12))
+
+    def protected(self, start: int, stop: int) -> np.ndarray:
+        """For each of these frames, whether its readings are beyond doubt."""
+        mask = np.full(stop - start, self.bad_data == "off")
+        for first, last in self.protect:
+            mask[max(first - start, 0) : max(last - start, 0)] = True
+        return mask

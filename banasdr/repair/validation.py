@@ -1,0 +1,163 @@
+"""Can the repair be trusted on this recording? Hide some of its intact data, and see."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import pairwise, product
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from banasdr.errors import InputError, check_level
+from banasdr.flags import DOUBTFUL, Reason
+from banasdr.inference.posterior import standard_quantile
+from banasdr.prepare.segment import Segment
+from banasdr.repair.fitting import Estimate, fit_window
+from banasdr.repair.pipeline import RepairedWindow
+from banasdr.repair.settings import Settings
+from banasdr.repair.whole import WholeRepair
+from banasdr.repair.windows import Window
+from banasdr.repair.workers import Workers
+from banasdr.series import hiding
+from banasdr.series.angles import periods, shortest, unwrap
+from banasdr.series.gaps import interpolate
+
+LENGTHS = (1, 5, 20, 90)
+LEAST_COVERAGE = 0.8
+"""Below this, 90% intervals are reported as too narrow."""
+ROUNDS = 4
+"""Fits for each kind of gap, each on another excerpt if the recording is long enough."""
+_LENGTHS_A_FIT = 4
+HIDDEN_SHARE = 0.08
+_SHORTEST_EXCERPT = 40
+_COLUMNS = ["lost", "frames", "seconds", "cells", "error", "line_error", "gain", "coverage"]
+
+
+class Excerpts:
+    """Picks windows spread evenly over a recording, as its pieces go by."""
+
+    def __init__(self, frames: int) -> None:
+        self.segments: list[Segment] = []
+        self._targets = [(index + 0.5) * frames / ROUNDS for index in range(ROUNDS)]
+        self._spare: Segment | None = None
+
+    @classmethod
+    def of(cls, repair: WholeRepair) -> "Excerpts":
+        excerpts = cls(len(repair.cells.frames))
+        for piece in repair.pieces():
+            excerpts.add(piece)
+        return excerpts
+
+    def add(self, piece: RepairedWindow) -> None:
+        if len(piece.window.span) >= _SHORTEST_EXCERPT:
+            self._spare = piece.context.rows(piece.window.span.start, piece.window.span.stop)
+        if self._spare and self._targets and self._targets[0] < piece.window.core.stop:
+            segment, self._spare = self._spare, None
+            self.segments.append(
+                Segment(segment.start, segment.values.copy(), segment.cause.copy(), segment.doubt.copy())
+            )
+            self._targets = [target for target in self._targets if target >= piece.window.core.stop]
+
+
+def validate(
+    segments: Sequence[Segment],
+    settings: Settings,
+    workers: Workers,
+    lengths: Iterable[int] | None = None,
+    level: float = 0.9,
+) -> pd.DataFrame:
+    """One row for each kind and length of gap that fits five times into an excerpt."""
+    check_level(level)
+    lengths = LENGTHS if lengths is None else tuple(lengths)
+    if not all(isinstance(length, Integral) and length > 0 for length in lengths):
+        raise InputError(f"lengths must be whole numbers of frames, not {lengths!r}")
+    kinds, tasks, lengths = failure_groups(settings), [], sorted(set(lengths))
+    for (lost, groups), turn in product(kinds.items(), range(ROUNDS if segments else 0)):
+        segment, rng = segments[turn % len(segments)], np.random.default_rng([settings.seed, len(groups), turn])
+        fitting = [length for length in lengths if len(segment.values) >= 5 * length]
+        for first in range(0, len(fitting), _LENGTHS_A_FIT):
+            gaps = _hide_several(segment, groups, np.roll(fitting[first : first + _LENGTHS_A_FIT], turn), rng)
+            tasks.append((lost, (segment, gaps, settings, level)))
+    sums = {key: np.zeros((4, len(settings.channels))) for key in product(kinds, lengths)}
+    for lost, scores in workers.map(_score, tasks, depth=4):
+        for length, score in scores.items():
+            sums[lost, length] += score
+    rows = [(*key, key[1] / settings.rate, *_figures(*total)) for key, total in sums.items() if total[0].any()]
+    return pd.DataFrame(rows, columns=_COLUMNS).set_index(["lost", "frames"])
+
+
+def failure_groups(settings: Settings) -> dict[str, list[np.ndarray]]:
+    """For each kind of gap, the sets of channels that may be lost together."""
+    stations = np.array([channel.station for channel in settings.channels])
+    groups = {"all channels": [np.arange(len(stations))]}
+    if len(set(stations)) > 1:
+        groups["one PMU"] = [np.flatnonzero(stations == station) for station in np.unique(stations)]
+    elif len(stations) > 1:
+        groups["one channel"] = list(np.arange(len(stations))[:, None])
+    return groups
+
+
+def _hide_several(
+    segment: Segment, groups: list[np.ndarray], lengths: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Per cell, the length of the gap that hides it, or zero. Each length has a stretch, so that one fit serves all."""
+    edges = np.linspace(segment.start, segment.stop, len(lengths) + 1).astype(int)
+    share = HIDDEN_SHARE * min(len(lengths), 2)
+    stretches = zip(lengths, (segment.rows(*ends).values.shape for ends in pairwise(edges)), strict=True)
+    return np.vstack([length * hiding.blocks(shape, groups, length, share, rng) for length, shape in stretches])
+
+
+def fit_without(hidden: np.ndarray, segment: Segment, settings: Settings) -> Estimate:
+    """Fit the segment as one window, as if these cells were missing."""
+    frames, width = range(segment.start, segment.stop), hidden.shape[1]
+    window = Window(frames, frames, np.full(width, frames.start), np.full(width, frames.stop))
+    damaged = replace(
+        segment,
+        values=np.where(hidden, np.nan, segment.values),
+        cause=np.where(hidden, Reason.MISSING.value, segment.cause),
+        doubt=np.where(hidden, 0, segment.doubt),
+    )
+    return fit_window(window, damaged, settings)
+
+
+def _score(segment: Segment, gaps: np.ndarray, settings: Settings, level: float) -> dict[int, np.ndarray]:
+    """For each length of gap, per channel: cells scored, squared error, the straight line's, and cells covered."""
+    hidden = gaps > 0
+    estimate = fit_without(hidden, segment, settings)
+    if isinstance(estimate.fit.error, InputError):
+        raise estimate.fit.error
+    good = ~np.isnan(segment.values) & (segment.doubt < DOUBTFUL)
+    scored = hidden & good & ~np.isnan(estimate.mean) & (estimate.fit.scale > 0)
+    known = np.where(good & ~hidden, segment.values, np.nan)
+    unwrap(known, good & ~hidden, settings.channels, settings.rate)
+    line = interpolate(known)
+    error, line_error = (
+        shortest(guess - segment.values, periods(settings.channels)) for guess in (estimate.mean, line)
+    )
+    covered = np.abs(error) <= estimate.std * standard_quantile((1 + level) / 2, estimate.fit.degrees_of_freedom)
+    scale = np.where(estimate.fit.scale > 0, estimate.fit.scale, 1)
+    terms = np.array([scored, (error / scale) ** 2, (line_error / scale) ** 2, covered])
+    return {length: terms.sum(axis=1, where=scored & (gaps == length)) for length in np.unique(gaps[hidden]).tolist()}
+
+
+def _figures(cells: np.ndarray, squares: np.ndarray, line_squares: np.ndarray, covered: np.ndarray) -> tuple:
+    """Errors are geometric means over channels, so that the noisiest does not decide alone."""
+    scored = cells > 0
+    error, line_error = (np.sqrt(total[scored] / cells[scored]) for total in (squares, line_squares))
+    # A lucky exact fill of a coarsely quantised channel would send a geometric mean to zero.
+    floor = np.maximum(np.maximum(error, line_error) / 50, 1e-12)
+    error, line_error = (np.exp(np.log(np.maximum(rms, floor)).mean()) for rms in (error, line_error))
+    return int(cells.sum()), error, line_error, line_error / error, covered.sum() / cells.sum()
+
+
+def overall(validation: pd.DataFrame) -> str:
+    """A validation at the usual level, in one sentence. Every kind and length of gap counts the same."""
+    if validation.empty:
+        return "There was too little intact data to validate on."
+    gain, coverage = np.exp(np.log(validation["gain"]).mean()), validation["coverage"].mean()
+    (lost, frames), least = validation["coverage"].idxmin(), validation["coverage"].min()
+    return (
+        f"On hidden intact data, the error was {1 / gain:.2f} times a straight line's, "
+        f"and the 90% intervals held {coverage:.0%} of the true values"
+        + (f", but only {least:.0%} in {frames}-frame gaps on {lost}." if least < LEAST_COVERAGE else ".")
+    )

@@ -1,0 +1,101 @@
+"""Run tasks in order: here, on this machine's cores, or on a Dask cluster."""
+
+import signal
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from threading import Lock
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from banasdr.errors import check_count
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+LARGE_JOB = 1_500_000
+"""Cells. Below this, starting processes costs more than they save."""
+_ENVIRONMENT = {
+    **dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "4e9",  # or loky takes a wide window for a leak, and restarts its worker
+}
+_IDLE_SECONDS = 30
+_DASK_CONFIG = Lock()
+
+Tag = TypeVar("Tag")
+
+
+@dataclass(frozen=True)
+class Workers:
+    submit: Callable[..., Future] | None = None
+    """Returns a future. With none, tasks run in this process."""
+    count: int = 1
+    stop: Callable[[], object] = lambda: None
+    """Ends this machine's worker processes at once, with whatever they are doing."""
+
+    @classmethod
+    def start(cls, cells: int, workers: int | None = None, client: "Client | None" = None) -> "Workers":
+        if workers is not None:
+            check_count("workers", workers)
+        if client is not None:
+            return cls(partial(_submit_to_dask, client), max(sum(client.nthreads().values()), 1))
+        if workers == 1 or (workers is None and cells < LARGE_JOB):
+            return cls()
+        # loky starts fresh interpreters without running the caller's script again, and never forks a copy of JAX.
+        import loky
+
+        count = workers or loky.cpu_count()
+        if count == 1:
+            return cls()
+        executor = loky.get_reusable_executor(count, env=_ENVIRONMENT, initializer=_start, timeout=_IDLE_SECONDS)
+        executor.submit(int)  # the processes start now, while the caller reads
+        return cls(executor.submit, count, partial(executor.shutdown, kill_workers=True))
+
+    def map(
+        self, function: Callable[..., Any], tasks: Iterable[tuple[Tag, tuple | None]], depth: int
+    ) -> Iterator[tuple[Tag, Any]]:
+        """Each tag with `function(*arguments)`, or with None if it has none. `depth` tasks a worker are in flight."""
+        if self.submit is None:
+            yield from ((tag, None if arguments is None else function(*arguments)) for tag, arguments in tasks)
+            return
+        waiting: deque[tuple[Tag, Future | None]] = deque()
+
+        def oldest() -> tuple[Tag, Any]:
+            tag, future = waiting.popleft()
+            return tag, None if future is None else future.result()
+
+        try:
+            for tag, arguments in tasks:
+                waiting.append((tag, None if arguments is None else self.submit(function, *arguments)))
+                if len(waiting) > depth * self.count:
+                    yield oldest()
+            while waiting:
+                yield oldest()
+        except KeyboardInterrupt:
+            self.stop()
+            raise
+
+
+def _submit_to_dask(client: "Client", function: Callable, *arguments: object) -> Any:
+    """The readings go inside the task, where Dask can send them again if a worker dies. It warns of that by default."""
+    import dask
+
+    with _DASK_CONFIG, dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
+        return client.submit(function, *arguments, pure=False)
+
+
+def _start() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to handle
+    import_module("banasdr.repair.pipeline")
+
+
+def current_client() -> "Client | None":
+    """The Dask client that is running, if any."""
+    distributed = sys.modules.get("distributed")
+    try:
+        return distributed.default_client() if distributed else None
+    except ValueError:  # none is running
+        return None

@@ -1,0 +1,1 @@
+"""`Result`, and what is made from one: its summary, its file, ArviZ data, plots and the report."""

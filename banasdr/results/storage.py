@@ -1,0 +1,172 @@
+"""A whole result in one netCDF file. docs/results.md describes the format."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from banasdr import __version__
+from banasdr.channels import Channel
+from banasdr.errors import FitError, InputError
+from banasdr.flags import Flag, Reason
+from banasdr.inference.posterior import FitTrace, Posterior, Problem
+from banasdr.io.paths import PathLike, atomic_path
+from banasdr.prepare.form import InputForm
+from banasdr.prepare.segment import Segment
+from banasdr.prepare.timeline import Timeline, naive
+from banasdr.repair.cells import ARRAYS, RepairedCells
+from banasdr.repair.engines import Model, make_engine, record_engine
+from banasdr.repair.fitting import Fit
+from banasdr.repair.settings import Rejection, Settings
+from banasdr.repair.whole import WholeRepair
+from banasdr.repair.windows import Window
+
+FORMAT_VERSION = 1
+_SEGMENT = {"readings": "values", "screen_reason": "cause", "screen_probability": "doubt"}
+_PER_CHANNEL = ("scale", "noise", "floor", "low")
+_RULES = ("rate", "bad_data", "protect", "leave_empty", "max_gap", "max_outage", "seed", "reject")
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """Stands in for a model that was the user's own code."""
+
+    name: str
+    frames: int
+
+    def __call__(self, problem: Problem) -> Posterior:
+        raise InputError(f"a file cannot hold the model {self.name}: pass it again, as load(path, model=...)")
+
+
+def save(repair: WholeRepair, form: InputForm, path: PathLike) -> None:
+    settings = repair.settings
+    engine = {**record_engine(settings.engine), "frames": settings.engine.frames}
+    cells = repair.cells if engine["portable"] else repair.complete()
+    grids = {name: getattr(cells.segment, part) for name, part in _SEGMENT.items()}
+    grids |= {"repaired": cells.repaired(), **{name: getattr(cells, name) for name in ARRAYS}}
+    time, zone = naive(form.labels(cells.frames))
+    coords: dict[str, Any] = {"time": time, "channel": [channel.name for channel in settings.channels]}
+    coords |= {f.name: ("channel", [getattr(c, f.name) for c in settings.channels]) for f in fields(Channel)[1:]}
+    if form.rows is not None:
+        coords["frame_of_row"] = ("row", form.rows)
+    shape = {"kind": form.kind, "flat": form.flat, "index": form.index.name, "step": form.timeline.step}
+    shape |= {"unit": getattr(form.index, "unit", None), "levels": form.columns.names}
+    if form.index.inferred_type == "string":
+        coords["row_text"] = ("row", form.index.to_numpy(object))
+    if (template := form.template) is not None and form.kind == "xarray":
+        shape |= {"transposed": form.transposed, "dims": template.dims, "name": template.name}
+        shape |= {"attrs": template.attrs, "coords": list(template.coords)}
+    elif template is not None:
+        shape["time_column"], coords["row_number"] = template[0], ("row", template[1].index)
+    attrs = {
+        "banasdr_format": FORMAT_VERSION,
+        "banasdr_version": __version__,
+        "settings": _json({"engine": engine, **{name: getattr(settings, name) for name in _RULES}}),
+        "layout": _json({**shape, "zone": zone, "columns": form.columns.tolist()}),
+    }
+    variables = {name: (("time", "channel"), grid) for name, grid in grids.items()}
+    data = xr.Dataset({**variables, **_window_variables(repair.windows, cells)}, coords, attrs)
+    for name, codes in (("flags", Flag), ("reasons", Reason)):
+        data[name].attrs = {
+            "flag_values": list(map(int, codes)),
+            "flag_meanings": " ".join(c.name.lower() for c in codes),
+        }
+    sparse = {name: {"zlib": True, "complevel": 1} for name, grid in grids.items() if grid.itemsize < 8}
+    with atomic_path(path) as scratch:
+        data.to_netcdf(scratch, engine="h5netcdf", encoding=sparse)
+
+
+def read_saved(path: PathLike, model: Model | None, options: dict[str, object]) -> tuple[WholeRepair, InputForm]:
+    try:
+        data = xr.load_dataset(path, engine="h5netcdf", decode_timedelta=True)
+    except (OSError, ValueError) as error:
+        cause = "there is no such file" if isinstance(error, FileNotFoundError) else "it is not a whole netCDF file"
+        raise InputError(f"cannot load {path}: {cause}") from error
+    if "banasdr_format" not in data.attrs:
+        raise InputError(f"{path} is not a saved result: to read a recording, use banasdr.read")
+    if data.attrs["banasdr_format"] != FORMAT_VERSION:
+        found = f"format {data.attrs['banasdr_format']}, from banasdr {data.attrs.get('banasdr_version')}"
+        raise InputError(f"{path} has {found}, and this version reads format {FORMAT_VERSION}")
+    rules = json.loads(data.attrs["settings"])
+    saved = rules.pop("engine")
+    if model is None and saved["portable"]:
+        model, options = saved["model"], saved["options"]
+    engine = Unsaved(saved["model"], saved["frames"]) if model is None else make_engine(model, **options)
+    labels = (data[name].values.tolist() for name in ("channel", "quantity", "unit", "station", "terminal"))
+    rules |= {"protect": tuple(map(tuple, rules["protect"])), "leave_empty": tuple(rules["leave_empty"])}
+    rules["reject"] = tuple(Rejection(tuple(columns), *frames) for columns, *frames in rules.get("reject", ()))
+    settings = Settings(engine, tuple(map(Channel, *labels)), **rules)
+    windows, fits = _read_windows(data)
+    segment = Segment(0, *(data[name].values for name in _SEGMENT))
+    cells = RepairedCells(segment, fits=fits, **{name: data[name].values for name in ARRAYS})
+    return WholeRepair(cells, settings, windows), _read_form(data, settings.rate)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, default=lambda item: item.tolist() if hasattr(item, "tolist") else str(item))
+
+
+def _window_variables(windows: list[Window], cells: RepairedCells) -> dict[str, tuple]:
+    number = {window.core.start: index for index, window in enumerate(windows)}
+    notes = [
+        {"dof": fit.degrees_of_freedom, "trace": asdict(fit.trace), "error": fit.error and str(fit.error)}
+        for _, fit in cells.fits
+    ]
+    width = cells.flags.shape[1]
+    return {
+        "window_frames": (
+            ("window", "edge"),
+            [(w.span.start, w.span.stop, w.core.start, w.core.stop) for w in windows],
+        ),
+        "window_last": (("window", "channel"), [window.last for window in windows]),
+        "fit_window": ("fit", np.array([number[window.core.start] for window, _ in cells.fits], int)),
+        "fit_notes": ("fit", np.array(list(map(_json, notes)), str)),
+        **{
+            f"fit_{name}": (("fit", "channel"), np.reshape([getattr(fit, name) for _, fit in cells.fits], (-1, width)))
+            for name in _PER_CHANNEL
+        },
+    }
+
+
+def _read_windows(data: xr.Dataset) -> tuple[list[Window], list[tuple[Window, Fit]]]:
+    lasts = data["window_last"].values
+    windows = [
+        Window(range(*edges[:2]), range(*edges[2:]), first, last)
+        for edges, first, last in zip(data["window_frames"].values, [0 * lasts[0], *lasts[:-1]], lasts, strict=True)
+    ]
+    fits = []
+    columns = (data[f"fit_{name}"].values for name in ("window", "notes", *_PER_CHANNEL))
+    for number, text, scale, noise, floor, low in zip(*columns, strict=True):
+        notes = json.loads(text)
+        trace = FitTrace(**{**notes["trace"], "objective": np.array(notes["trace"]["objective"], float)})
+        error = None if notes["error"] is None else FitError(notes["error"])
+        fits.append((windows[number], Fit(scale, noise, floor, low, notes["dof"], trace, error)))
+    return windows, fits
+
+
+def _read_form(data: xr.Dataset, rate: float) -> InputForm:
+    saved, time = json.loads(data.attrs["layout"]), data.get_index("time")
+    rows = data["frame_of_row"].values if "frame_of_row" in data else None
+    time = time.as_unit(saved["unit"]) if saved["unit"] else time
+    if saved["zone"]:
+        time = time.tz_localize("UTC")
+        with suppress(KeyError):  # a zone that has no name stays UTC
+            time = time.tz_convert(saved["zone"])
+    index = pd.Index(data["row_text"].values) if "row_text" in data else time if rows is None else time[rows]
+    index = index.rename(saved["index"])
+    columns = pd.Index([tuple(name) if isinstance(name, list) else name for name in saved["columns"]])
+    template: Any = None
+    if saved["kind"] == "xarray":
+        template = data["readings"].isel(time=slice(None) if rows is None else rows).drop_encoding()
+        template = template.assign_coords(time=index.rename("time"), channel=columns.to_flat_index().to_numpy())
+        template = template.isel(channel=0) if saved["flat"] else template.T if saved["transposed"] else template
+        template = template.rename(dict(zip(template.dims, saved["dims"], strict=True))).rename(saved["name"])
+        template = template.drop_vars(template.coords.keys() - saved["coords"]).assign_attrs(saved["attrs"])
+    elif "time_column" in saved:
+        template = (saved["time_column"], pd.Series(index, data["row_number"].values))
+    timeline = Timeline(time[0], saved["step"], rate, len(time))
+    return InputForm(saved["kind"], index, columns.set_names(saved["levels"]), timeline, rows, saved["flat"], template)

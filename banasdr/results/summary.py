@@ -1,0 +1,146 @@
+"""Count what a repair did, window by window, and say it plainly."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from banasdr.defaults import MIN_READINGS, too_short
+from banasdr.flags import CLEARLY_BAD, Flag, Reason
+from banasdr.naming import plural
+from banasdr.repair.cells import RepairedCells
+from banasdr.repair.screening import too_dense
+from banasdr.repair.settings import Settings
+from banasdr.series.runs import RunTracker
+
+_VAGUE = 0.7
+"""A fill whose spread is this much of its channel's own variation says little more than the channel's average."""
+_WORDS = {
+    Reason.MISSING_MARKER: "missing-value marker",
+    Reason.LONG_GAP: "gap on all channels past max_gap of {.max_gap:g} s",
+    Reason.LONG_OUTAGE: "outage past max_outage of {.max_outage:g} s",
+    Reason.REJECTED: "named in reject",
+    Reason.LEFT_EMPTY: "named in leave_empty",
+}
+
+
+class Summary:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        width = len(settings.channels)
+        self.frames, self.absent = 0, 0
+        self.flags = np.zeros((len(Flag), width), int)
+        self.reasons: Counter[tuple[str, Reason]] = Counter()
+        self.doubtful, self.vague = np.zeros((2, width), int)
+        self._gaps = RunTracker(width)
+        self._half_width, self._relative_std = np.zeros((2, width))
+        self._suspected, self._missing = np.zeros((2, width), int)
+        self.windows, self.unconverged = 0, 0
+        self.errors: list[Exception] = []
+
+    def add(self, cells: RepairedCells, present: np.ndarray | None = None) -> None:
+        """Count the next frames. `present` leaves out those that the input had no row for."""
+        present = np.ones(len(cells.flags), bool) if present is None else present
+        self.frames += int(present.sum())
+        self.absent += int((~present).sum())
+        noted = (cells.reasons != Reason.NONE.value) & present[:, None]
+        column = np.flatnonzero(noted) % noted.shape[1]
+        flags, reasons, bad = cells.flags[noted], cells.reasons[noted], cells.bad_probability[noted] >= CLEARLY_BAD
+
+        def per_channel(mask: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+            return np.bincount(column[mask], None if weights is None else weights[mask], noted.shape[1])
+
+        for flag in Flag:
+            self.flags[flag] += per_channel(flags == flag.value)
+        self.doubtful += per_channel(flags == Flag.KEPT.value)
+        self._suspected += per_channel(bad | (flags == Flag.KEPT.value))
+        self._missing += per_channel(np.isnan(cells.segment.values[noted]))
+        self.flags[Flag.KEPT] = self.frames - self.flags[1:].sum(axis=0)
+        kept = flags == Flag.KEPT.value
+        groups = {flag.name: flags == flag.value for flag in list(Flag)[1:]}
+        for group, mask in {**groups, "BAD": kept & bad, "DOUBTFUL": kept & ~bad}.items():
+            for reason, count in zip(*np.unique(reasons[mask], return_counts=True), strict=True):
+                self.reasons[group, Reason(reason)] += int(count)
+        if (replaced := groups["FILLED"] | groups["CORRECTED"]).any():
+            (lower, upper), relative = cells.interval(0.9, noted), cells.relative_std()[noted]
+            self._half_width += per_channel(replaced, (upper - lower) / 2)
+            self._relative_std += per_channel(replaced, relative)
+            self.vague += per_channel(replaced & (relative > _VAGUE))
+        self._gaps.add(cells.flags != Flag.KEPT.value)
+        for window, fit in cells.fits:
+            if window.core.start in cells.frames:
+                self.windows += 1
+                self.errors += [] if fit.error is None else [fit.error.with_traceback(None)]
+                self.unconverged += fit.error is None and not fit.trace.converged
+
+    @property
+    def replaced(self) -> np.ndarray:
+        return self.flags[Flag.FILLED] + self.flags[Flag.CORRECTED]
+
+    @property
+    def dense(self) -> list[str]:
+        return too_dense(self.settings.channels, self._suspected, self.frames - self._missing)
+
+    def count(self, group: str) -> int:
+        """The cells with a flag of this name, or the kept ones that are "BAD" or "DOUBTFUL"."""
+        return sum(count for (name, _), count in self.reasons.items() if name == group)
+
+    def table(self) -> pd.DataFrame:
+        channels, replaced = self.settings.channels, np.where(self.replaced, self.replaced, np.nan)
+        columns = {
+            "quantity": [channel.quantity for channel in channels],
+            "unit": [channel.unit for channel in channels],
+            **{flag.name.lower(): self.flags[flag] for flag in Flag},
+            "doubtful": self.doubtful,
+            "longest_gap": self._gaps.longest / self.settings.rate,
+            "half_width_90": self._half_width / replaced,
+            "relative_std": self._relative_std / replaced,
+        }
+        return pd.DataFrame(columns, pd.Index([channel.name for channel in channels], name="channel"))
+
+    def lines(self) -> list[str]:
+        headings = {
+            "FILLED": "Filled",
+            "CORRECTED": "Corrected",
+            "UNRECOVERABLE": "Left empty",
+            "BAD": "Marked bad but kept",
+            "DOUBTFUL": "Doubted but kept",
+        }
+        lines = [line for group, heading in headings.items() if (line := self._line(group, heading))]
+        lines += self.dense
+        if replaced := self.replaced.sum():
+            spread, vague = self._relative_std.sum() / replaced, self.vague.sum()
+            lines.append(
+                f"The repairs' standard deviation averages {_percent(spread)} of their channels' own variation."
+                + (f" {vague:,} of them ({vague / replaced:.0%}) say little more than an average." if vague else "")
+            )
+        if self.absent:
+            lines.append(
+                f"{self.absent:,} frames have no row, so none in the result: add empty rows to have them filled."
+            )
+        if self.frames + self.absent < MIN_READINGS:
+            lines.append(f"No reading was checked or repaired, as {too_short(self.frames + self.absent)}.")
+        if self.errors:
+            lines.append(f"The fit failed in {len(self.errors)} of {self.windows} windows: {self.errors[0]}")
+        if self.unconverged:
+            lines.append(f"The fit did not settle in {self.unconverged} of {self.windows} windows.")
+        if self.settings.bad_data == "off":
+            lines.append("The readings were not checked, as bad_data is off.")
+        return lines or ["No gaps and no bad readings: nothing was changed."]
+
+    def _line(self, group: str, heading: str) -> str:
+        counts = [(reason, count) for (name, reason), count in self.reasons.most_common() if name == group]
+        if not counts:
+            return ""
+        total = sum(count for _, count in counts)
+        why = ", ".join(f"{self._words(reason)} ({count:,})" for reason, count in counts)
+        if len(counts) == 1:
+            why = self._words(counts[0][0])
+        return f"{heading} {plural(total, 'cell')} ({_percent(total / self.flags.sum())}): {why}."
+
+    def _words(self, reason: Reason) -> str:
+        return _WORDS.get(reason, reason.name.lower().replace("_", " ")).format(self.settings)
+
+
+def _percent(share: float) -> str:
+    return np.format_float_positional(100 * share, precision=2, fractional=False, trim="-") + "%"

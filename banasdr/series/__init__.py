@@ -1,0 +1,1 @@
+"""Plain functions of arrays over time. They know nothing of models, files or windows."""

@@ -1,0 +1,164 @@
+"""Learn the dynamics again as the stream goes, a few milliseconds of work at a time."""
+
+from collections.abc import Generator
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from banasdr.errors import FitError
+from banasdr.inference.dynamics.groups import Group, split
+from banasdr.inference.dynamics.learning import Learner
+from banasdr.inference.dynamics.losses import Losses
+from banasdr.inference.dynamics.smoother import Smoother
+from banasdr.inference.dynamics.views import LIVE
+from banasdr.repair.settings import Settings
+from banasdr.series.angles import periods, unwrap
+from banasdr.series.gaps import interpolate
+from banasdr.stream.history import History
+from banasdr.stream.tracking import Tracker
+
+LEARN_FROM = 900
+_FIRST_REFIT, _SOONEST, _USUALLY, _LATEST = 16, 60, 600, 2400
+"""Frames to the first refit, and between refits when the model is stale, is loose, and still fits."""
+_LOOSE, _STALE = 4.0, 30.0
+"""Innovations of this many times the learned variance."""
+_FEWEST_MOVES = 8
+_DEEPEST = 60
+"""Frames for which the dynamics revise a fill, at most."""
+_REPLAY_STEP = 16
+_SHORTEST_RESTART = 150
+_CHECK_EVERY = 4
+_DITHER = 0.02
+
+
+class Refitter:
+    """Decides when to learn, and holds the present `tracker`. It counts frames, never time, so results repeat."""
+
+    tracker: Tracker | None
+    _refit: Generator[None, None, Tracker | None] | None
+    _origin: int
+    _last: int
+
+    def __init__(self, history: History, settings: Settings, lag: int) -> None:
+        self._history, self._settings, self._depth = history, settings, min(lag, _DEEPEST)
+        self._longest_outage = settings.frames_in(settings.max_outage)
+        self._longest_gap = max(min(settings.frames_in(settings.max_gap), self._longest_outage), _SHORTEST_RESTART)
+        self._threads = ThreadpoolController().select(user_api="blas")
+        self._checked, self._last_seen = 0, np.zeros(len(settings.channels), int)
+        self._restart(0)
+
+    def advance(self, position: int, unmodelled: int) -> bool:
+        """Do a little of the learning, or all of it while there is no model. Returns whether a refit began.
+
+        `position` is the first frame not yet screened. `unmodelled` counts the frames since the last refit in which a
+        channel outside the model has moved.
+        """
+        self._position, began = position, False
+        if self._refit is None and position - self._checked >= _CHECK_EVERY:
+            lost_for = self._open_gaps()
+            if lost_for.min() > self._longest_gap:  # nothing is filled any more, and the grid will have moved on
+                self._restart(position)
+            elif began := self._is_due(unmodelled) and not self._in_long_gap(lost_for):
+                self._refit = self._learn(range(max(position - LEARN_FROM, self._origin), position))
+                self._last = position
+        if self._refit is not None:
+            with self._threads.limit(limits=1):
+                self._work(self._refit)
+        return began
+
+    def _restart(self, position: int) -> None:
+        self.tracker = self._refit = None
+        self._origin = self._last = self._position = position
+
+    def _open_gaps(self) -> np.ndarray:
+        """The length of each channel's open gap, to within a few frames."""
+        recent = self._history.good[self._history.rows(self._checked, self._position)]
+        self._last_seen[~np.isnan(recent).all(axis=0)] = self._checked = self._position
+        return self._position - self._last_seen
+
+    def _is_due(self, unmodelled: int) -> bool:
+        known, since = self._last - self._origin, self._position - self._last
+        if self.tracker is None:
+            return since >= min(known // 3, _SOONEST) and known + since >= _FIRST_REFIT
+        unrest = self.tracker.smoother.unrest
+        # While the history still grows, a narrow stream can afford to follow it more closely than a wide one.
+        growing = known // 3 if len(unrest) < 3 else known
+        if since >= (growing if known < LEARN_FROM else _LATEST):
+            return True
+        if unrest.max() > _STALE or self.tracker.smoother.failed or unmodelled >= _SOONEST:
+            return since >= max(_SOONEST, 30 * len(unrest))
+        return since >= _USUALLY and not 1 / _LOOSE < np.median(unrest) < _LOOSE
+
+    def _in_long_gap(self, lost_for: np.ndarray) -> bool:
+        """A model learned now would know too little of a channel that the present one is still filling."""
+        if self.tracker is None or self.tracker.smoother.failed:
+            return False
+        long = lost_for > min(self._position - self._origin, LEARN_FROM) // 3
+        return bool((long & (lost_for <= self._longest_outage) & self.tracker.tracked).any())
+
+    def _work(self, refit: Generator[None, None, Tracker | None]) -> None:
+        try:
+            next(refit)
+            while self.tracker is None:
+                next(refit)
+        except StopIteration as done:
+            self.tracker, self._refit = done.value, None
+        except (FitError, np.linalg.LinAlgError):  # the present model serves until the next refit
+            self._refit = None
+
+    def _learn(self, span: range) -> Generator[None, None, Tracker | None]:
+        history, channels = self._history, self._settings.channels
+        values = history.good[history.rows(span.start, span.stop)].copy()
+        unwrap(values, ~np.isnan(values), channels, self._settings.rate)
+        yield
+        if not len(usable := _usable(values)):
+            return None
+        centre, scale = np.zeros(len(channels)), np.ones(len(channels))
+        centre[usable], scale[usable] = np.nanmean(values[:, usable], axis=0), np.nanstd(values[:, usable], axis=0)
+        rng = np.random.default_rng(span.stop)
+        readings = _dithered((values - centre) / scale, rng)
+        yield
+        found = split(readings[:, usable], [channels[index] for index in usable])
+        groups, dynamics, fills = [Group(usable[group.channels], group.own) for group in found], [], []
+        for group in groups:
+            yield
+            learner = Learner(readings[:, group.channels], rng)
+            for _ in range(_rounds(learner.losses)):
+                learner.warm_up(LIVE)
+                yield
+            dynamics.append(learner.dynamics(LIVE))
+            fills.append(learner.filled)
+        yield
+        # Replaying each open gap from its start gives its fills the variance that they have gathered.
+        lags, open_for = dynamics[0].lags, np.isnan(readings[::-1, usable]).argmin(axis=0).max()
+        first = max(len(span) - int(open_for) - self._depth - lags, lags)
+        smoother = Smoother(dynamics, [filled[first - lags : first] for filled in fills], self._depth)
+        tracker = Tracker(smoother, groups, centre, scale, periods(channels), span.start + first, len(span))
+        while tracker.position < self._position - _REPLAY_STEP:
+            tracker.replay(history, tracker.position + _REPLAY_STEP)
+            yield
+        while tracker.position < self._position:
+            tracker.step(history, tracker.error(history))
+        return tracker
+
+
+def _rounds(losses: Losses) -> int:
+    """Of EM. Where only a few short gaps are lost, straight lines are a good enough fill to learn from."""
+    share = losses.cells.mean()
+    return 3 if share > 0.05 else int(share > 0.02 or losses.deep.any())
+
+
+def _dithered(readings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """With a trace of noise. An exact tie, as of a duplicate channel, would teach taps that magnify any error."""
+    bends = np.abs(np.diff(readings[-200:], 2, axis=0))
+    seen = (~np.isnan(bends)).sum(axis=0)
+    usual = np.nan_to_num(np.sort(bends, axis=0)[3 * seen // 4, np.arange(len(seen))])
+    return readings + (_DITHER * usual + 1e-6) * rng.standard_normal(readings.shape)
+
+
+def _usable(values: np.ndarray) -> np.ndarray:
+    """The channels that report and move enough to have dynamics."""
+    reporting = np.flatnonzero((~np.isnan(values)).sum(axis=0) >= max(_FEWEST_MOVES, len(values) // 10))
+    if not len(reporting):
+        return reporting
+    return reporting[np.count_nonzero(np.diff(interpolate(values[:, reporting]), axis=0), axis=0) >= _FEWEST_MOVES]

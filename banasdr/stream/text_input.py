@@ -1,0 +1,127 @@
+"""Lines of a live text table to frames. The first lines are read as a file is, and settle the layout for the rest."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from banasdr.errors import InputError
+from banasdr.flags import Reason
+from banasdr.io import cells
+from banasdr.io.file import ExportFile, open_file
+from banasdr.io.formats.text import parse_rows
+from banasdr.io.options import ReadOptions
+from banasdr.io.time.clock import read_clock
+from banasdr.io.writing import restored_cells
+from banasdr.stream.placing import Place, Placer
+
+
+class TextRows(NamedTuple):
+    """Consecutive frames."""
+
+    table: pa.Table
+    """Their cells as text. An absent row has its time stamp."""
+    present: np.ndarray
+    values: np.ndarray
+    reasons: np.ndarray
+    """(frame, channel), as in an `Export`."""
+
+    def cut(self, start: int, stop: int | None = None) -> "TextRows":
+        return TextRows(*(part[start:stop] for part in self))
+
+    def then(self, later: "TextRows") -> "TextRows":
+        if not len(self.present):
+            return later
+        arrays = map(np.concatenate, zip(self[1:], later[1:], strict=True))
+        return TextRows(pa.concat_tables([self.table, later.table]), *arrays)
+
+
+def read_opening(lines: Sequence[str], options: ReadOptions) -> ExportFile:
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "stdin.csv")
+        path.write_text("".join(lines), options.encoding, "surrogateescape")
+        file = open_file(path, options)
+    if file.long_table is not None or file.source.rest is not None:
+        raise InputError("a stream needs one row for each frame: repair a long table with banasdr recover")
+    steps = np.diff(file.frame[file.frame >= 0])
+    if (steps < 0).sum() > max(int((steps > 0).sum()), 1):
+        raise InputError("a stream needs its oldest row first: repair this table with banasdr recover")
+    return file
+
+
+class LineReader:
+    """`read` and `finish` yield batches, and None where the stream must start afresh."""
+
+    def __init__(self, file: ExportFile) -> None:
+        self._file, self._placer = file, Placer(file) if file.clock else None
+        self._held = self.nothing = self._decode(file.source.head[:0])
+        self._rows = 0
+        """How many came before those held."""
+
+    @property
+    def counts(self) -> Counter[str]:
+        return +self._placer.counts if self._placer else Counter()
+
+    def read(self, text: str) -> list[TextRows | None]:
+        """Whole lines. If they are refused, nothing has changed."""
+        source = self._file.source
+        batch = self._decode(parse_rows(text, source.dialect, source.head.num_columns, None))
+        if self._placer is None or not len(batch.present):
+            return [batch]
+        stamps = enumerate(self._stamps(batch.table), self._rows + len(self._held.present))
+        self._held = self._held.then(batch)
+        batches = list(self._gather([place for row, stamp in stamps for place in self._placer.place(row, stamp)]))
+        if self._placer.waiting is None:
+            self._rows, self._held = self._rows + len(self._held.present), self.nothing
+        else:  # only the row that waits is still needed, and it takes the last number
+            row, stamp = self._placer.waiting
+            last = self._rows + len(self._held.present) - 1
+            self._held, self._rows = self._held.cut(row - self._rows, row - self._rows + 1), last
+            self._placer.waiting = last, stamp
+        return batches
+
+    def finish(self) -> list[TextRows | None]:
+        return list(self._gather(list(self._placer.finish()))) if self._placer else []
+
+    def _decode(self, table: pa.Table) -> TextRows:
+        shape = (len(self._file.layout.measured), 0)
+        values, reasons = self._file.decode(table) if len(table) else (np.zeros(shape), np.zeros(shape, np.uint8))
+        values[reasons == Reason.CLOCK_FAULT.value] = np.nan
+        return TextRows(table, np.ones(len(table), bool), values.T, reasons.T)
+
+    def _stamps(self, table: pa.Table) -> list[int]:
+        """The opening rows go first each time, because one row alone does not show its unit or its order of dates."""
+        file = self._file
+        times = pa.concat_tables([file.source.head, table]).select(file.layout.time)
+        options = replace(file.options, zone=file.options.zone or "UTC")  # a change of the hour is a jump, not an error
+        return read_clock(file.source, file.layout.time, times, options)[0][-len(table) :].tolist()
+
+    def _gather(self, places: list[Place]) -> Iterator[TextRows | None]:
+        """Runs of rows that follow one another pass as they are."""
+        first = last = -1
+        for row, absent, afresh in places:
+            row -= self._rows
+            if len(absent) or afresh or row != last:
+                yield self._held.cut(first, last)
+                first = row
+            if afresh:
+                yield None
+            elif len(absent):
+                yield self._restored(absent, row)
+            last = row + 1
+        yield self._held.cut(first, last)
+
+    def _restored(self, instants: np.ndarray, following: int) -> TextRows:
+        """Absent rows. A column that was constant in the opening rows is copied from the row that follows."""
+        file, table, count = self._file, self._held.table, len(instants)
+        restored = restored_cells(file, instants, table, {k: table.column(k)[following] for k in file.constants})
+        columns = [restored.get(k, pa.nulls(count, column.type)) for k, column in enumerate(table.columns)]
+        shape = (count, len(file.layout.measured))
+        return TextRows(
+            cells.table_of(columns), np.zeros(count, bool), np.full(shape, np.nan), np.zeros(shape, np.uint8)
+        )

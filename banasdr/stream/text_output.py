@@ -1,0 +1,98 @@
+"""Frames of a live text table through a `Stream`, and back to lines in the table's own layout."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from banasdr.flags import DOUBTFUL, Flag, Reason
+from banasdr.io.cells import FORMULA_STARTS, as_text
+from banasdr.io.changes import ChangeLog, Changes
+from banasdr.io.file import ExportFile
+from banasdr.io.formats.text import join_rows
+from banasdr.io.writing import mend
+from banasdr.stream.emission import Frames
+from banasdr.stream.live import Stream
+from banasdr.stream.text_input import TextRows
+
+_TURN, _SURELY_DEGREES = 6.3, 10
+
+
+class TextRepair:
+    """Holds each row's text for as long as the stream holds its frame."""
+
+    def __init__(
+        self,
+        file: ExportFile,
+        nothing: TextRows,
+        start: Callable[..., Stream],
+        write: Callable[[str], None],
+        log: ChangeLog | None,
+    ) -> None:
+        self._file = replace(file, stamps=(), constants={})  # absent rows come with theirs
+        self._held, self._start, self._write, self._log = nothing, start, write, log
+        self._channels = file.layout.channels
+        self._stream = start(self._channels)
+        self._radians = [
+            j for j, channel in enumerate(self._channels) if file.radians_guessed and channel.unit == "rad"
+        ]
+        self._beyond_for = 0
+        self.frames, self.cells = 0, np.zeros(len(Flag), int)
+        """How many have been written, and how many with each flag."""
+
+    def take(self, batches: Iterable[TextRows | None]) -> None:
+        """None starts the stream afresh."""
+        ready = []
+        for batch in chain.from_iterable(map(self._check_unit, batches)):
+            if batch is None:
+                ready.append(self._stream.flush())
+                self._stream = self._start(self._channels)
+            elif len(batch.present):
+                self._held = self._held.then(batch)
+                ready.append(self._stream.push(batch.values))
+        if ready:  # writing costs much the same for one row as for many
+            self._put(Frames(0, *(np.concatenate(parts) for parts in list(zip(*ready, strict=True))[1:])))
+
+    def finish(self) -> None:
+        self._put(self._stream.flush())
+
+    def _check_unit(self, batch: TextRows | None) -> Iterator[TextRows | None]:
+        """Small angles in the opening rows pass for radians. If they then stay past a turn, start afresh in degrees."""
+        if batch is not None and self._radians:
+            for row, beyond in enumerate((np.abs(batch.values[:, self._radians]) > _TURN).any(axis=1)):
+                self._beyond_for = (self._beyond_for + 1) * beyond
+                if self._beyond_for == _SURELY_DEGREES:
+                    yield batch.cut(0, row)
+                    numbered = enumerate(self._channels)
+                    self._channels = tuple(replace(c, unit="deg") if j in self._radians else c for j, c in numbered)
+                    self._radians = []
+                    yield from (None, batch.cut(row))
+                    return
+        yield batch
+
+    def _put(self, frames: Frames) -> None:
+        if not (count := len(frames.flags)):
+            return
+        batch, self._held = self._held.cut(0, count), self._held.cut(count)
+        changed = np.ascontiguousarray(Flag.KEPT.value != frames.flags.T)
+        table = mend(self._file, batch.table, 0, batch.present, frames.repaired.T, changed)
+        if self._log:
+            self._log.add(self._changes(batch, frames))
+        self._write(join_rows(table, self._file.source.dialect))
+        self.frames += count
+        self.cells += np.bincount(frames.flags.ravel(), minlength=len(Flag))
+
+    def _changes(self, batch: TextRows, frames: Frames) -> Changes:
+        """The cells that are changed, empty or doubted, with the reader's reason where the stream has none better."""
+        reasons, doubt = frames.reasons.copy(), np.where(frames.bad_probability >= DOUBTFUL, frames.bad_probability, 0)
+        told = (batch.reasons > 0) & (reasons <= Reason.MISSING.value)
+        reasons[told], doubt[told & (frames.flags == Flag.KEPT.value)] = batch.reasons[told], DOUBTFUL
+        at = row, column = np.nonzero(reasons)
+        times = [" ".join(batch.table.column(k)[each].as_py() or "" for k in self._file.layout.time) for each in row]
+        time = pa.array(
+            [as_text(time) if time.lstrip("+-")[:1] in FORMULA_STARTS else time for time in times], pa.string()
+        )
+        numbers = (each[at] for each in (batch.values, frames.repaired, frames.lower, frames.upper, doubt))
+        return Changes(self.frames + row, time, column, frames.flags[at], reasons[at], *numbers)

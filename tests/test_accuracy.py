@@ -1,0 +1,82 @@
+"""The accuracy gate: on seeded simulated grids, nothing that the README claims may get about 15% worse."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from banasdr import simulate
+from banasdr.inference.dynamics import fitted
+from banasdr.prepare.screen import veto
+from benchmarks import fit_constants, real_events, screen, trials
+
+SLACK = 1.15
+MEASURED = {
+    "cells": (0.664, 3.81),
+    "frames": (0.490, 3.02),
+    "blackout": (0.112, 0.833),
+    "outage": (0.044, 0.201),
+    "onset": (0.223, 2.70),
+}
+"""The error and the interval's score, over a straight line's."""
+MISSES = 0.072
+"""The share of true values outside the 90% interval."""
+FOUND, FALSE_CORRECTIONS = 0.838, 0
+
+
+@pytest.fixture(scope="module")
+def windows():
+    return trials.windows()
+
+
+def failures(windows):
+    rows = trials.run(windows, range(2))
+    figures = np.exp(rows.groupby("loss")[["error", "interval"]].mean())
+    worse = (~(figures < SLACK * pd.DataFrame(MEASURED, figures.columns).T.loc[figures.index])).stack()
+    misses = 1 - rows.coverage[rows.loss.isin(trials.GAPS)].mean()
+    print(figures, misses)
+    return [" ".join(name) for name in worse.index[worse]] + ([] if misses < SLACK * MISSES else ["coverage"])
+
+
+def corrections():
+    """The share of bad readings found, and the good ones replaced: beside faults in a trip, and in real events."""
+    trip, calm = simulate.grid(21, 3), simulate.grid(30, 3, events=())
+    verdicts = [(real_events.judged_bad(data, 30), bad) for data, bad in screen.faults(trip, seed=0)]
+    events = (real_events.lightning_fault, real_events.pantograph_bounce, real_events.dead_phase)
+    altered = sum(real_events.judged_bad(*case).sum() for each in events for case in real_events.cases(each, calm, 1))
+    found = np.mean([judged[bad].mean() for judged, bad in verdicts])
+    return found, altered + sum(judged[~bad].sum() for judged, bad in verdicts)
+
+
+def test_fills_and_intervals(windows):
+    assert failures(windows) == []
+
+
+def test_corrections():
+    found, false = corrections()
+    assert 1 - found <= SLACK * (1 - FOUND)
+    assert false <= SLACK * FALSE_CORRECTIONS
+
+
+def test_the_gate_fails_a_model_that_has_lost_its_ties(windows, monkeypatch):
+    for view in ("MODES", "LINKS", "SLOW"):
+        monkeypatch.setattr(fitted, view, replace(getattr(fitted, view), shared_blocks=2, cross_level=1e-9))
+    assert "outage error" in failures(windows)
+
+
+def test_the_gate_fails_intervals_that_are_a_fifth_too_narrow(windows, monkeypatch):
+    monkeypatch.setattr(fitted, "OVERALL", fitted.OVERALL * 0.8**2)
+    assert "coverage" in failures(windows)
+
+
+def test_the_gate_fails_a_screen_with_no_veto(monkeypatch):
+    findings = veto.Veto.findings
+    monkeypatch.setattr(veto.Veto, "findings", lambda self: tuple(each | True for each in findings(self)))
+    assert corrections()[1] > SLACK * FALSE_CORRECTIONS
+
+
+def test_fitting_brings_a_spoilt_constant_back(windows, monkeypatch):
+    usual = fitted.OVERALL
+    monkeypatch.setattr(fitted, "OVERALL", 9 * usual)
+    assert fit_constants.fit(windows[:1], ["OVERALL"], seeds=1, step=3)["OVERALL"] < 1.1 * usual
