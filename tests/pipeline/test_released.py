@@ -1,7 +1,7 @@
 """What a release saved still opens.
 
-Release 0.1.0 saved its repairs of a simulated PMU: with a gap and a spike; with dates, a zone, absent rows and a channel
-left empty; and as a bare array, by the paper's model.
+Release 0.1.0 saved its repairs of a simulated PMU: with a gap and a spike; with dates, a zone, absent rows and a
+channel left empty; and as a bare array, by the paper's model.
 """
 
 from pathlib import Path
