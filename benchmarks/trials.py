@@ -19,6 +19,7 @@ from banasdr.series.runs import spans
 
 FRAMES, CHANNELS = 600, 16
 GAPS = ("cells", "frames", "blackout", "outage")
+PATTERNS = ("alternate", "half rate", "ended", "long outage")
 
 
 class Window(NamedTuple):
@@ -29,7 +30,7 @@ class Window(NamedTuple):
 
 
 def windows(source: Path | None = None) -> list[Window]:
-    """Of each recording in a folder: one around its sharpest change and, if it is long, one far from that."""
+    """Of each recording in a folder: one around its sharpest change and, if it is long, two more."""
     if source is None:
         kinds = enumerate(("generator", "fault", "line"))
         tables = {kind: simulate.grid(20, 3, events=[simulate.Event(kind, 5.0)], seed=seed) for seed, kind in kinds}
@@ -44,7 +45,7 @@ def _read(path: Path) -> pd.DataFrame:
 
 
 def _cut(name: str, data: pd.DataFrame) -> Iterator[Window]:
-    data = data.loc[:, (data.isna().mean() < 0.2) & (data.nunique() > 8)].iloc[:, :CHANNELS]
+    data = data.loc[:, (data.isna().sum() <= data.isna().sum().median()) & (data.nunique() > 8)].iloc[:, :CHANNELS]
     steps = abs(pd.DataFrame(shortest(data.diff().to_numpy(), periods(describe(data.columns)))))
     sharpness = (steps / steps.mean()).median(axis=1).fillna(0).to_numpy()
     intact = [(start, stop) for start, stop in spans(data.notna().all(axis=1).to_numpy()) if stop - start > 100]
@@ -54,11 +55,18 @@ def _cut(name: str, data: pd.DataFrame) -> Iterator[Window]:
     onset = first + int(sharpness[first:last].argmax())
     start = max(min(onset - FRAMES // 4, last - FRAMES), first)
     yield Window(name, data.iloc[start : min(start + FRAMES, last)], onset - start)
-    if last - start > 3 * FRAMES:
-        yield Window(f"{name}, later", data.iloc[start + 2 * FRAMES :][:FRAMES], None)
+    first, last = max(intact, key=lambda run: run[1] - run[0])
+    for middle in (first + FRAMES, (first + last) // 2) if last - first > 4 * FRAMES else ():
+        yield Window(f"{name} at {middle}", data.iloc[middle - FRAMES // 2 :][:FRAMES], None)
 
 
 def losses(window: Window, seed: int) -> Iterator[tuple[str, np.ndarray]]:
+    """Each kind, apart from outages where there is no other channel."""
+    outages = ("outage", "half rate", "ended", "long outage") if window.truth.shape[1] == 1 else ()
+    return (loss for loss in _losses(window, seed) if loss[0] not in outages)
+
+
+def _losses(window: Window, seed: int) -> Iterator[tuple[str, np.ndarray]]:
     shape = frames, width = window.truth.shape
     rng, length = np.random.default_rng([seed, frames, width]), min(frames // 15, 30)
     start, some = int(rng.integers(frames // 3, 3 * frames // 4)), rng.permutation(width) < max(width // 4, 1)
@@ -66,6 +74,11 @@ def losses(window: Window, seed: int) -> Iterator[tuple[str, np.ndarray]]:
     yield "frames", simulate.pattern(shape, "M2", 0.2, seed=seed)
     yield "blackout", simulate.pattern(shape, "M3", length / frames, start=start)
     yield "outage", simulate.pattern(shape, "M3", 1 / 6, start=start) & some
+    frame = np.arange(frames)[:, None]
+    yield "alternate", np.tile((frame + seed) % 2 == 1, width)
+    yield "half rate", ((frame + seed) % 2 == 1) & some
+    yield "ended", (frame > rng.uniform(0.3, 0.6) * frames) & some
+    yield "long outage", (abs(frame / frames - rng.uniform(0.35, 0.7)) < 0.25) & some
     if window.onset is not None:
         first = int(np.clip(window.onset - length // 3, 1, frames - length - 1))
         yield "onset", simulate.pattern(shape, "M3", length / frames, start=first)
@@ -98,9 +111,9 @@ def trial(truth: pd.DataFrame, lost: np.ndarray) -> dict[str, float]:
     }
 
 
-def run(found: list[Window], seeds: range) -> pd.DataFrame:
+def run(found: list[Window], seeds: range, kinds: tuple[str, ...] = (*GAPS, *PATTERNS, "onset")) -> pd.DataFrame:
     """A row for each window, seed and kind of loss."""
-    cases = ((window, *loss) for window in found for seed in seeds for loss in losses(window, seed))
+    cases = ((window, *loss) for window in found for seed in seeds for loss in losses(window, seed) if loss[0] in kinds)
     return pd.DataFrame(
         {"window": window.name, "loss": kind, **trial(window.truth, lost)} for window, kind, lost in cases
     )

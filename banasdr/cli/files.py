@@ -53,7 +53,7 @@ class FileRepair:
     def __init__(self, export: Export, settings: Settings, targets: Targets, workers: Workers) -> None:
         self.export, self.settings, self.targets, self.workers = export, settings, targets, workers
         self.name = listing([path.name for path in export.paths], 1)
-        self.summary, self.excerpts = Summary(settings), Excerpts(export.frames)
+        self.summary, self.excerpts = Summary(settings, timeline_of(export)), Excerpts(export.frames)
         self.digest: Any = None
         self.whole: WholeRepair | None = None
         if targets.save or (targets.plot and export.frames * len(settings.channels) <= _PLOTTED_CELLS):
@@ -87,7 +87,7 @@ class FileRepair:
         export, targets = self.export, self.targets
         lines = [*(f"Note: {note}" for note in export.notes), *self.summary.lines()]
         if validating or targets.report:
-            validation = validate(self.excerpts.segments, self.settings, self.workers)
+            validation = validate(self.excerpts, self.settings, self.workers)
             if validating and not validation.empty:
                 lines += validation.reset_index().to_string(index=False, float_format="{:.3g}".format).splitlines()
             lines.append(overall(validation))
@@ -111,6 +111,7 @@ class FileRepair:
         if stop.is_set():
             raise KeyboardInterrupt
         self.excerpts.add(piece)
+        self.summary.gaps.add(piece)
         if self.digest is not None:
             self.digest.add(piece.cells)
         if self.whole is not None:

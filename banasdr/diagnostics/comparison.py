@@ -154,7 +154,7 @@ def _trials(
     rng = np.random.default_rng(screened.settings.seed)
     for lost, groups in validation.failure_groups(screened.settings).items():
         for length in lengths:
-            roomy = [segment for segment in excerpts.segments if len(segment.values) >= 5 * length]
+            roomy = [segment for segment in excerpts.segments if len(segment.values) >= validation.ROOM * length]
             for turn in range(rounds if roomy else 0):
                 segment = roomy[turn % len(roomy)]
                 yield (

@@ -6,7 +6,7 @@ import numpy as np
 
 from banasdr.models.hankel import Array
 
-RIDGE = 1e-3
+RIDGE = 1e-9
 """The precision of what is left of the white prior (16). It bounds a lost cell that the dynamics leave free."""
 
 

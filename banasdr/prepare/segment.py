@@ -42,6 +42,10 @@ class Segment:
         part = slice(max(start - self.start, 0), max(stop - self.start, 0))
         return Segment(self.start + part.start, self.values[part], self.cause[part], self.doubt[part])
 
+    def copy(self) -> "Segment":
+        """One that holds on to no larger array."""
+        return Segment(self.start, self.values.copy(), self.cause.copy(), self.doubt.copy())
+
     def lost(self) -> Mask:
         return np.isnan(self.values) | (self.doubt >= CLEARLY_BAD)
 

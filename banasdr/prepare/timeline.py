@@ -106,6 +106,10 @@ class Timeline:
         return float(_seconds(moment - self.origin)) / self.step
 
 
+def spell_time(label: Moment) -> str:
+    return f"{label:.6g}" if isinstance(label, float) else str(label)
+
+
 def naive(index: pd.Index) -> tuple[np.ndarray, str]:
     """Time labels that NumPy, netCDF and ArviZ can hold: a zone is set apart, and the times are then UTC."""
     zone = getattr(index, "tz", None)

@@ -41,7 +41,7 @@ def turn_back(segment: Segment, channels: Sequence[Channel], mean: np.ndarray, s
     for station in np.unique(stations[wrong.any(axis=0)]):
         own = wrong & (stations == station)
         row, column = np.nonzero(own)
-        lead = leads[row, column] = np.where(own, std / period, np.inf).argmin(axis=1)[row]
+        lead = leads[row, column] = np.where(own, std / np.where(period, period, 1), np.inf).argmin(axis=1)[row]
         scale = period[column] / period[lead]
         turned = segment.values[row, column] - (segment.values[row, lead] - mean[row, lead]) * scale
         mean[row, column] += shortest(turned - mean[row, column], period[column])

@@ -11,6 +11,7 @@ from banasdr.defaults import MIN_READINGS
 from banasdr.errors import FitError
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL
 from banasdr.inference.posterior import Draws, FitTrace, Posterior, Problem
+from banasdr.prepare.discrete import fill_discrete, find_discrete
 from banasdr.prepare.screen import vetoed
 from banasdr.prepare.segment import Segment
 from banasdr.repair.doubts import allowance, turn_back
@@ -58,9 +59,9 @@ def fit_window(window: Window, segment: Segment, settings: Settings, keep_draws:
     values = np.where(ruled & (segment.doubt >= CLEARLY_BAD), np.nan, segment.values)
     good = ~np.isnan(values) & (ruled | (segment.doubt < DOUBTFUL))
     low = unwrap(values, good, settings.channels, settings.rate)
-    words = np.array([channel.is_status for channel in settings.channels])
-    good[:, words] = False
     centre, scale, least = _moments(values, good)
+    discrete = find_discrete(values, settings.channels)
+    scale[discrete] = 0
     magnitude = np.array([channel.quantity in ("vm", "im") for channel in settings.channels])
     fit = Fit(scale, 0 * scale, np.where(magnitude & (least >= 0), 0, -np.inf), low)
 
@@ -85,11 +86,16 @@ def fit_window(window: Window, segment: Segment, settings: Settings, keep_draws:
         fit.noise[live] = np.sqrt(posterior.noise_variance) * scale[live]
         fit = replace(fit, degrees_of_freedom=posterior.degrees_of_freedom, trace=posterior.trace)
 
-    balance = PowerBalance.learn(values, ~np.isnan(values) & (probability < CLEARLY_BAD), std, settings.channels)
+    balance = PowerBalance(values, ~np.isnan(values) & (probability < CLEARLY_BAD), std, settings.channels)
     shift, spread = allowance(segment, values, mean)
+    spread[:, discrete] = 0
     mean, std = np.maximum(balance.settle(mean + shift), fit.floor), np.hypot(balance.narrow(std), spread)
     leads = turn_back(segment, settings.channels, mean, std)
-    mean[:, words], std[:, words] = values[:, words], 0
+    if discrete.any():
+        words = np.array([channel.is_status for channel in settings.channels])
+        mean[:, discrete] = fill_discrete(np.where(probability < CLEARLY_BAD, values, np.nan)[:, discrete])
+        mean[:, words] = values[:, words]  # no STAT word is made up
+        std[:, discrete] = 0 * mean[:, discrete]
     reach = slice(window.reach.start - segment.start, window.reach.stop - segment.start)
     deviations = (
         partial(_deviations, posterior, scale, mean, balance, spread, leads, segment.start) if keep_draws else None

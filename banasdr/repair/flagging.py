@@ -4,6 +4,7 @@ import numpy as np
 
 from banasdr.defaults import BadData
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Flag, Reason
+from banasdr.prepare.discrete import find_discrete
 from banasdr.repair.settings import Settings
 from banasdr.series.axes import Codes, Mask, Values
 from banasdr.series.runs import find_runs, spans
@@ -34,7 +35,7 @@ def unrecoverable(values: Values, lost: Mask, settings: Settings) -> Codes:
     max_gap, max_outage = settings.frames_in(settings.max_gap), settings.frames_in(settings.max_outage)
     runs = find_runs(lost)
     if (runs.length > min(max_gap, max_outage)).any():
-        dark = _blackout(values, lost | [channel.is_status for channel in settings.channels])
+        dark = _blackout(values, lost | find_discrete(values, settings.channels))
         for channel, start, stop in zip(*runs.where(runs.length > max_outage), strict=True):
             # A blackout answers to max_gap alone.
             long_outage[start:stop, channel] = stop - start > max_gap or dark[start:stop].mean() < 0.5

@@ -1,6 +1,7 @@
 """Can the repair be trusted on this recording? Hide some of its intact data, and see."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise, product
 from numbers import Integral
@@ -21,12 +22,16 @@ from banasdr.repair.workers import Workers
 from banasdr.series import hiding
 from banasdr.series.angles import periods, shortest, unwrap
 from banasdr.series.gaps import interpolate
+from banasdr.series.runs import find_runs
 
 LENGTHS = (1, 5, 20, 90)
+ROOM = 5
+"""Times that a gap must fit into an excerpt."""
 LEAST_COVERAGE = 0.8
 """Below this, 90% intervals are reported as too narrow."""
 ROUNDS = 4
 """Fits for each kind of gap, each on another excerpt if the recording is long enough."""
+_AS_RECORDED = "as recorded"
 _LENGTHS_A_FIT = 4
 HIDDEN_SHARE = 0.08
 _SHORTEST_EXCERPT = 40
@@ -34,12 +39,14 @@ _COLUMNS = ["lost", "frames", "seconds", "cells", "error", "line_error", "gain",
 
 
 class Excerpts:
-    """Picks windows spread evenly over a recording, as its pieces go by."""
+    """Picks windows spread evenly over a recording as its pieces go by, and those with its longest repairs."""
 
     def __init__(self, frames: int) -> None:
         self.segments: list[Segment] = []
         self._targets = [(index + 0.5) * frames / ROUNDS for index in range(ROUNDS)]
         self._spare: Segment | None = None
+        self.longest: dict[bool, tuple[int, Segment]] = {}
+        """The length of the longest outage (False) and blackout (True) that was filled, and its window."""
 
     @classmethod
     def of(cls, repair: WholeRepair) -> "Excerpts":
@@ -51,39 +58,68 @@ class Excerpts:
     def add(self, piece: RepairedWindow) -> None:
         if len(piece.window.span) >= _SHORTEST_EXCERPT:
             self._spare = piece.context.rows(piece.window.span.start, piece.window.span.stop)
+            self._note_longest(piece, self._spare)
         if self._spare and self._targets and self._targets[0] < piece.window.core.stop:
             segment, self._spare = self._spare, None
-            self.segments.append(
-                Segment(segment.start, segment.values.copy(), segment.cause.copy(), segment.doubt.copy())
-            )
+            self.segments.append(segment.copy())
             self._targets = [target for target in self._targets if target >= piece.window.core.stop]
+
+    def _note_longest(self, piece: RepairedWindow, segment: Segment) -> None:
+        lost, core = segment.lost(), piece.window.core
+        runs = find_runs(lost, segment.start)
+        runs = runs.where((runs.start >= core.start) & (runs.start < core.stop))
+        runs = runs.where(piece.cells.replaced()[runs.start - core.start, runs.channel])
+        dark = np.r_[0, np.all(lost, axis=1).cumsum()]
+        blackout = 2 * (dark[runs.stop - segment.start] - dark[runs.start - segment.start]) > runs.length
+        for kind in (False, True):
+            if (length := int(runs.length[blackout == kind].max(initial=0))) > self.longest.get(kind, (0,))[0]:
+                self.longest[kind] = length, segment.copy()
 
 
 def validate(
-    segments: Sequence[Segment],
+    excerpts: Excerpts,
     settings: Settings,
     workers: Workers,
     lengths: Iterable[int] | None = None,
     level: float = 0.9,
 ) -> pd.DataFrame:
-    """One row for each kind and length of gap that fits five times into an excerpt."""
+    """One row for each kind and length of gap. With no `lengths`, the usual ones, and gaps like the recording's own."""
     check_level(level)
+    segments, own = excerpts.segments, list(_like_its_own(excerpts, settings)) if lengths is None else []
     lengths = LENGTHS if lengths is None else tuple(lengths)
     if not all(isinstance(length, Integral) and length > 0 for length in lengths):
         raise InputError(f"lengths must be whole numbers of frames, not {lengths!r}")
     kinds, tasks, lengths = failure_groups(settings), [], sorted(set(lengths))
     for (lost, groups), turn in product(kinds.items(), range(ROUNDS if segments else 0)):
         segment, rng = segments[turn % len(segments)], np.random.default_rng([settings.seed, len(groups), turn])
-        fitting = [length for length in lengths if len(segment.values) >= 5 * length]
+        fitting = [length for length in lengths if len(segment.values) >= ROOM * length]
         for first in range(0, len(fitting), _LENGTHS_A_FIT):
             gaps = _hide_several(segment, groups, np.roll(fitting[first : first + _LENGTHS_A_FIT], turn), rng)
             tasks.append((lost, (segment, gaps, settings, level)))
-    sums = {key: np.zeros((4, len(settings.channels))) for key in product(kinds, lengths)}
+    tasks += [(lost, (segment, gaps, settings, level)) for lost, segment, gaps in own]
+    sums: dict[tuple[str, int], np.ndarray] = defaultdict(lambda: np.zeros((4, len(settings.channels))))
     for lost, scores in workers.map(_score, tasks, depth=4):
         for length, score in scores.items():
             sums[lost, length] += score
-    rows = [(*key, key[1] / settings.rate, *_figures(*total)) for key, total in sums.items() if total[0].any()]
+    order = sorted(sums, key=lambda key: ([*kinds, _AS_RECORDED].index(key[0]), key[1]))
+    rows = [(*key, key[1] / settings.rate, *_figures(*sums[key])) for key in order if sums[key][0].any()]
     return pd.DataFrame(rows, columns=_COLUMNS).set_index(["lost", "frames"])
+
+
+def _like_its_own(excerpts: Excerpts, settings: Settings) -> Iterator[tuple[str, Segment, np.ndarray]]:
+    """The recording's longest gaps, where most of their cells have readings; and its own pattern, moved in time."""
+    kinds, rng = list(failure_groups(settings).items()), np.random.default_rng(settings.seed)
+    for blackout, (length, segment) in excerpts.longest.items():
+        (lost, groups), shape = kinds[0 if blackout else -1], segment.values.shape
+        if length not in LENGTHS and 2 * length <= shape[0]:
+            tries = [hiding.blocks(shape, groups, length, HIDDEN_SHARE, rng) for _ in range(12)]
+            tries.sort(key=lambda hidden: (hidden & segment.lost()).sum() / hidden.sum())
+            yield from ((lost, segment, length * hidden) for hidden in tries[:2])
+    damaged = [segment for segment in excerpts.segments if segment.lost().any()]
+    usual = int(np.median(np.concatenate([find_runs(each.lost()).length for each in damaged]))) if damaged else 0
+    yield from (
+        (_AS_RECORDED, segment, usual * hiding.pieces(segment.lost(), HIDDEN_SHARE, rng)) for segment in damaged
+    )
 
 
 def failure_groups(settings: Settings) -> dict[str, list[np.ndarray]]:
@@ -159,5 +195,9 @@ def overall(validation: pd.DataFrame) -> str:
     return (
         f"On hidden intact data, the error was {1 / gain:.2f} times a straight line's, "
         f"and the 90% intervals held {coverage:.0%} of the true values"
-        + (f", but only {least:.0%} in {frames}-frame gaps on {lost}." if least < LEAST_COVERAGE else ".")
+        + (
+            f", but only {least:.0%} in {frames}-frame gaps{' ' if lost == _AS_RECORDED else ' on '}{lost}."
+            if least < LEAST_COVERAGE
+            else "."
+        )
     )

@@ -43,7 +43,7 @@ class WholeRepair:
         return (RepairedWindow(window, self.cells.rows(window.core), self.seen_by(window)) for window in self.windows)
 
     def seen_by(self, window: Window) -> Segment:
-        return self.cells.segment.rows(window.span.start, window.span.stop)
+        return self.cells.segment.rows(window.span.start, max(window.span.stop, window.core.stop))
 
     def workers(self) -> Workers:
         return Workers.start(self.cells.mean.size, self.worker_count)

@@ -15,6 +15,7 @@ from banasdr.repair.draws import sample
 from banasdr.repair.engines import Model
 from banasdr.repair.validation import Excerpts, validate
 from banasdr.repair.whole import WholeRepair
+from banasdr.results.gaps import GapList
 from banasdr.results.summary import Summary
 from banasdr.selection import Selection
 from banasdr.series.axes import Trajectories
@@ -117,6 +118,16 @@ class Result(Generic[Data]):
         table = self._summary.table()
         return table.set_axis(self.form.columns.to_flat_index().rename("channel"))
 
+    def gaps(self) -> pd.DataFrame:
+        """One row for each gap of each PMU: `station`, `start`, `frames`, a `verdict` on its fill, and `why`.
+
+        The verdict is "good", "doubtful" or "empty". Replaced readings count as gaps too.
+        """
+        gaps = GapList(self.settings, self.form.timeline, keep_good=True)
+        for piece in self.repair.pieces():
+            gaps.add(piece)
+        return gaps.table()
+
     def sample(
         self, count: int = 100, *, signal: bool = False, span: Span | None = None, seed: int | None = None
     ) -> "Trajectories | xr.DataArray":
@@ -136,8 +147,8 @@ class Result(Generic[Data]):
         return to_inference_data(self.repair, self.form, draws, span, seed)
 
     def validate(self, lengths: Iterable[int] | None = None, level: float = 0.9) -> pd.DataFrame:
-        """Hide gaps of these lengths in intact data, and report error, coverage and the gain over a straight line."""
-        return validate(Excerpts.of(self.repair).segments, self.settings, self.repair.workers(), lengths, level)
+        """Hide gaps in intact data, by default some like its own too, and report error, coverage and gain."""
+        return validate(Excerpts.of(self.repair), self.settings, self.repair.workers(), lengths, level)
 
     def plot(self, channels: Selection | None = None, *, span: Span | None = None, level: float = 0.9) -> "Figure":
         """Readings, repair, band and flags. By default, of the six channels with the most damage."""
@@ -169,11 +180,12 @@ class Result(Generic[Data]):
 
     @cached_property
     def _summary(self) -> Summary:
-        summary, rows = Summary(self.settings), self.form.rows
+        summary, rows = Summary(self.settings, self.form.timeline), self.form.rows
         present = np.ones(self.form.timeline.frames, bool)
         if rows is not None:
             present = np.bincount(rows).astype(bool)
         for piece in self.repair.pieces():
+            summary.gaps.add(piece)
             summary.add(piece.cells, present[piece.window.core.start : piece.window.core.stop])
         return summary
 

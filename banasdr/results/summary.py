@@ -1,18 +1,22 @@
 """Count what a repair did, window by window, and say it plainly."""
 
 from collections import Counter
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 
 from banasdr.defaults import MIN_READINGS, too_short
 from banasdr.flags import CLEARLY_BAD, Flag, Reason
-from banasdr.naming import plural
+from banasdr.naming import listing, plural
+from banasdr.prepare.timeline import Timeline, spell_time
 from banasdr.repair.cells import RepairedCells
 from banasdr.repair.screening import too_dense
 from banasdr.repair.settings import Settings
+from banasdr.results.gaps import GapList
 from banasdr.series.runs import RunTracker
 
+_LISTED = 3
 _VAGUE = 0.7
 """A fill whose spread is this much of its channel's own variation says little more than the channel's average."""
 _WORDS = {
@@ -25,14 +29,14 @@ _WORDS = {
 
 
 class Summary:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, timeline: Timeline) -> None:
+        self.settings, self.gaps = settings, GapList(settings, timeline)
         width = len(settings.channels)
         self.frames, self.absent = 0, 0
         self.flags = np.zeros((len(Flag), width), int)
         self.reasons: Counter[tuple[str, Reason]] = Counter()
         self.doubtful, self.vague = np.zeros((2, width), int)
-        self._gaps = RunTracker(width)
+        self._runs = RunTracker(width)
         self._half_width, self._relative_std = np.zeros((2, width))
         self._suspected, self._missing = np.zeros((2, width), int)
         self.windows, self.unconverged = 0, 0
@@ -66,7 +70,7 @@ class Summary:
             self._half_width += per_channel(replaced, (upper - lower) / 2)
             self._relative_std += per_channel(replaced, relative)
             self.vague += per_channel(replaced & (relative > _VAGUE))
-        self._gaps.add(cells.flags != Flag.KEPT.value)
+        self._runs.add(cells.flags != Flag.KEPT.value)
         for window, fit in cells.fits:
             if window.core.start in cells.frames:
                 self.windows += 1
@@ -92,7 +96,7 @@ class Summary:
             "unit": [channel.unit for channel in channels],
             **{flag.name.lower(): self.flags[flag] for flag in Flag},
             "doubtful": self.doubtful,
-            "longest_gap": self._gaps.longest / self.settings.rate,
+            "longest_gap": self._runs.longest / self.settings.rate,
             "half_width_90": self._half_width / replaced,
             "relative_std": self._relative_std / replaced,
         }
@@ -106,7 +110,9 @@ class Summary:
             "BAD": "Marked bad but kept",
             "DOUBTFUL": "Doubted but kept",
         }
-        lines = [line for group, heading in headings.items() if (line := self._line(group, heading))]
+        lines = self._doubtful_gaps() + [
+            line for group, heading in headings.items() if (line := self._line(group, heading))
+        ]
         lines += self.dense
         if replaced := self.replaced.sum():
             spread, vague = self._relative_std.sum() / replaced, self.vague.sum()
@@ -127,6 +133,15 @@ class Summary:
         if self.settings.bad_data == "off":
             lines.append("The readings were not checked, as bad_data is off.")
         return lines or ["No gaps and no bad readings: nothing was changed."]
+
+    def _doubtful_gaps(self) -> list[str]:
+        if (gaps := self.gaps.doubtful()).empty:
+            return []
+        lines = [f"Doubtful: {len(gaps):,} of {plural(self.gaps.count, 'gap')}, whose fills may be far off."]
+        for (start, frames, why), same in islice(gaps.groupby(["start", "frames", "why"], sort=False), _LISTED):
+            where = f"{listing(same.station.tolist(), 2)}, {plural(frames, 'frame')} from {spell_time(start)}"
+            lines.append(f"  {where}: {why}.")
+        return lines
 
     def _line(self, group: str, heading: str) -> str:
         counts = [(reason, count) for (name, reason), count in self.reasons.most_common() if name == group]

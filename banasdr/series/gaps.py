@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banasdr.series.axes import Mask, Values
+from banasdr.series.axes import Mask, PerChannel, Values
 
 
 def interpolate(readings: Values) -> Values:
@@ -22,6 +22,11 @@ def sides(known: Mask) -> tuple[np.ndarray, np.ndarray]:
     time = np.arange(len(known))[:, None]
     before = np.maximum.accumulate(np.where(known, time, -1))
     return before, np.minimum.accumulate(np.where(known, time, len(known))[::-1])[::-1]
+
+
+def is_decimated(known: Mask) -> PerChannel:
+    """Whether so few of a channel's readings are neighbours that they cannot show what lies between them."""
+    return (known[1:] & known[:-1]).sum(axis=0) < 0.1 * known.sum(axis=0)
 
 
 class Bridges(NamedTuple):

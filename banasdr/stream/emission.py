@@ -7,12 +7,16 @@ import numpy as np
 from banasdr.flags import DOUBTFUL, Flag, Reason
 from banasdr.inference.dynamics.fitted import DEGREES_OF_FREEDOM
 from banasdr.inference.posterior import standard_quantile
+from banasdr.prepare.discrete import fill_discrete, is_named_discrete
 from banasdr.repair.flagging import flag_cells, refusals
 from banasdr.repair.settings import Settings
 from banasdr.series.angles import periods, range_start, wrap
 from banasdr.series.axes import Codes, Values
 from banasdr.stream.history import History
 from banasdr.stream.random_walk import RandomWalk
+
+_MEMORY = 300
+"""Frames that show how often a discrete channel moves."""
 
 
 class Frames(NamedTuple):
@@ -36,6 +40,7 @@ class Emitter:
         self._longest_gap, self._longest_outage = map(settings.frames_in, (settings.max_gap, settings.max_outage))
         self._period, width = periods(settings.channels), len(settings.channels)
         self._magnitude = np.array([channel.quantity in ("vm", "im") for channel in settings.channels])
+        self._discrete = np.array([is_named_discrete(channel) for channel in settings.channels])
         self._lowest, self._highest = np.zeros((2, width))
         self._random_walk, self.emitted = RandomWalk(self._period), 0
 
@@ -61,7 +66,11 @@ class Emitter:
         at, absent, lost_for = lost.nonzero()[0], np.isnan(raw), self._random_walk.lost_for
         ahead = history.good[row : history.row(screened), at]
         mean, std = self._random_walk.blend(at, history.mean[row][at], history.std[row][at], ahead)
-        long_gap = lost & (lost_for.min() > self._longest_gap)
+        if (discrete := self._discrete[at]).any():
+            first = history.row(max(self.emitted - _MEMORY, 0))
+            mean[discrete] = fill_discrete(history.good[first : history.row(history.frames), at[discrete]])[row - first]
+            std[discrete] = 0
+        long_gap = lost & (lost_for[~self._discrete].min(initial=lost_for.max()) > self._longest_gap)
         refusal = refusals(lost_for > self._longest_outage, long_gap, self._settings)
         refusal[at[np.isnan(mean) & (refusal[at] == Reason.NONE.value)]] = Reason.TOO_LITTLE_DATA.value
         cause = np.where(absent, Reason.MISSING.value, history.reason[row])

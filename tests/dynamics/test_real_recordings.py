@@ -67,3 +67,22 @@ def test_a_ringdown_keeps_its_damping(recording, phase):
     repaired = banasdr.recover(with_blackouts(data, phase)).repaired
     expected = dominant_mode(data["MALIN:f"], rate).damping
     assert dominant_mode(repaired["MALIN:f"], rate).damping == pytest.approx(expected, abs=0.005)
+
+
+def test_a_pmu_lost_through_the_whole_oscillation_gets_a_band_that_holds_and_a_doubt(recording):
+    data = recording("isone_oscillation").iloc[1500:3600]
+    damaged, currents = data.copy(), data.filter(regex="^Sub2_.*:im$").iloc[250:1900]
+    damaged.iloc[250:1900, data.columns.str.startswith("Sub2_")] = np.nan
+    result = banasdr.recover(damaged)
+    lower, upper = (bound.loc[currents.index, currents.columns] for bound in result.interval(0.9))
+    assert ((lower <= currents) & (currents <= upper)).mean(axis=None) > 0.75
+    assert result.gaps().query("frames == 1650").verdict.tolist() == ["doubtful"]
+
+
+def test_rocof_and_frequency_agree_in_a_blackout_over_the_trip(recording):
+    data = recording("oge_generator_trip").iloc[3500:3800].copy()
+    data.iloc[105:125] = np.nan
+    repaired = banasdr.recover(data).repaired
+    for pmu in ("T1", "T107"):
+        fall = repaired[f"{pmu}:f"].iloc[125] - repaired[f"{pmu}:f"].iloc[104]
+        assert repaired[f"{pmu}:rocof"].iloc[105:126].sum() / 30 == pytest.approx(fall, abs=0.003)

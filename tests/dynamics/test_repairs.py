@@ -122,3 +122,36 @@ def test_dominant_mode_of_a_known_ringdown():
     signal = 60 + 2 * np.exp(-0.3 * time) * np.sin(2 * np.pi * 0.8 * time) + 0.2 * np.sin(2 * np.pi * 1.7 * time)
     mode = dominant_mode(signal, 30)
     assert mode == pytest.approx((0.8, 0.3 / np.hypot(0.3, 2 * np.pi * 0.8), 2 * np.exp(-1.5)), rel=1e-4)
+
+
+def covered(truth, damaged):
+    lower, upper = banasdr.recover(damaged).interval(0.9)
+    return ((lower <= truth) & (truth <= upper)).to_numpy()[damaged.isna()].mean()
+
+
+@pytest.mark.parametrize("every", [2, 3, 6])
+@pytest.mark.parametrize("columns", [slice(None), slice(0, 3)])
+def test_intervals_hold_when_only_every_so_many_frames_are_kept(grid, columns, every):
+    damaged = grid.copy()
+    damaged.iloc[np.arange(len(grid)) % every > 0, columns] = np.nan
+    assert 0.8 < covered(grid, damaged) < 0.97
+
+
+def test_intervals_hold_when_a_pmu_ends_before_an_event_that_the_others_see(grid):
+    damaged = grid.copy()
+    damaged.iloc[120:, 3:6] = np.nan
+    assert covered(grid, damaged) > 0.75
+
+
+def test_a_long_outage_costs_the_other_channels_nothing(grid):
+    damaged = grid.mask(simulate.pattern(grid.shape, "M2", 0.1))
+    without = banasdr.recover(damaged.iloc[:, :6]).repaired
+    damaged.iloc[100:400, 6:] = np.nan
+    np.testing.assert_allclose(banasdr.recover(damaged).repaired.iloc[:, :6], without, rtol=1e-9)
+
+
+def test_outages_that_leave_no_frame_whole_still_teach_the_ties(grid):
+    damaged = grid.copy()
+    for column in range(9):
+        damaged.iloc[max(67 * column - 2, 0) : 67 * column + 67, column] = np.nan
+    assert gain(grid, damaged, banasdr.recover(damaged).repaired) < 0.4

@@ -29,16 +29,21 @@ class _Block(NamedTuple):
 
 
 class BandedGaussian:
-    """Vectors run over the lost cells in the order of `y[lost]`, along their first axis."""
+    """Vectors run over the lost cells in the order of `y[lost]`, along their first axis.
 
-    def __init__(self, dynamics: Dynamics, lost: np.ndarray) -> None:
-        frames, width = lost.shape
+    There may be more innovations than channels. `gains`, (cell, innovation), multiplies each cell's effect on them.
+    """
+
+    def __init__(self, dynamics: Dynamics, lost: np.ndarray, gains: np.ndarray | None = None) -> None:
+        (frames, width), self.innovations = lost.shape, dynamics.weights.shape[1]
         self._span = span = max(dynamics.lags + 1, min(_BLOCK_FRAMES, _BLOCK_CELLS * frames // max(int(lost.sum()), 1)))
         self._count = count = -(-frames // span) + 1
         # response[channel, span + lead] is what a cell does to the innovations of a block that starts `lead` later.
-        padded = np.zeros((width, 3 * span, width))
+        padded = np.zeros((width, 3 * span, self.innovations))
         padded[:, span : span + dynamics.lags + 1] = dynamics.taps.transpose(2, 0, 1)
-        response = sliding_window_view(padded.reshape(width, -1), span * width, axis=1)[:, ::width]
+        response = sliding_window_view(padded.reshape(width, -1), span * self.innovations, axis=1)[
+            :, :: self.innovations
+        ]
         weights = self._by_block(dynamics.weights[None])[0]
         time, channel = np.nonzero(lost)
         edges = np.searchsorted(time, np.arange(-1, count + 1) * span).tolist()
@@ -56,7 +61,7 @@ class BandedGaussian:
             if index == 0:  # the first frames are also their own history
                 jacobian -= response[channel[cells], span + time[cells]]
                 jacobian[time[cells] == 0] = _first_frame_response(dynamics, span)[channel[cells][time[cells] == 0]]
-            jacobian *= weights[index]
+            jacobian *= weights[index] if gains is None else weights[index] * np.tile(gains[cells], span)
             self._jacobians.append((index, cells, jacobian))
             gram, own = jacobian @ jacobian.T, middle - first
             if own:
@@ -82,7 +87,11 @@ class BandedGaussian:
 
     def absorb(self, shocks: np.ndarray) -> np.ndarray:
         """The move that best cancels each set of innovations: (set, time, innovation) to (cell, set)."""
-        return self.colour(self.colour_adjoint(self._pull(shocks)))
+        return self.colour(self.project(shocks))
+
+    def project(self, shocks: np.ndarray) -> np.ndarray:
+        """The same in whitened coordinates."""
+        return self.colour_adjoint(self._pull(shocks))
 
     def colour(self, white: np.ndarray) -> np.ndarray:
         """L⁻ᵀ white, which turns standard normal noise into a joint draw about the mean."""

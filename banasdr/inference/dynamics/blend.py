@@ -6,72 +6,95 @@ import numpy as np
 
 from banasdr.inference.dynamics import fitted, volatility
 from banasdr.inference.dynamics.banded import BandedGaussian
-from banasdr.inference.dynamics.learning import Learner, Member
+from banasdr.inference.dynamics.learning import Learner, Member, Vote
 from banasdr.inference.dynamics.losses import Losses
-from banasdr.models.autoregression import innovations
-from banasdr.series.gaps import sides
+from banasdr.models.autoregression import Dynamics, innovations
+from banasdr.series.axes import Mask, PerCell, Values
+
+_MIXED = 4
+"""Frames whose innovations are added up to make one shock, which brings it near a Gaussian."""
 
 
 class Blend(NamedTuple):
-    filled: np.ndarray
-    """(time, channel)"""
-    lost: np.ndarray
-    variance: np.ndarray
-    """Of each lost cell."""
-    guide: Member
-    """The member whose correlations the draws have."""
+    """The lost cells are `filled`, plus `scale` times a draw of `gaussian`, plus `moves` times standard normals."""
+
+    filled: Values
+    lost: Mask
+    variance: PerCell
+    scale: PerCell
+    gaussian: BandedGaussian
+    moves: np.ndarray
+    """(cell, direction): errors that last, because the coefficients or the kind of prior may be wrong."""
+    dynamics: Dynamics
+    """The prior whose correlations the draws have."""
     agreed: bool
-    """Whether the members' fills lie within their own error bars of each other."""
+    """Whether the votes lie within their own error bars of each other."""
 
     def deviations(self, frames: np.ndarray, signs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Joint draws about `filled`, (draw, lost cell).
 
-        The shocks are the fit's own innovations at `frames`, times `signs`; both are (draw, time). Groups that are
-        given the same frames move together as they do in the recording.
+        The shocks are sums of the fit's own innovations at `frames`, times `signs`; both are (term, draw, time). Groups
+        that are given the same frames move together as they do in the recording.
         """
-        dynamics, variance = self.guide.dynamics, self.guide.variance
-        # Each group draws its coefficients alone, which would pull the groups apart in a blackout.
-        partial = ~np.all(self.lost, axis=1)[np.nonzero(self.lost)[0], None]
-        parameter_moves = np.sqrt(fitted.PARAMETERS) * self.guide.parameter_moves * partial
-        gaussian = BandedGaussian(dynamics, self.lost)
-        drawn = self.filled.copy()
-        drawn[self.lost] += gaussian.colour(rng.standard_normal(gaussian.size))
+        drawn, width = self.filled.copy(), self.lost.shape[1]
+        drawn[self.lost] += self.gaussian.colour(rng.standard_normal(self.gaussian.size))
         pool, picks = np.unique(frames, return_inverse=True)
         # The added noise stands in for directions that the recording never moved in.
-        shocks = innovations(drawn, dynamics)[pool] + 0.1 * rng.standard_normal((len(pool), drawn.shape[1]))
-        values, vectors = np.linalg.eigh(shocks.T @ shocks / len(pool))
-        shocks = shocks @ (vectors / np.sqrt(np.maximum(values, 1e-3)) @ vectors.T)
-        moves = gaussian.absorb(shocks[picks] * signs[..., None])
-        count = parameter_moves.shape[1]
-        moves += parameter_moves @ rng.standard_normal((count, len(frames))) / np.sqrt(count)
-        return moves.T * np.sqrt(self.variance / (variance + (parameter_moves**2).mean(axis=1)))
+        own = innovations(drawn, self.dynamics)[pool] + 0.1 * rng.standard_normal((len(pool), width))
+        values, vectors = np.linalg.eigh(own.T @ own / len(pool))
+        own = own @ (vectors / np.sqrt(np.maximum(values, 1e-3)) @ vectors.T)
+        shocks = sum(own[pick] * sign[..., None] for pick, sign in zip(picks, signs, strict=True)) / len(picks) ** 0.5
+        tied = rng.standard_normal((*frames.shape[1:], self.gaussian.innovations - width))
+        banded = self.scale[:, None] * self.gaussian.absorb(np.concatenate([shocks, tied], axis=-1))
+        return (banded + self.moves @ rng.standard_normal((self.moves.shape[1], frames.shape[1]))).T
 
 
-def blend(learner: Learner, members: list[Member]) -> Blend:
-    """Each cell goes to the members that are surest of it. Where they disagree, its variance grows."""
-    means, variances = np.array([member.mean for member in members]), np.array([member.variance for member in members])
-    parameters = np.array([(member.parameter_moves**2).mean(axis=1) for member in members])
-    weights = (variances + fitted.VOTE_PARAMETERS * parameters) ** -2
+def resampled_frames(lost: Mask, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The first two arguments of `Blend.deviations`."""
+    share = lost.mean(axis=1)
+    frames = rng.choice(np.flatnonzero(share <= np.quantile(share, 0.7)), (_MIXED, count, len(lost)))
+    return frames, rng.choice([-1.0, 1.0], frames.shape)
+
+
+def blend(learner: Learner, guide: Member, votes: list[Vote]) -> Blend:
+    """A mixture in which each cell goes to the votes that are surest of it. Its variance is the mixture's."""
+    means, variances = np.array([vote.mean for vote in votes]), np.array([vote.variance for vote in votes])
+    doubts = variances + fitted.VOTE_PARAMETERS * np.array([np.square(vote.moves).sum(axis=1) for vote in votes])
+    weights = np.array([vote.say * doubt**-fitted.VOTE_POWER for vote, doubt in zip(votes, doubts, strict=True)])
     weights /= weights.sum(axis=0)
-    mean = (weights * means).sum(axis=0)
-    own = (weights * (variances + fitted.PARAMETERS * _reliance(learner.losses) * parameters)).sum(axis=0)
-    disagreement = (weights * (means - mean) ** 2).sum(axis=0)
-    lost, filled = learner.losses.cells, learner.filled.copy()
+    mean, own = (weights * means).sum(axis=0), (weights * variances).sum(axis=0)
+    lost, filled, apart = learner.losses.cells, learner.filled.copy(), np.sqrt(weights) * (means - mean)
     filled[lost] = mean
-    # With few channels, a frame's variance is itself a rough guess.
-    caution = fitted.OVERALL + fitted.PER_CHANNEL / lost.shape[1]
     variance = np.zeros(lost.shape)
-    variance[lost] = (own + fitted.DISAGREEMENT * disagreement) * caution
-    variance = volatility.widened(variance, filled, learner.frame_variance, learner.losses)
-    variance = np.maximum(variance, learner.quantisation / 4)[lost]
-    return Blend(filled, lost, variance, members[0], bool((disagreement > own).sum() <= len(own) / 4))
+    variance[lost] = own
+    variance = volatility.with_hidden_onsets(variance, filled, learner.frame_variance, learner.losses)
+    variance = fitted.OVERALL * np.maximum(variance, learner.unknowable)[lost]
+    moves = [np.sqrt(fitted.PARAMETERS * w)[:, None] * vote.moves for w, vote in zip(weights, votes, strict=True)]
+    lasting = np.hstack([*moves, np.sqrt(fitted.DISAGREEMENT) * apart.T, _unseen_swings(filled, learner.losses)])
+    agreed = bool((np.square(apart).sum(axis=0) > own).sum() <= len(own) / 4)
+    total = variance + np.square(lasting).sum(axis=1)
+    scale = np.sqrt(variance / guide.variance)
+    return Blend(filled, lost, total, scale, guide.gaussian, lasting, guide.dynamics, agreed)
 
 
-def _reliance(losses: Losses) -> np.ndarray:
-    """For each lost cell, how much of the coefficients' error counts: little in a short outage."""
-    last, coming = sides(~losses.cells)
-    share = (coming - last - 1) / len(losses.cells)
-    reliance = np.where(losses.deep, np.minimum(fitted.RELIANCE * share**2, 1), 1)
-    for start, stop in losses.blackouts:
-        reliance[start:stop] = 1
-    return reliance[losses.cells]
+def _unseen_swings(filled: Values, losses: Losses) -> np.ndarray:
+    """Two moves for each channel that swings harder in an outage than it was ever seen to: of gain, and of phase.
+
+    A linear tie may be pinned down by small swings, and still not hold for large ones.
+    """
+    channel, columns = np.nonzero(losses.cells)[1], np.flatnonzero(losses.in_outage.any(axis=0))
+    if not len(columns):
+        return np.zeros((len(channel), 0))
+
+    def smooth(values: np.ndarray) -> np.ndarray:
+        return volatility.smooth(values, np.ones(len(filled)), fitted.SWING_SPAN)
+
+    swing = filled.T[columns] - smooth(filled.T[columns])
+    slope = np.gradient(swing, axis=1)
+    power = smooth(swing**2) + 1e-18
+    seen = np.max(power, axis=1, where=~losses.cells.T[columns], initial=0, keepdims=True)
+    size = fitted.UNSEEN_SWING * np.sqrt((1 - seen / power).clip(0)) * losses.in_outage.T[columns]
+    moves = np.zeros((2, *filled.shape))
+    moves[..., columns] = (size * [swing, slope * np.sqrt(power / (smooth(slope**2) + 1e-18))]).mT
+    own = channel[:, None] == columns[size.any(axis=1)]
+    return np.hstack([each[losses.cells][:, None] * own for each in moves])

@@ -8,13 +8,15 @@ import numpy as np
 from banasdr.errors import check_count
 from banasdr.flags import CLEARLY_BAD
 from banasdr.inference.dynamics import fitted
-from banasdr.inference.dynamics.banded import BandedGaussian
-from banasdr.inference.dynamics.blend import Blend, blend
-from banasdr.inference.dynamics.groups import Group, split
+from banasdr.inference.dynamics.blend import Blend, blend, resampled_frames
+from banasdr.inference.dynamics.groups import Group, around_outages, split
 from banasdr.inference.dynamics.learning import Learner
-from banasdr.inference.dynamics.lifting import choose_factor, most_probable
+from banasdr.inference.dynamics.lifting import choose_factor
 from banasdr.inference.dynamics.noise import denoise
+from banasdr.inference.dynamics.tying import tie
+from banasdr.inference.dynamics.votes import backwards, straight
 from banasdr.inference.posterior import Draws, FitTrace, Posterior, Problem
+from banasdr.inference.ties import Tie, find_ties
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,12 @@ class DynamicsEngine:
         readings = np.where(bad_probability >= CLEARLY_BAD, np.nan, problem.readings)
         mean, variance = np.empty((2, *readings.shape))
         noise, fits, traces = np.empty(readings.shape[1]), [], []
-        for group in split(readings, problem.channels):
-            fit, trace = self._fit(readings[:, group.channels], np.random.default_rng(problem.seed))
-            signal, spread, floor = denoise(fit.filled, fit.guide.dynamics)
+        ties = find_ties(replace(problem, readings=readings))
+        for group in (part for each in split(readings, problem.channels) for part in around_outages(each, readings)):
+            fit, trace = self._fit(
+                readings[:, group.channels], _within(ties, group), np.random.default_rng(problem.seed)
+            )
+            signal, spread, floor = denoise(fit.filled, fit.dynamics)
             spread += floor
             signal[fit.lost], spread[fit.lost] = fit.filled[fit.lost], fit.variance
             own = group.channels[group.own]
@@ -53,19 +58,25 @@ class DynamicsEngine:
         draw = partial(_draw, np.isnan(readings), mean, variance, noise, fits)
         return Posterior(mean, variance, noise, bad_probability, draw, _joined(traces), fitted.DEGREES_OF_FREEDOM)
 
-    def _fit(self, readings: np.ndarray, rng: np.random.Generator) -> tuple[Blend, FitTrace]:
+    def _fit(self, readings: np.ndarray, ties: list[Tie], rng: np.random.Generator) -> tuple[Blend, FitTrace]:
         learner = Learner(readings, rng)
-        fit = blend(learner, learner.members())
+        modes, links, alone = learner.members()
+        votes = [modes.vote, links.vote, alone.vote]
+        fit = blend(learner, links, votes if learner.is_light else [*votes, *backwards(learner), straight(learner)])
         trace = FitTrace(np.array(learner.objective), fit.agreed)
-        lifting = choose_factor(fit.filled, learner.losses, fit.guide.dynamics, self.window, self.rank)
-        if lifting is None:
-            return fit, trace
-        factor, cells, gain = lifting
-        filled = most_probable(fit.filled, cells, BandedGaussian(fit.guide.dynamics, cells), factor)
-        # A few trial gaps prove only so much, so the interval narrows by the root of what they gained.
-        variance = fit.variance * np.where(cells[fit.lost], np.sqrt(gain), 1)
-        chosen: dict[str, float | str] = {"window": factor.window, "width": factor.width, "weight": factor.weight}
-        return fit._replace(filled=filled, variance=variance), replace(trace, rank=len(factor.atoms), chosen=chosen)
+        lifting = choose_factor(fit.filled, learner.losses, fit.dynamics, self.window, self.rank)
+        if lifting is not None:
+            factor, fit = lifting.factor, fit._replace(filled=lifting.filled)
+            chosen: dict[str, float | str] = {"window": factor.window, "width": factor.width, "weight": factor.weight}
+            trace = replace(trace, rank=len(factor.atoms), chosen=chosen)
+        return tie(fit, ties, learner.losses, learner.frame_variance), trace
+
+
+def _within(ties: list[Tie], group: Group) -> list[Tie]:
+    """Those whose channels are all in the group, in its own numbering."""
+    place = {channel: index for index, channel in enumerate(group.channels)}
+    inside = (each for each in ties if all(column in place for column in each.columns))
+    return [each._replace(columns=np.array([place[column] for column in each.columns])) for each in inside]
 
 
 def _joined(traces: list[FitTrace]) -> FitTrace:
@@ -83,13 +94,13 @@ def _draw(
     rng: np.random.Generator,
     count: int,
 ) -> Draws:
-    share = lost.mean(axis=1)
-    frames = rng.choice(np.flatnonzero(share <= np.quantile(share, 0.7)), (count, len(lost)))
-    signs = rng.choice([-1.0, 1.0], frames.shape)
+    frames, signs = resampled_frames(lost, count, rng)
     white = rng.standard_normal((count, *lost.shape))
     deviation = np.sqrt(variance) * white
     for group, fit in fits:
         time, channel = np.nonzero(fit.lost)
         own = group.own[channel]
         deviation[:, time[own], group.channels[channel[own]]] = fit.deviations(frames, signs, rng)[:, own]
+    # One scale for a whole trajectory gives each cell Student-t tails, and keeps the ties.
+    deviation *= np.sqrt((fitted.DEGREES_OF_FREEDOM - 2) / rng.chisquare(fitted.DEGREES_OF_FREEDOM, (count, 1, 1)))
     return Draws(mean + deviation * np.sqrt(1 - noise / variance), mean + deviation)

@@ -1,55 +1,73 @@
 """The default model's constants that come from real recordings, and not from reasoning.
 
-`python -m benchmarks.fit_constants FOLDER` fits them to hidden readings. It sets them here, so the solver reads each
-as `fitted.NAME` when it runs.
+`python -m benchmarks.fit_constants FOLDER` fits those that are floats to hidden readings. It sets them here, so the
+solver reads each as `fitted.NAME` when it runs.
 """
 
 from banasdr.inference.dynamics.regression import Shrinkage
 
-# The priors on the coefficients, for each of `views`
-MODES = Shrinkage(0.12, 0.9, 1.6, shared_blocks=3, same_frame=0.01, cross_level=0.008, cross_lag=0.014, passes=2)
-LINKS = Shrinkage(
-    0.4, 1.0, 1.8, shared_blocks=4, same_frame=1.0, cross_level=0.07, cross_lag=0.005, firmness=0.035, passes=2
-)
-SLOW = Shrinkage(0.12, 0.9, 1.6, shared_blocks=3, same_frame=0.001, cross_level=0.001, cross_lag=0.001, passes=2)
-ALONE = Shrinkage(0.25, 0.4, 1.8)
+# The priors on the coefficients, for each of `views` and for the residual of a tie
+MODES = Shrinkage(0.092, 0.67, 1.4, 3, same_frame=0.0089, cross_level=0.011, cross_lag=0.019, firmness=0.6, passes=2)
+LINKS = Shrinkage(0.23, 0.6, 2.2, 5, same_frame=0.69, cross_level=0.038, cross_lag=0.004, firmness=0.04, passes=2)
+BACKWARDS = Shrinkage(0.27, 0.98, 1.1, 5, same_frame=1.2, cross_level=0.13, cross_lag=0.004, firmness=0.021, passes=2)
+SLOW = Shrinkage(0.11, 0.87, 1.8, 3, same_frame=0.00088, cross_level=0.00074, cross_lag=0.0012, firmness=1.3, passes=2)
+ALONE = Shrinkage(0.14, 0.37, 2.5)
+TIE = Shrinkage(12.0, 1.7, 0.83)
 
 # Learning
-DEEP_TRUST = 0.1
-"""What a frame teaches, where a channel is inside a long gap."""
-LEVERAGE = 1.15
+DEEP_TRUST = 0.2
+"""What a frame teaches inside a gap of up to ten frames. It falls with the cube of a longer gap's length."""
+LEVERAGE = 1.1
 """Multiplies a frame's leverage, when its residual is made a leave-one-out one."""
-CORRELATION_RIDGE = 0.02
+CORRELATION_RIDGE = 0.016
 """Shrinks the innovations' correlation."""
-IN_SAMPLE = 4 / 3
+IN_SAMPLE = 1.0
 """A lone channel's true variance, over that of its in-sample residuals."""
+USUAL_BEND = 4.0
+"""Past this multiple of a channel's calm squared bends, the spline at the start takes a bend for an event."""
+SPLINE_SHARE = 0.4
+"""How far the start moves from straight lines to that spline. Noise that a PMU has filtered is not white."""
+UNSEEN_NOISE = 0.8
+"""The share of that spline's noise that is taken to lie between readings that are never neighbours."""
+TEMPER, EVENT_TEMPER = 0.59, 0.23
+"""EM's draws are narrowed by the first, so that it converges in a few rounds; and by this power of a frame's unrest."""
 
 # The innovations' variance over time
-QUICK_SPAN, SLOW_SPAN, COMPONENT_SPAN, CHANNEL_SPAN = 1.7, 7.0, 8.0, 5.0
+QUICK_SPAN, SLOW_SPAN, COMPONENT_SPAN, CHANNEL_SPAN, LINE_SPAN = 1.1, 5.0, 6.7, 3.3, 1.5
 """Of smoothing, in frames."""
-FRAME_POWER, CHANNEL_POWER = 1 / 8, 1 / 3
+FRAME_POWER, CHANNEL_POWER, LINE_POWER = 0.079, 0.28, 0.17
 """Squares are smoothed under a low power, which keeps an event from leaking into the quiet frames beside it."""
-FRAME_OUTLIER, CHANNEL_OUTLIER = 3.5, 10.0
+FRAME_OUTLIER, CHANNEL_OUTLIER = 4.3, 14.0
 """No squared residual may stay above this multiple of its variance."""
-CHANCE_CHANGE = 1.2
+CHANCE_CHANGE = 1.5
 """The square of the change in one channel's log variance that chance brings."""
-BLACKOUT_LEVELLING = 0.4
+BLACKOUT_LEVELLING = 0.12
 """How far the variance in a blackout moves towards its average, in logarithms."""
-CALM_MOVE, CALM_RISE = 4.0, 3.0
+CALM_MOVE, CALM_RISE = 2.8, 3.2
 """A blackout is calm below this multiple of the usual squared move. Its variance then rises by at most this factor."""
+LINE_VARIANCE, LINE_SLOPE = 3.5, 0.68
+"""A straight line's variance, over that of a random walk with the steps nearby; and how much its own slope counts."""
 
-# The blend, and a fill's variance
-VOTE_PARAMETERS = 0.6
-"""The weight of the coefficients' uncertainty in a view's vote."""
-PARAMETERS, DISAGREEMENT = 3.0, 2.2
-"""Its weight in a fill's variance, and that of the views' disagreement."""
-RELIANCE = 36.0
-"""An outage bears the coefficients' whole uncertainty once this times the square of its share of the window is one."""
-OVERALL, PER_CHANNEL = 0.94, 0.45
-"""A fill's variance is multiplied by the first plus the second over the number of channels."""
-ONSET_RISE, ONSET_POWER = 2.5, 0.27
+# The blend
+MODES_SAY, BACKWARDS_SAY, SLOW_SAY, ALONE_SAY, ALONE_BACKWARDS_SAY, LINE_SAY = 0.46, 1.7, 0.87, 0.59, 0.7, 2.6
+"""The weight of each vote, where that of the links is one."""
+VOTE_POWER, VOTE_PARAMETERS = 2.1, 0.15
+"""A vote counts by this power of its precision, with this much of the coefficients' uncertainty."""
+OVERALL, PARAMETERS, DISAGREEMENT = 1.4, 1.5, 1.3
+"""A fill's variance weighs the votes' own, that from their coefficients, and that of their means."""
+UNSEEN_SWING, SWING_SPAN = 0.15, 10.0
+"""The relative error of a swing that is far larger than any seen; and the frames within which a move is a swing."""
+ONSET_RISE, ONSET_POWER = 2.3, 0.37
 """A blackout across which the variance rises by more than this factor widens, by this power of the excess."""
-STEP_RISE, STEP_SHARE = 15.0, 0.6
-"""From this factor it may hide a step, and gets this share of the variance of a step at any moment."""
-DEGREES_OF_FREEDOM = 5.0
+STEP_RISE, ONSET_STEP = 18.0, 0.7
+"""Where the square of that excess is the first, it is as likely as not to hide a step. The second is its weight."""
+DEGREES_OF_FREEDOM = 5
 """The tails of a fill's error."""
+
+# Ties
+FILTER_RIDGE = 0.26
+"""The frames that a plain central difference is worth, when a device's filter is learned."""
+TIE_SLACK, TIE_UNREST = 3.5, 0.28
+"""A tie's variance is multiplied by the first, since the dynamics know part of it; and by this power of new unrest."""
+LAW_STRAIN, ROCOF_STRAIN, PHASE_STRAIN = 0.0011, 0.003, 0.3
+"""A PMU's filter lets a quick change through unevenly, so this share of its square is added to a tie's variance."""

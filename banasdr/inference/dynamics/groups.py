@@ -7,6 +7,7 @@ import numpy as np
 
 from banasdr.channels import Channel
 from banasdr.series.gaps import interpolate
+from banasdr.series.runs import find_runs
 
 WIDEST = 24
 """Up to this many channels are fitted as one."""
@@ -33,6 +34,17 @@ def split(readings: np.ndarray, channels: Sequence[Channel]) -> list[Group]:
         members = np.sort(np.r_[own, _helpers(own, correlation, lost)])
         groups.append(Group(order[members], np.isin(members, own)))
     return groups
+
+
+def around_outages(group: Group, readings: np.ndarray) -> list[Group]:
+    """A group learns little while a channel is out. If that is for long, the others' gaps are filled without it."""
+    lost = np.isnan(readings[:, group.channels])
+    runs = find_runs(lost)
+    out = np.isin(np.arange(len(group.own)), runs.channel[runs.length > len(lost) / 3])
+    if not out.any() or not lost[:, group.own & ~out].any():
+        return [group]
+    rest = Group(group.channels[~out], group.own[~out])
+    return [rest, Group(group.channels, group.own & out)] if (group.own & out).any() else [rest]
 
 
 def _correlation(filled: np.ndarray) -> np.ndarray:

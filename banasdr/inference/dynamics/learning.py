@@ -1,5 +1,6 @@
 """Learn dynamics priors from a damaged window: stochastic EM, with the lost cells as the latent variables."""
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +8,13 @@ from scipy.linalg import eigh
 
 from banasdr.inference.dynamics import fitted, volatility
 from banasdr.inference.dynamics.banded import BandedGaussian
-from banasdr.inference.dynamics.losses import Losses
+from banasdr.inference.dynamics.losses import LONG_GAP, Losses
 from banasdr.inference.dynamics.regression import Regression, Relevance, design_of, regress
-from banasdr.inference.dynamics.views import ALONE, LINKS, MODES, SLOW, View
+from banasdr.inference.dynamics.start import smoothing_spline
+from banasdr.inference.dynamics.views import ALONE, LINKS, MODES, View
 from banasdr.models.autoregression import Dynamics
-from banasdr.series.gaps import interpolate
+from banasdr.series.axes import PerCell
+from banasdr.series.gaps import interpolate, is_decimated
 
 _ROUNDS_FROM = (0.04, 0.06, 0.1, 0.35, 0.5)
 """EM slows as more is lost: each of these shares that the loss passes adds a round."""
@@ -19,19 +22,38 @@ _LIGHT_SHARE, _AMPLE_FRAMES = 0.02, 1000
 """With so little lost of so much, straight lines are a good enough start, and short gaps need few lags."""
 _DRAWS_FROM = 0.02
 """Below this share of lost cells, a fill's own uncertainty is too small a part of the data to matter."""
-_TEMPER = ([0.2, 0.7], [0.8, 1.0])
-"""By the share lost, how draws are narrowed. It lets EM converge in a few rounds, but would shrink a sparse fit."""
+_SPLINE_FROM = 0.3
+"""The share of a channel in short gaps, from which too few readings are neighbours to show its noise."""
+_SPARSEST = 32
+"""Frames between the readings of a slow channel, up to which they are no outages."""
 _PARAMETER_DRAWS = 8
+
+
+class Vote(NamedTuple):
+    """A posterior of the lost cells."""
+
+    mean: PerCell
+    variance: PerCell
+    moves: np.ndarray
+    """(cell, direction): the error that comes from the coefficients is these times standard normals."""
+    say: PerCell | float
+    """Multiplies its weight in the blend."""
 
 
 class Member(NamedTuple):
     """One prior, and the posterior of the lost cells under it."""
 
     dynamics: Dynamics
-    mean: np.ndarray
-    variance: np.ndarray
-    parameter_moves: np.ndarray
-    """(cell, draw): how the mean moves when the coefficients are drawn from their posterior."""
+    gaussian: BandedGaussian
+    vote: Vote
+
+    @property
+    def mean(self) -> PerCell:
+        return self.vote.mean
+
+    @property
+    def variance(self) -> PerCell:
+        return self.vote.variance
 
 
 class Learner:
@@ -42,22 +64,46 @@ class Learner:
         self.losses = Losses.of(np.isnan(readings), self.filled)
         self.objective: list[float] = []
         self.quantisation, self._rng = _quantisation_variance(readings), rng
-        self._deviation: list[np.ndarray] = []
-        self._relevance: Relevance | None = None
+        self.deviation: list[np.ndarray] = []
+        self.relevance: Relevance | None = None
         steps = np.diff(self.filled, axis=0, prepend=2 * self.filled[:1] - self.filled[1:2])
         squares = (steps - np.median(steps, axis=0)) ** 2
         energy = (squares / (squares.mean(axis=0) + 1e-18)).mean(axis=1)
         self.frame_variance = volatility.smooth(energy, np.ones(len(energy)), 3) + 0.04
+        lost, decimated = self.losses.cells, is_decimated(~self.losses.cells)
+        self.short = lost & (self.losses.length < np.where(decimated, _SPARSEST, LONG_GAP))
+        self.unknowable = self.quantisation / 10
+        """No fill's variance is less: that of rounding, and of noise between readings that are never neighbours."""
+        if self.short.mean(axis=0).max() > _SPLINE_FROM:
+            mean, draw, noise = smoothing_spline(self.filled, lost, rng)
+            self.unknowable = self.unknowable + fitted.UNSEEN_NOISE * noise * decimated * lost.mean(
+                axis=1, keepdims=True
+            )
+            self.filled += fitted.SPLINE_SHARE * (mean - self.filled) * self.short
+            self.deviation = [draw * self.short]
+
+    @property
+    def is_light(self) -> bool:
+        share = self.losses.heaviest_share()
+        return not self.losses.deep.any() and share < _LIGHT_SHARE and len(self.filled) >= _AMPLE_FRAMES
 
     def members(self) -> list[Member]:
-        """The whole fit, with as much work as the damage needs."""
-        share = self.losses.heaviest_share()
-        if not self.losses.deep.any() and share < _LIGHT_SHARE and len(self.filled) >= _AMPLE_FRAMES:
-            return [self.together(LINKS.rough()), self.together(MODES.rough()), self.alone(ALONE)]
-        for index in range(1 + np.searchsorted(_ROUNDS_FROM, share)):
+        """Modes, links, and each channel alone, with as much work as the damage needs."""
+        if self.is_light:
+            links = self.together(LINKS.rough())
+            return [self.together(MODES.rough()), links, self.alone(ALONE)]
+        for index in range(1 + np.searchsorted(_ROUNDS_FROM, self.losses.heaviest_share())):
             self.warm_up(LINKS if index % 2 else MODES)
-        views = (MODES, LINKS, SLOW) if self.losses.deep.any() else (MODES, LINKS)
-        return [*map(self.together, views), self.alone(ALONE)]
+        return [self.together(MODES), self.together(LINKS), self.alone(ALONE)]
+
+    def reversed(self) -> "Learner":
+        """The same state, with time running backwards."""
+        other = copy(self)
+        other.filled, other.deviation = self.filled[::-1].copy(), [each[::-1] for each in self.deviation]
+        other.losses, other.short = Losses.of(self.losses.cells[::-1], other.filled), self.short[::-1]
+        other.frame_variance = np.r_[self.frame_variance[-1], self.frame_variance[:0:-1]]
+        other.objective, other.relevance = self.objective.copy(), None
+        return other
 
     def warm_up(self, view: View) -> None:
         self._expect(self._maximise(view.rough(), final=False)[0])
@@ -68,8 +114,8 @@ class Learner:
     def together(self, view: View) -> Member:
         dynamics, errors = self._maximise(view, final=True)
         gaussian = self._expect(dynamics)
-        moves = gaussian.absorb(errors.draw(self._rng) * dynamics.weights)
-        return Member(dynamics, self.filled[self.losses.cells], gaussian.variance(), moves)
+        moves = gaussian.absorb(errors.draw(self._rng) * dynamics.weights) / np.sqrt(_PARAMETER_DRAWS)
+        return Member(dynamics, gaussian, Vote(self.filled[self.losses.cells], gaussian.variance(), moves, view.say))
 
     def alone(self, view: View) -> Member:
         """A prior with no ties between channels, not even in when they are restless."""
@@ -77,7 +123,7 @@ class Learner:
         trust = np.where(self.losses.deep.T, 0.01, 1.0)
         trust[:, :2] = self.losses.trust[:2]
         count, floor = trust.sum(axis=1), self.quantisation
-        design = design_of([self.filled, *self._deviation], self._lags(view))
+        design = design_of([self.filled, *self.deviation], self._lags(view))
         steps = design[0].copy()
         steps[:, :frames] -= np.median(steps[:, :frames], axis=1, keepdims=True)
         weights = trust / volatility.channel_variance(_squares(steps, frames), trust, floor)
@@ -85,7 +131,8 @@ class Learner:
         variance = fitted.IN_SAMPLE * volatility.channel_variance(_squares(fit.residuals, frames), trust, floor)
         dynamics = Dynamics(fit.taps, fit.offset, volatility.calmed(variance, self.losses).T ** -0.5)
         gaussian = BandedGaussian(dynamics, lost)
-        return Member(dynamics, gaussian.fill(self.filled)[0][lost], gaussian.variance(), np.zeros((gaussian.size, 1)))
+        mean = gaussian.fill(self.filled)[0][lost]
+        return Member(dynamics, gaussian, Vote(mean, gaussian.variance(), np.zeros((gaussian.size, 0)), view.say))
 
     def _lags(self, view: View) -> int:
         return max(1, min(view.lags, len(self.filled) // 10))
@@ -102,10 +149,12 @@ class Learner:
         self.filled, elbo = gaussian.fill(self.filled)
         self.objective.append(elbo)
         if lost.mean() > _DRAWS_FROM:
-            self._deviation = [np.zeros(lost.shape)]
-            self._deviation[0][lost] = np.interp(lost.mean(), *_TEMPER) * gaussian.colour(
-                self._rng.standard_normal(gaussian.size)
-            )
+            self.deviation = [np.zeros(lost.shape)]
+            self.deviation[0][lost] = gaussian.colour(self._rng.standard_normal(gaussian.size))
+            # Where half of a channel is lost, nothing would restore the variance that tempering takes away.
+            temper = np.interp(np.maximum(self.short.mean(axis=0), lost.mean()), [0.2, 0.5], [fitted.TEMPER, 1])
+            calm = np.clip(2 * np.quantile(self.frame_variance, 0.25) / self.frame_variance, 0.1, 1)
+            self.deviation[0] *= temper * calm[:, None] ** fitted.EVENT_TEMPER
         return gaussian
 
     def _maximise(self, view: View, final: bool) -> tuple[Dynamics, "_Errors"]:
@@ -114,14 +163,14 @@ class Learner:
         if not self.objective:  # long gaps hold straight lines so far
             evidence = np.where(self.losses.deep.any(axis=1), 1e-3, 1.0)
             trust = np.minimum(trust, evidence)
-        series, count = [self.filled, *self._deviation], trust.sum()
+        series, count = [self.filled, *self.deviation], trust.sum()
         basis = _basis(view, series, trust * self.frame_variance ** (-1 / 3))
         weights = trust / self.frame_variance * self._focus()
         weights *= count / weights.sum()
         design = design_of([values @ basis for values in series], self._lags(view))
-        fit = regress(design, weights[None], count[None], view.prior, None if view.rotated else self._relevance)
+        fit = regress(design, weights[None], count[None], view.prior, None if view.rotated else self.relevance)
         if not view.rotated:
-            self._relevance = fit.relevance
+            self.relevance = fit.relevance
         residuals, share = _leave_one_out(fit, weights)
 
         def whitener() -> np.ndarray:
@@ -142,7 +191,7 @@ class Learner:
 
 
 def learn(readings: np.ndarray, seed: int = 0) -> list[Member]:
-    """The priors that the default blends, for standardised readings: (time, channel) with NaN where lost."""
+    """The priors that the default learns, forwards in time. `readings` are standardised, with NaN where lost."""
     return Learner(readings, np.random.default_rng(seed)).members()
 
 

@@ -22,14 +22,13 @@ _LEAST_ALIGNMENT = 0.3
 """The cosine between the factor's pull and the trial gaps' true error, below which no weight is tried."""
 _WORTH_GOING_ON, _LEAST_GAIN = 0.9, 0.7
 """The share of the trial gaps' squared error that may remain: to try a second weight, and to use any."""
+_UNLIKE = 3.0
+"""The misfit of the columns across a gap, over that of intact ones, from which the factor is left out."""
 
 
 class Lifting(NamedTuple):
     factor: Lifted
-    cells: np.ndarray
-    """The blackouts' lost cells."""
-    gain: float
-    """The share of the trial gaps' squared error that remained."""
+    filled: np.ndarray
 
 
 def choose_factor(
@@ -71,8 +70,11 @@ def choose_factor(
     factor = _factor(filled, dark, dark, window, rank or _RANK)
     if factor is None or min(gains) > _LEAST_GAIN:
         return None
-    factor = factor._replace(weight=factor.weight * _WEIGHTS[np.argmin(gains[1:])])
-    return Lifting(factor, losses.cells & dark[:, None], min(gains))
+    chosen, cells = factor._replace(weight=factor.weight * _WEIGHTS[np.argmin(gains[1:])]), losses.cells & dark[:, None]
+    lifted = most_probable(filled, cells, BandedGaussian(dynamics, cells), chosen)
+    # The trials say nothing of a gap that is unlike all that the recording has shown.
+    unlike = -2 * _log_factor(lifted, factor)[0] / (width * len(factor.columns))
+    return Lifting(chosen, lifted) if unlike < _UNLIKE else None
 
 
 def most_probable(mean: np.ndarray, cells: np.ndarray, gaussian: BandedGaussian, factor: Lifted) -> np.ndarray:

@@ -5,11 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.inference.dynamics import fitted
+from banasdr.series.gaps import sides
 from banasdr.series.runs import spans
 
 LONG_GAP = 5
 """Frames. Inside a gap this long, a fill says more about the model than about the grid."""
+_DARK = 0.8
 _STRETCH = 200
+_LEAST_TRUSTED = 0.15
+"""Where outages leave a smaller share of the frames whole, the others must teach too."""
 
 
 class Losses(NamedTuple):
@@ -17,6 +21,8 @@ class Losses(NamedTuple):
     """(time, channel)"""
     deep: np.ndarray
     """(time, channel): true inside a long gap."""
+    length: np.ndarray
+    """(time, channel): of the gap that a cell lies in."""
     trust: np.ndarray
     """(time,): how much a frame may teach the dynamics."""
     determined: np.ndarray
@@ -30,12 +36,24 @@ class Losses(NamedTuple):
     def of(cls, cells: np.ndarray, filled: np.ndarray) -> "Losses":
         padded = np.pad(cells, ((LONG_GAP // 2,) * 2, (0, 0)), mode="edge")
         deep = np.logical_and.reduce([padded[shift : shift + len(cells)] for shift in range(LONG_GAP)])
-        trust = np.where(deep.any(axis=1), fitted.DEEP_TRUST, 1.0)
+        last, coming = sides(~cells)
+        length = coming - last - 1
+        # A model that learned from its own fills would only confirm them, above all where the others leave their range.
+        longest = np.where(deep, length, 0).max(axis=1)
+        trust = np.where(longest, fitted.DEEP_TRUST * (10 / np.maximum(longest, 10)) ** 3, 1.0)
+        trust = np.maximum(trust, _LEAST_TRUSTED - trust.mean())
         trust[:2] = 1e-6  # their history is made up
         share = cells.mean(axis=1)
         determined = np.maximum(1 - np.convolve(share, [0.5, 0.3, 0.2])[: len(cells)], 0.15)
-        blackouts = [(start, stop) for start, stop in spans(share > 0.8).tolist() if stop - start >= LONG_GAP]
-        return cls(cells, deep, trust, determined, blackouts, [gap for gap in blackouts if _is_calm(filled, *gap)])
+        blackouts = [(start, stop) for start, stop in spans(share > _DARK).tolist() if stop - start >= LONG_GAP]
+        return cls(
+            cells, deep, length, trust, determined, blackouts, [gap for gap in blackouts if _is_calm(filled, *gap)]
+        )
+
+    @property
+    def in_outage(self) -> np.ndarray:
+        """(time, channel): true in a long gap, while other channels report."""
+        return (self.length >= LONG_GAP) & (self.cells.mean(axis=1, keepdims=True) <= _DARK)
 
     def heaviest_share(self) -> float:
         """The largest share lost: of one channel, or in short gaps of one stretch of frames."""

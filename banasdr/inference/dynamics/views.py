@@ -1,4 +1,4 @@
-"""Four ways to look at the same channels. Each gives a dynamics prior, and their mistakes differ."""
+"""Ways to look at the same channels. Each gives a dynamics prior, and their mistakes differ."""
 
 from dataclasses import dataclass, replace
 
@@ -21,6 +21,10 @@ class View:
         prior = getattr(fitted, self.name)
         return replace(prior, passes=1) if self.one_pass else prior
 
+    @property
+    def say(self) -> float:
+        return getattr(fitted, f"{self.name}_SAY", 1.0)
+
     def rough(self) -> "View":
         """A cheaper form, for the rounds of EM that only improve the fill."""
         return replace(self, lags=min(self.lags, 8), one_pass=True)
@@ -29,13 +33,16 @@ class View:
 MODES = View("MODES", rotated=True, lags=20)
 """Uncorrelated components, smoothest first. Each mostly follows its own past: oscillations, and ties of levels."""
 
-LINKS = View("LINKS", rotated=False, lags=14)
+LINKS = View("LINKS", rotated=False, lags=20)
 """The channels as they are, with a few strong links: frequency to angle, ROCOF to frequency, phase to phase."""
+
+BACKWARDS = View("BACKWARDS", rotated=False, lags=12)
+"""The same with time reversed, and a shorter memory."""
 
 SLOW = View("SLOW", rotated=True, lags=28, by_level=True)
 """Components from slowest to quickest, with a long memory and almost no ties. It is worth its cost in long gaps."""
 
-ALONE = View("ALONE", rotated=False, lags=7)
+ALONE = View("ALONE", rotated=False, lags=10)
 """Each channel by itself, which holds where an event has taught the others the wrong ties."""
 
 LIVE = replace(MODES.rough(), lags=12)

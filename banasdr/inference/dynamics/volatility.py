@@ -5,6 +5,7 @@ from scipy.linalg import lapack
 
 from banasdr.inference.dynamics import fitted
 from banasdr.inference.dynamics.losses import Losses
+from banasdr.series.axes import PerFrame, Values
 
 
 def smooth(values: np.ndarray, weights: np.ndarray, span: float) -> np.ndarray:
@@ -57,20 +58,19 @@ def channel_variance(squares: np.ndarray, trust: np.ndarray, floor: np.ndarray) 
     return variance * np.average(squares / variance, axis=1, weights=trust, keepdims=True)
 
 
-def widened(variance: np.ndarray, filled: np.ndarray, unrest: np.ndarray, losses: Losses) -> np.ndarray:
-    """The fills' variance, (time, channel), raised in place in each blackout that ends in more unrest than it began in.
+def with_hidden_onsets(variance: Values, filled: Values, unrest: PerFrame, losses: Losses) -> Values:
+    """The fills' variance, raised in place in each blackout that ends in more unrest than it began in.
 
-    Such a gap hides the start of an event, whose first swing is larger than anything that the gap's ends show.
+    Such a gap hides the start of an event. That may be a step at any moment, or a swing that its ends do not show.
     """
     for start, stop in set(losses.blackouts) - set(losses.calm):
-        rise = unrest[start : stop + 3].max() / _before(unrest, start)[0]
+        rise = unrest[start : stop + 3].max() / _before(unrest, start)[0] / fitted.ONSET_RISE
         gap = variance[start:stop]
-        gap *= max(1, rise / fitted.ONSET_RISE) ** fitted.ONSET_POWER
-        if rise > fitted.STEP_RISE and start > 0 and stop < len(filled):  # it may be one step, at any moment of the gap
+        gap *= max(rise, 1) ** fitted.ONSET_POWER
+        if start > 0 and stop < len(filled):
             passed = np.linspace(0, 1, stop - start + 2)[1:-1, None]
-            np.maximum(
-                gap, fitted.STEP_SHARE * passed * (1 - passed) * (filled[stop] - filled[start - 1]) ** 2, out=gap
-            )
+            step = fitted.ONSET_STEP * rise**2 / (rise**2 + fitted.STEP_RISE) * (filled[stop] - filled[start - 1]) ** 2
+            np.maximum(gap, passed * (1 - passed) * step, out=gap)
     return variance
 
 

@@ -19,6 +19,7 @@ from banasdr.defaults import MIN_READINGS
 from banasdr.flags import Flag
 from banasdr.io.paths import atomic_path
 from banasdr.naming import plural
+from banasdr.prepare.timeline import spell_time
 from banasdr.repair.engines import record_engine
 from banasdr.repair.validation import LEAST_COVERAGE, overall
 from banasdr.results.plots import COLOURS, plot_traces, time_axis
@@ -39,9 +40,7 @@ def write_report(
     notes: Sequence[str] = (),
 ) -> None:
     settings, timeline, traces = digest.settings, digest.timeline, digest.least_certain()
-    first, last = (
-        f"{label:.6g}" if isinstance(label, float) else label for label in timeline.labels([0, timeline.frames - 1])
-    )
+    first, last = map(spell_time, timeline.labels([0, timeline.frames - 1]))
     verdict, sound = _verdict(summary, validation)
     engine = record_engine(settings.engine)
     options = {
@@ -61,6 +60,7 @@ def write_report(
     markup = {
         "lines": _list([*summary.lines(), overall(validation)]),
         "notes": f"<h2>How it was read</h2>{_list(notes)}" if notes else "",
+        "gaps": _gap_table(summary),
         "availability": _image(_availability(digest), "Map of the damage over time and channels"),
         "repairs": _image(plot_traces(traces, timeline, 0.9, Figure()), "The least certain repairs, with their bands")
         if traces
@@ -75,6 +75,8 @@ def write_report(
 
 def _verdict(summary: Summary, validation: pd.DataFrame) -> tuple[str, bool]:
     cautions = []
+    if doubtful := len(summary.gaps.doubtful()):
+        cautions.append(f"{plural(doubtful, 'gap')} filled, but doubtful")
     if empty := summary.flags[Flag.UNRECOVERABLE].sum():
         cautions.append(f"{empty:,} cells were left empty")
     if bad := summary.count("BAD"):
@@ -134,6 +136,14 @@ def _image(figure: Figure, description: str) -> str:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=130)
     return f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}">'
+
+
+def _gap_table(summary: Summary) -> str:
+    if (gaps := summary.gaps.doubtful()[:_NAMED_ROWS]).empty:
+        return ""
+    columns = {"station": ("PMU", "{}"), "start": ("From", "{}"), "frames": ("Frames", "{:,}"), "why": ("Why", "{}")}
+    table = _table(gaps.assign(start=gaps.start.map(spell_time)), columns)
+    return f'<h2>Doubtful gaps, longest first</h2><div class="scroll">{table}</div>'
 
 
 def _validation_table(validation: pd.DataFrame) -> str:

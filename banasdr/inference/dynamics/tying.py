@@ -1,0 +1,125 @@
+"""Condition the fills on the ties.
+
+A tie's residual is a channel of its own: its dynamics are learned on the intact frames, and its innovations join the
+posterior. A law is made linear about the fill, and counts for less where it bends within the fill's spread.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from banasdr.inference.dynamics import fitted, volatility
+from banasdr.inference.dynamics.banded import BandedGaussian
+from banasdr.inference.dynamics.blend import Blend
+from banasdr.inference.dynamics.losses import LONG_GAP, Losses
+from banasdr.inference.dynamics.regression import design_of, regress
+from banasdr.inference.ties import AHEAD, BEHIND, FEWEST_FRAMES, Derivative, Law, Tie
+from banasdr.models.autoregression import Dynamics
+from banasdr.series.axes import PerFrame, Values
+
+_LAGS, _NEWTON_STEPS = 4, 3
+_NOISE = 20
+"""Times the median square: three standard deviations."""
+
+
+class _Term(NamedTuple):
+    tie: Tie
+    taps: np.ndarray
+    """(lag, column): from the columns of a derivative, or from the residual of a law, to the innovations."""
+    offset: float
+    variance: PerFrame
+    intact: PerFrame
+
+    def linearise(self, values: Values, std: Values) -> tuple[PerFrame, Values, PerFrame]:
+        """The innovations, the residual's slope in each column, and the innovations' variance."""
+        cells = values[:, self.tie.columns]
+        if isinstance(self.tie, Derivative):
+            jolts = np.pad(self.tie.gain * np.diff(cells[:, 1:], 2, axis=0), ((2, 0), (0, 0))) ** 2
+            strain = _filtered((jolts - _NOISE * np.median(jolts)).clip(0), np.ones((BEHIND, 1)) / BEHIND)
+            variance = self.variance + (fitted.PHASE_STRAIN if self.tie.of_angle else fitted.ROCOF_STRAIN) * strain
+            return _filtered(cells, self.taps) - self.offset, np.ones(cells.shape), variance
+        spread = std[:, self.tie.columns] + 1e-6
+        residual, change, bend = self.tie.about(cells, spread)
+        slopes = change / spread
+        jolts = np.square(slopes * np.pad(np.diff(cells, 2, axis=0), ((1, 1), (0, 0))))
+        # No more strain than the intact frames allow, which is none if the device computes one side from the other.
+        shown = self.variance.sum(where=self.intact & (self.variance < np.inf)) / (jolts[self.intact].sum() + 1e-300)
+        slack = np.square(bend) / 2 + min(fitted.LAW_STRAIN, shown) * jolts
+        variance = self.variance + _filtered(slack, self.taps**2)
+        return _filtered(residual[:, None], self.taps) - self.offset, slopes, variance
+
+
+def tie(fit: Blend, ties: list[Tie], losses: Losses, unrest: PerFrame) -> Blend:
+    terms = [term for each in ties if (term := _learn(each, fit.filled, losses, unrest))]
+    tied = fit
+    for _ in range(_NEWTON_STEPS if any(isinstance(term.tie, Law) for term in terms) else bool(terms)):
+        tied = _condition(fit, terms, tied)
+    return tied
+
+
+def _learn(tie: Tie, filled: Values, losses: Losses, unrest: PerFrame) -> _Term | None:
+    cells, lost = filled[:, tie.columns], losses.cells[:, tie.columns]
+    if isinstance(tie, Law):
+        taps, residual, intact = np.ones((1, 1)), tie.residual(cells), lost.sum(axis=1) == 0
+    else:  # few stretches are whole over the length of a filter, so fills of short gaps stand in
+        long, span = losses.length[:, tie.columns] >= LONG_GAP, AHEAD + BEHIND + 2
+        intact = (_filtered(long, np.ones((span, 1))) == 0) & ~np.roll(lost[:, 0], AHEAD)
+        intact[:span] = False
+        if intact.sum() < FEWEST_FRAMES or (learned := tie.taps(cells, intact / unrest, fitted.FILTER_RIDGE)) is None:
+            return None
+        taps, residual = learned, _filtered(cells, learned)
+    if (count := intact.sum(keepdims=True)) < FEWEST_FRAMES:
+        return None
+    # The intact frames are joined end to end, which errs towards a looser tie.
+    size, trust, floor = np.std(residual[intact]) + 1e-30, np.ones((1, count[0])), np.array([1e-12])
+    design = design_of([residual[intact, None] / size], _LAGS)
+    weights = 1 / volatility.channel_variance(design[0] ** 2, trust, floor)
+    fit = regress(design, weights / weights.mean(), count, fitted.TIE)
+    seen = volatility.channel_variance(fit.residuals**2, trust, floor)[0], unrest[intact]
+    variance, calm = (np.exp(np.interp(np.arange(len(cells)), intact.nonzero()[0], np.log(each))) for each in seen)
+    variance *= fitted.TIE_SLACK * size**2
+    if isinstance(tie, Law) or tie.of_angle:  # an event that the intact frames did not show may strain these
+        variance *= np.maximum(unrest / calm, 1) ** fitted.TIE_UNREST
+    variance[: len(taps) + _LAGS] = np.inf
+    whitened = np.column_stack([np.convolve(each, fit.taps[:, 0, 0]) for each in taps.T])
+    return _Term(tie, whitened, size * fit.offset[0], variance, intact)
+
+
+def _condition(fit: Blend, terms: list[_Term], about: Blend) -> Blend:
+    """`fit` times the terms, made linear about an earlier answer."""
+    lost, prior = fit.lost, fit.dynamics
+    (frames, width), (time, channel), own = lost.shape, np.nonzero(lost), prior.weights.shape[1]
+    taps = np.zeros((max(prior.lags + 1, *(len(term.taps) for term in terms)), own + len(terms), width))
+    taps[: prior.lags + 1, :own] = prior.taps
+    weights, gains = np.pad(prior.weights, ((0, 0), (0, len(terms)))), np.ones((len(time), taps.shape[1]))
+    std, directions = np.zeros(lost.shape), np.zeros((1 + fit.moves.shape[1], frames, width))
+    std[lost], directions[0], directions[1:, lost] = np.sqrt(about.variance), fit.filled - about.filled, fit.moves.T
+    shocks = np.zeros((len(directions), *weights.shape))
+    for row, term in enumerate(terms, own):
+        innovations, slopes, variance = term.linearise(about.filled, std)
+        columns, by_cell = term.tie.columns, np.zeros(lost.shape)
+        taps[: len(term.taps), row, columns], weights[:, row], by_cell[:, columns] = term.taps, variance**-0.5, slopes
+        gains[:, row] = by_cell[time, channel] * fit.scale
+        shocks[..., row] = _filtered(directions[..., columns] * slopes, term.taps)
+        shocks[0, :, row] += innovations
+    shocks *= weights
+    gaussian = BandedGaussian(Dynamics(taps, 0, weights), lost, gains)
+    # The moves are latent variables too. With the banded part integrated out, theirs is a small dense problem.
+    white = gaussian.project(shocks)
+    flat = shocks[..., own:].reshape(len(shocks), -1)
+    gram = flat @ flat.T - white.T @ white
+    sizes, axes = np.linalg.eigh(gram[1:, 1:])
+    root = axes / np.sqrt(1 + sizes.clip(0))
+    corrections = fit.scale[:, None] * gaussian.colour(white)
+    moves, filled = (fit.moves + corrections[:, 1:]) @ root, fit.filled.copy()
+    filled[lost] += corrections[:, 0] - moves @ (root.T @ gram[1:, 0])
+    variance = fit.scale**2 * gaussian.variance() + np.square(moves).sum(axis=1)
+    return fit._replace(filled=filled, variance=variance, moves=moves, gaussian=gaussian)
+
+
+def _filtered(cells: np.ndarray, taps: np.ndarray) -> np.ndarray:
+    """Σ taps[lag, column] cells[..., time - lag, column]. One column of taps serves all."""
+    total, frames = np.zeros(cells.shape[:-1]), cells.shape[-2]
+    for lag, tap in enumerate(np.broadcast_to(taps, (len(taps), cells.shape[-1]))[:frames]):
+        total[..., lag:] += cells[..., : frames - lag, :] @ tap
+    return total

@@ -1,0 +1,159 @@
+"""A verdict on each gap of each PMU. It rests on the readings alone, so it is the same for every model."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
+
+from banasdr.flags import Flag, Reason
+from banasdr.prepare.discrete import find_discrete
+from banasdr.prepare.timeline import Timeline
+from banasdr.repair.pipeline import RepairedWindow
+from banasdr.repair.settings import Settings
+from banasdr.repair.validation import LENGTHS, ROOM
+from banasdr.series import robust
+from banasdr.series.angles import periods, shortest
+from banasdr.series.axes import Mask, PerFrame, Values
+from banasdr.series.gaps import is_decimated, sides
+from banasdr.series.runs import spans
+
+_EVENT, _CALM_FRAMES = 8.0, 15
+"""An event moves a quarter of the channels this many times as far as anything did in the frames before."""
+_SHORT = 5
+"""Frames. A shorter gap is filled from its own two sides, wherever the other channels are."""
+_ONSET = "it hides the start of an event"
+_LONG = "it is longer than any gap that can be validated"
+_RANGE = "other channels leave the range in which its ties were learned"
+_SPARSE = "so few readings are neighbours that nothing shows what lies between them"
+_EMPTY = {
+    Reason.LONG_GAP: "it is on all channels, and longer than max_gap",
+    Reason.LONG_OUTAGE: "it is longer than max_outage",
+    Reason.TOO_LITTLE_DATA: "there is too little data to fill it from",
+    Reason.LEFT_EMPTY: "it is named in leave_empty",
+    Reason.FIT_FAILED: "the fit failed",
+}
+
+
+class Gap(NamedTuple):
+    """A run of frames in each of which a PMU lacks a good reading."""
+
+    station: str
+    start: int
+    stop: int
+    empty: tuple[str, ...]
+    doubts: tuple[str, ...]
+
+    @property
+    def verdict(self) -> str:
+        return "empty" if self.empty else "doubtful" if self.doubts else "good"
+
+
+class GapList:
+    """Gathers gaps window by window. Without `keep_good`, memory grows only with the others."""
+
+    def __init__(self, settings: Settings, timeline: Timeline, keep_good: bool = False) -> None:
+        self.count, self._settings, self._timeline, self._keep_good = 0, settings, timeline, keep_good
+        names = np.array([channel.station or channel.name for channel in settings.channels])
+        self._stations = {name: np.flatnonzero(names == name) for name in dict.fromkeys(names.tolist())}
+        self._ended: list[Gap] = []
+        self._latest: dict[str, Gap] = {}
+
+    def add(self, piece: RepairedWindow) -> None:
+        for gap in _judge(piece, self._stations, self._settings) if piece.cells.flags.any() else ():
+            last = self._latest.get(gap.station)
+            if last and last.stop == gap.start:  # it began in the last window
+                empty, doubts = (
+                    tuple(dict.fromkeys(one + other)) for one, other in zip(last[3:], gap[3:], strict=True)
+                )
+                gap = Gap(gap.station, last.start, gap.stop, empty, doubts)
+            else:
+                self.count += 1
+                if last and self._is_kept(last):
+                    self._ended.append(last)
+            self._latest[gap.station] = gap
+
+    def table(self) -> pd.DataFrame:
+        gaps = sorted([*self._ended, *filter(self._is_kept, self._latest.values())], key=lambda gap: gap.start)
+        return pd.DataFrame(
+            {
+                "station": pd.array([gap.station for gap in gaps], str),
+                "start": self._timeline.labels([gap.start for gap in gaps]),
+                "frames": np.array([gap.stop - gap.start for gap in gaps], int),
+                "verdict": pd.array([gap.verdict for gap in gaps], str),
+                "why": pd.array(["; ".join(gap.empty or gap.doubts) for gap in gaps], str),
+            }
+        )
+
+    def doubtful(self) -> pd.DataFrame:
+        """Longest first."""
+        return self.table().query("verdict == 'doubtful'").sort_values("frames", ascending=False, kind="stable")
+
+    def _is_kept(self, gap: Gap) -> bool:
+        return self._keep_good or gap.verdict != "good"
+
+
+def _judge(piece: RepairedWindow, stations: dict[str, np.ndarray], settings: Settings) -> Iterator[Gap]:
+    cells, context, period = piece.cells, piece.context, periods(settings.channels)
+    offset, frames = cells.segment.start - context.start, len(context.values)
+    discrete = find_discrete(context.values, settings.channels)
+    lost, values = context.lost() & ~discrete, np.where(context.lost() | discrete, np.nan, context.values)
+    lost[offset : offset + len(cells.flags)] &= cells.flags != Flag.KEPT.value
+    before, after = sides(~lost)
+    length, rise = (after - before - 1).clip(0), _rise(values, period)
+    dark = np.all(np.isnan(values), axis=1)
+    too_long = (length * ROOM > frames) | (dark[:, None] & (length > max(LENGTHS)))
+    sparse = lost & is_decimated(~lost)
+    for name, columns in stations.items():
+        own = cells.flags[:, columns]
+        if not len(runs := spans(np.any(own, axis=1))):
+            continue
+        (start, stop), edges = (runs + offset).T, (runs + offset).ravel()
+
+        def most(values: PerFrame, edges: np.ndarray = edges) -> np.ndarray:
+            return np.maximum.reduceat(np.append(values, values[-1]), edges)[::2]
+
+        longest = most(length[:, columns].max(axis=1))
+        doubts = {
+            _ONSET: (longest > 0) & (np.maximum(most(rise[0]), rise[0][stop.clip(max=frames - 1)]) > rise[1][start]),
+            _LONG: most(np.any(too_long[:, columns], axis=1)),
+            _SPARSE: most(np.any(sparse[:, columns], axis=1)),
+            _RANGE: np.zeros(len(runs), bool),
+        }
+        for run in np.flatnonzero(longest >= _SHORT).tolist():
+            rows = slice(start[run], stop[run])
+            out = lost[:, columns[(length[rows, columns] >= _SHORT).any(axis=0)]]
+            doubts[_RANGE][run] = _leave_range(values[:, period == 0], rows, out)
+        refused = np.where(own == Flag.UNRECOVERABLE.value, cells.reasons[:, columns], 0)
+        empty = {
+            why: most(np.any(refused == reason.value, axis=1), runs.ravel())
+            for reason, why in _EMPTY.items()
+            if refused.any()
+        }
+        for run, (first, last) in enumerate((runs + cells.segment.start).tolist()):
+            yield Gap(name, first, last, *(tuple(why for why in each if each[why][run]) for each in (empty, doubts)))
+
+
+def _rise(values: Values, period: np.ndarray) -> tuple[PerFrame, PerFrame]:
+    """How far the channels move in each frame, in their usual steps; and from how far that would start an event."""
+    if not period.all():  # an angle's usual step changes with the frequency
+        values, period = values[:, period == 0], period[period == 0]
+    hop = robust.steps(np.where(np.isnan(values.T), np.nan, np.arange(len(values))))
+    steps = shortest(robust.steps(np.ascontiguousarray(values.T)), period[:, None])
+    steps = abs(shortest(steps - hop * robust.median(steps / hop)[:, None], period[:, None])) / np.sqrt(hop)
+    usual = robust.quantiles(np.where(steps > 0, steps, np.nan), 0.5)[0]
+    moves = np.nan_to_num(robust.quantiles((steps / usual[:, None]).T, 0.75)[0])
+    # A smooth swing adds up its steps across a gap, so the calm before a gap is judged by the largest of them.
+    lately = sliding_window_view(np.pad(moves, (_CALM_FRAMES, 0)), _CALM_FRAMES).max(axis=1)[:-1]
+    return moves, _EVENT * lately.clip(0.5)
+
+
+def _leave_range(values: Values, rows: slice, out: Mask) -> bool:
+    """Whether a quarter of the channels that are read in `rows` pass their range by as much again."""
+    learned, during = values[~np.any(out, axis=1)], values[rows]
+    if not len(learned):
+        return True
+    low, high = np.fmin.reduce(learned), np.fmax.reduce(learned)
+    beyond = np.fmax(np.fmax.reduce(during) - high, low - np.fmin.reduce(during))
+    return bool((beyond > high - low).any() and 4 * (beyond > high - low).sum() >= (beyond == beyond).sum())

@@ -1,0 +1,120 @@
+"""A verdict for each gap, validation on gaps like the recording's own, and channels that are not smoothed."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import banasdr
+from banasdr import simulate
+from banasdr.cli import main
+from banasdr.flags import Flag, Reason
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture(scope="module")
+def trip():
+    """Of a generator, at frame 300."""
+    return simulate.grid(40, 3)
+
+
+def verdicts(data, rows, pattern=".", **options):
+    damaged = data.copy()
+    damaged.iloc[rows, data.columns.str.contains(pattern)] = np.nan
+    return banasdr.recover(damaged, **options).gaps()
+
+
+def test_a_gap_in_calm_data_is_good_and_is_listed_for_each_pmu(trip):
+    gaps = verdicts(trip, slice(120, 140))
+    expected = {"station": ["Bus1", "Bus2", "Bus3"], "start": 4.0, "frames": 20, "verdict": "good", "why": ""}
+    pd.testing.assert_frame_equal(gaps, pd.DataFrame(expected))
+    assert list(banasdr.recover(trip).gaps()) == list(expected)
+
+
+@pytest.mark.parametrize(
+    ("rows", "pattern", "why"),
+    [
+        (slice(292, 312), ".", "start of an event"),
+        (slice(700, 1100), "Bus2", "longer than any gap"),
+        (slice(800, 920), ".", "longer than any gap"),
+        (slice(200, None), "Bus2", "leave the range"),
+        (slice(1, None, 2), "Bus2", "neighbours"),
+    ],
+)
+def test_a_doubtful_gap_says_why(trip, rows, pattern, why, line):
+    gaps = verdicts(trip, rows, pattern, model=line(frames=1500))
+    assert (gaps.verdict == "doubtful").all()
+    assert gaps.why.str.contains(why).all()
+
+
+def test_an_empty_gap_is_one_row_however_many_windows_it_crosses(trip, line):
+    gaps = verdicts(trip, slice(400, 1100), "Bus3", model=line(frames=100), max_outage=2)
+    assert gaps.to_numpy().tolist() == [["Bus3", pytest.approx(400 / 30), 700, "empty", "it is longer than max_outage"]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_gaps_are_the_runs_of_changed_frames(trip, line, seed):
+    result = banasdr.recover(simulate.typical_damage(trip, 0.08, seed=seed), model=line(frames=150))
+    changed = (result.flags > 0).T.groupby(lambda name: name[:4]).any().T
+    listed = pd.DataFrame(False, changed.index, changed.columns)
+    for station, start, frames, *_ in result.gaps().itertuples(index=False):
+        listed.iloc[round(30 * start) :, listed.columns.get_loc(station)] = np.arange(1200 - round(30 * start)) < frames
+    pd.testing.assert_frame_equal(listed, changed)
+    assert len(result.gaps()) == (changed & ~changed.shift(fill_value=False)).sum(axis=None)
+
+
+def test_the_summary_and_the_report_lead_with_doubtful_gaps(trip, tmp_path, capsys):
+    damaged = trip.iloc[:600].copy()
+    damaged.iloc[100:110] = damaged.iloc[292:312] = np.nan
+    damaged.to_csv(path := tmp_path / "in.csv")
+    main(["recover", str(path), "--report", str(tmp_path / "report.html")])
+    lines = repr(banasdr.recover(damaged)).splitlines()
+    assert lines[1].startswith("Doubtful: 3 of 6 gaps")
+    assert lines[2] == "  Bus1, Bus2 and 1 more, 20 frames from 9.73333: it hides the start of an event."
+    assert lines[2] in capsys.readouterr().out
+    page = (tmp_path / "report.html").read_text()
+    assert "held up" not in page
+    assert page.index("Doubtful gaps") < page.index("<h2>Availability")
+
+
+def test_validation_hides_the_longest_gap_and_the_recordings_own_pattern(trip, line):
+    damaged = trip.copy()
+    damaged.iloc[700:733] = damaged.iloc[100:350, :5] = np.nan
+    result = banasdr.recover(damaged, model=line(frames=1500))
+    assert {("all channels", 33), ("one PMU", 250), ("as recorded", 33)} < set(result.validate().index)
+    assert set(result.validate([7]).index) == {("all channels", 7), ("one PMU", 7)}
+
+
+@pytest.fixture
+def switchyard(trip):
+    frame = np.arange(len(trip))
+    latency = np.random.default_rng(0).integers(20, 60, len(trip))
+    return trip.assign(Tap=7 + (frame > 500), Open=1 * (frame > 900), Counter=frame + 1000, Latency=latency).astype(
+        float
+    )
+
+
+def test_a_discrete_channel_gets_one_of_its_own_values_or_none(switchyard):
+    damaged = switchyard.copy()
+    damaged.iloc[200:220] = damaged.iloc[490:510] = np.nan
+    result = banasdr.recover(damaged)
+    expected = switchyard.iloc[:, -4:].copy()
+    expected.iloc[490:510, 0] = expected.iloc[200:220, 3] = expected.iloc[490:510, 3] = np.nan
+    for version in (result.repaired, result.sample(1)[0].to_pandas()):
+        np.testing.assert_array_equal(version.iloc[:, -4:], expected)
+    assert (result.flags.iloc[490:510, -4] == Flag.UNRECOVERABLE).all()
+
+
+def test_a_discrete_channel_that_goes_on_is_no_sign_of_the_grid(switchyard):
+    damaged = switchyard.copy()
+    damaged.iloc[600:990, :-4] = np.nan
+    assert (banasdr.recover(damaged).reasons.iloc[600:990, :-4] == Reason.LONG_GAP).all(axis=None)
+
+
+def test_nor_does_a_stream_smooth_it_or_take_it_for_the_grid(switchyard):
+    damaged = switchyard.iloc[400:800].drop(columns="Open")
+    damaged.iloc[60:64] = damaged.iloc[99:103] = damaged.iloc[200:, :-3] = np.nan
+    frames = banasdr.Stream(damaged.columns, lag=10).push(damaged)
+    assert (frames.repaired[60:64, -3:-1] == switchyard[["Tap", "Counter"]].to_numpy()[460:464]).all()
+    assert np.isnan(frames.repaired[99:103, -3]).all()
+    assert (frames.reasons[360:, :-3] == Reason.LONG_GAP).all()
