@@ -19,16 +19,8 @@ from banasdr.inference.dynamics import engine, fitted, learning, volatility
 from benchmarks import trials
 
 
-def without_member(index: int) -> list:
-    members = learning.Learner.members
-
-    def fewer(learner: learning.Learner) -> list:
-        found = members(learner)
-        if index < len(found) - 1:  # the slow view is there only for long gaps
-            del found[index]
-        return found
-
-    return [patch.object(learning.Learner, "members", fewer)]
+def without_votes(*names: str) -> list:
+    return [patch.object(fitted, f"{name}_SAY", 0.0, create=True) for name in names]
 
 
 def without_leave_one_out() -> list:
@@ -37,18 +29,19 @@ def without_leave_one_out() -> list:
 
 
 def without_relevance() -> list:
-    return [
-        patch.object(fitted, view, replace(getattr(fitted, view), firmness=1e9)) for view in ("MODES", "LINKS", "SLOW")
-    ]
+    views = ("MODES", "LINKS", "BACKWARDS", "SLOW")
+    return [patch.object(fitted, view, replace(getattr(fitted, view), firmness=1e9)) for view in views]
 
 
 ABLATIONS = {
     "the whole model": [],
     "no kernel factor": [patch.object(engine, "choose_factor", lambda *_: None)],
-    "no modes view": without_member(0),
-    "no links view": without_member(1),
-    "no slow view": without_member(2),
-    "no lone-channel view": without_member(-1),
+    "no ties": [patch.object(engine, "find_ties", lambda _: [])],
+    "no modes vote": without_votes("MODES"),
+    "no links vote": without_votes("LINKS"),
+    "no backward votes": without_votes("BACKWARDS", "SLOW", "ALONE_BACKWARDS"),
+    "no lone-channel votes": without_votes("ALONE", "ALONE_BACKWARDS"),
+    "no straight vote": without_votes("LINE"),
     "one variance for all frames": [
         patch.object(volatility, "frame_variance", lambda energy, *_: np.ones(len(energy)))
     ],
@@ -57,7 +50,7 @@ ABLATIONS = {
     "in-sample residuals": without_leave_one_out(),
     "one warm-up round": [patch.object(learning, "_ROUNDS_FROM", ())],
     "no uncertainty of coefficients": [patch.object(fitted, "PARAMETERS", 0.0)],
-    "no widening at a hidden onset": [patch.object(volatility, "widened", lambda variance, *_: variance)],
+    "no widening at a hidden onset": [patch.object(volatility, "with_hidden_onsets", lambda variance, *_: variance)],
 }
 
 
@@ -72,14 +65,17 @@ def limit_cycle() -> pd.DataFrame:
 
 def figures(windows: list[trials.Window], seeds: int) -> dict[str, float]:
     rows = trials.run(windows, range(seeds))
-    onset, known = rows[rows.loss == "onset"], rows[rows.loss != "onset"]
+    onset, known = rows[rows.loss == "onset"], rows[rows.loss.isin(trials.GAPS)]
+    patterns = rows[rows.loss.isin(trials.PATTERNS)]
     cycle = trials.Window("limit cycle", limit_cycle(), None)
     cycles = [trials.trial(cycle.truth, dict(trials.losses(cycle, seed))["blackout"])["error"] for seed in range(seeds)]
     return {
         **np.exp(known.groupby("loss", sort=False).error.mean()),
         "all": np.exp(known.error.mean()),
+        "patterns": np.exp(patterns.error.mean()),
         "worst channel": known.worst.max(),
         "least coverage": known.groupby("loss").coverage.mean().min(),
+        "pattern coverage": patterns.coverage.mean(),
         "onset coverage": onset.coverage.mean(),
         "limit cycle": np.exp(np.mean(cycles)),
     }

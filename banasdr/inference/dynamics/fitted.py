@@ -27,8 +27,6 @@ USUAL_BEND = 4.0
 """Past this multiple of a channel's calm squared bends, the spline at the start takes a bend for an event."""
 SPLINE_SHARE = 0.4
 """How far the start moves from straight lines to that spline. Noise that a PMU has filtered is not white."""
-UNSEEN_NOISE = 0.8
-"""The share of that spline's noise that is taken to lie between readings that are never neighbours."""
 TEMPER, EVENT_TEMPER = 0.59, 0.23
 """EM's draws are narrowed by the first, so that it converges in a few rounds; and by this power of a frame's unrest."""
 

@@ -10,7 +10,7 @@ from banasdr.inference.dynamics import fitted, volatility
 from banasdr.inference.dynamics.banded import BandedGaussian
 from banasdr.inference.dynamics.losses import LONG_GAP, Losses
 from banasdr.inference.dynamics.regression import Regression, Relevance, design_of, regress
-from banasdr.inference.dynamics.start import smoothing_spline
+from banasdr.inference.dynamics.start import smoothing_spline, unseen_noise
 from banasdr.inference.dynamics.views import ALONE, LINKS, MODES, View
 from banasdr.models.autoregression import Dynamics
 from banasdr.series.axes import PerCell
@@ -72,13 +72,10 @@ class Learner:
         self.frame_variance = volatility.smooth(energy, np.ones(len(energy)), 3) + 0.04
         lost, decimated = self.losses.cells, is_decimated(~self.losses.cells)
         self.short = lost & (self.losses.length < np.where(decimated, _SPARSEST, LONG_GAP))
-        self.unknowable = self.quantisation / 10
+        self.unknowable = self.quantisation / 10 + unseen_noise(readings, decimated)
         """No fill's variance is less: that of rounding, and of noise between readings that are never neighbours."""
         if self.short.mean(axis=0).max() > _SPLINE_FROM:
-            mean, draw, noise = smoothing_spline(self.filled, lost, rng)
-            self.unknowable = self.unknowable + fitted.UNSEEN_NOISE * noise * decimated * lost.mean(
-                axis=1, keepdims=True
-            )
+            mean, draw = smoothing_spline(self.filled, lost, rng)
             self.filled += fitted.SPLINE_SHARE * (mean - self.filled) * self.short
             self.deviation = [draw * self.short]
 

@@ -4,6 +4,8 @@ With every second frame lost, the readings never show the highest frequencies, a
 From straight lines, that would be a signal with no noise at all.
 """
 
+from math import comb
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -13,10 +15,12 @@ from banasdr.series.axes import Mask, PerChannel, Values
 
 _STIFFNESS = 10.0 ** np.arange(-3, 5)
 """The noise's variance, over that of the signal's second differences."""
+_ORDER, _MEDIAN_SQUARE = 6, 0.455
+"""Differences of this order leave little of a swing. The second is that of a standard normal."""
 
 
-def smoothing_spline(lines: Values, lost: Mask, rng: np.random.Generator) -> tuple[Values, Values, PerChannel]:
-    """The posterior mean of every cell, a draw about it, and the noise's variance, at the likeliest stiffness."""
+def smoothing_spline(lines: Values, lost: Mask, rng: np.random.Generator) -> tuple[Values, Values]:
+    """The posterior mean of every cell and a draw about it, at the likeliest stiffness."""
     values, weights = lines.T, ~lost.T + 1e-12
     width, frames = values.shape
     # An event may bend the signal as far as it likes, or it would pass for noise.
@@ -35,4 +39,14 @@ def smoothing_spline(lines: Values, lost: Mask, rng: np.random.Generator) -> tup
     best = (freedom * np.log(noises) + volume).argmin(axis=0), np.arange(width)
     root = root.reshape(3, *pull.shape)[:, *best].reshape(3, -1)
     signal = lapack.dtbtrs(root, rng.standard_normal(values.size), uplo="L", trans="T")[0].reshape(values.shape)
-    return means[best].T, np.sqrt(noises[best]) * (signal + rng.standard_normal(values.shape)).T, noises[best]
+    return means[best].T, np.sqrt(noises[best]) * (signal + rng.standard_normal(values.shape)).T
+
+
+def unseen_noise(readings: Values, decimated: PerChannel) -> Values:
+    """The variance of white noise that would explain a decimated channel's roughness, as far as no other is read."""
+    noise = np.zeros(len(decimated))
+    for channel in np.flatnonzero(decimated):
+        kept = readings[~np.isnan(readings[:, channel]), channel]
+        if len(kept) > 2 * _ORDER:
+            noise[channel] = np.median(np.diff(kept, _ORDER) ** 2) / (_MEDIAN_SQUARE * comb(2 * _ORDER, _ORDER))
+    return noise * np.isnan(readings).mean(axis=1, keepdims=True)
