@@ -38,6 +38,8 @@ class Refitter:
     _refit: Generator[None, None, Tracker | None] | None
     _origin: int
     _last: int
+    _known_from: int
+    """Where the model's history begins: at the origin, or with a channel that missed most of it."""
 
     def __init__(self, history: History, settings: Settings, lag: int) -> None:
         self._history, self._settings, self._depth = history, settings, min(lag, _DEEPEST)
@@ -68,7 +70,7 @@ class Refitter:
 
     def _restart(self, position: int) -> None:
         self.tracker = self._refit = None
-        self._origin = self._last = self._position = position
+        self._origin = self._known_from = self._last = self._position = position
 
     def _open_gaps(self) -> np.ndarray:
         """The length of each channel's open gap, to within a few frames."""
@@ -77,7 +79,7 @@ class Refitter:
         return self._position - self._last_seen
 
     def _is_due(self, unmodelled: int) -> bool:
-        known, since = self._last - self._origin, self._position - self._last
+        known, since = self._last - self._known_from, self._position - self._last
         if self.tracker is None:
             return since >= min(known // 3, _SOONEST) and known + since >= _FIRST_REFIT
         unrest = self.tracker.smoother.unrest
@@ -113,6 +115,8 @@ class Refitter:
         yield
         if not len(usable := _usable(values)):
             return None
+        if (late := int(np.isnan(values[:, usable]).argmin(axis=0).max())) > len(span) // 2:
+            self._known_from = span.start + late
         centre, scale = np.zeros(len(channels)), np.ones(len(channels))
         centre[usable], scale[usable] = np.nanmean(values[:, usable], axis=0), np.nanstd(values[:, usable], axis=0)
         rng = np.random.default_rng(span.stop)

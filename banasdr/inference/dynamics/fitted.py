@@ -31,7 +31,7 @@ TEMPER, EVENT_TEMPER = 0.59, 0.23
 """EM's draws are narrowed by the first, so that it converges in a few rounds; and by this power of a frame's unrest."""
 
 # The innovations' variance over time
-QUICK_SPAN, SLOW_SPAN, COMPONENT_SPAN, CHANNEL_SPAN, LINE_SPAN = 1.1, 5.0, 6.7, 3.3, 1.5
+QUICK_SPAN, SLOW_SPAN, COMPONENT_SPAN, CHANNEL_SPAN, LINE_SPAN = 1.4, 5.0, 6.7, 3.3, 1.5
 """Of smoothing, in frames."""
 FRAME_POWER, CHANNEL_POWER, LINE_POWER = 0.079, 0.28, 0.17
 """Squares are smoothed under a low power, which keeps an event from leaking into the quiet frames beside it."""

@@ -72,7 +72,7 @@ class Learner:
         self.frame_variance = volatility.smooth(energy, np.ones(len(energy)), 3) + 0.04
         lost, decimated = self.losses.cells, is_decimated(~self.losses.cells)
         self.short = lost & (self.losses.length < np.where(decimated, _SPARSEST, LONG_GAP))
-        self.unknowable = self.quantisation / 10 + unseen_noise(readings, decimated)
+        self.unknowable = self.quantisation / 10 + unseen_noise(self.filled, lost, decimated)
         """No fill's variance is less: that of rounding, and of noise between readings that are never neighbours."""
         if self.short.mean(axis=0).max() > _SPLINE_FROM:
             mean, draw = smoothing_spline(self.filled, lost, rng)

@@ -42,11 +42,15 @@ def smoothing_spline(lines: Values, lost: Mask, rng: np.random.Generator) -> tup
     return means[best].T, np.sqrt(noises[best]) * (signal + rng.standard_normal(values.shape)).T
 
 
-def unseen_noise(readings: Values, decimated: PerChannel) -> Values:
-    """The variance of white noise that would explain a decimated channel's roughness, as far as no other is read."""
+def unseen_noise(lines: Values, lost: Mask, decimated: PerChannel) -> PerChannel:
+    """The variance of white noise that would explain a decimated channel's roughness, beyond what others share."""
     noise = np.zeros(len(decimated))
-    for channel in np.flatnonzero(decimated):
-        kept = readings[~np.isnan(readings[:, channel]), channel]
-        if len(kept) > 2 * _ORDER:
-            noise[channel] = np.median(np.diff(kept, _ORDER) ** 2) / (_MEDIAN_SQUARE * comb(2 * _ORDER, _ORDER))
-    return noise * np.isnan(readings).mean(axis=1, keepdims=True)
+    for channel in np.flatnonzero(decimated & ((~lost).sum(axis=0) > 2 * _ORDER)):
+        rough = np.diff(lines[~lost[:, channel]], _ORDER, axis=0)
+        own, others = rough[:, channel], rough[:, ~decimated]
+        # Each half is predicted from the other, in which an event counts no more than a calm frame.
+        weights, halves = (np.square(rough).sum(axis=1) + 1e-18) ** -0.5, np.array_split(np.arange(len(own)), 2)
+        slopes = [np.linalg.lstsq(others[half] * weights[half, None], (own * weights)[half])[0] for half in halves]
+        left = own - np.concatenate([others[half] @ slope for half, slope in zip(halves, slopes[::-1], strict=True)])
+        noise[channel] = min(np.median(own**2), np.median(left**2))
+    return noise / (_MEDIAN_SQUARE * comb(2 * _ORDER, _ORDER))
