@@ -35,3 +35,4 @@ class Reason(IntEnum):
     TOO_LITTLE_DATA = 22
     LEFT_EMPTY = 23
     FIT_FAILED = 24
+    DISCRETE = 25

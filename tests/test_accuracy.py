@@ -13,18 +13,18 @@ from benchmarks import fit_constants, real_events, screen, trials
 
 SLACK = 1.15
 MEASURED = {
-    "cells": (0.573, 3.67),
-    "frames": (0.476, 2.92),
-    "blackout": (0.113, 0.771),
-    "outage": (0.043, 0.180),
-    "alternate": (0.689, 4.47),
-    "half rate": (0.715, 4.64),
-    "ended": (0.045, 0.093),
-    "long outage": (0.037, 0.135),
-    "onset": (0.246, 3.36),
+    "cells": (0.568, 3.63),
+    "frames": (0.487, 2.98),
+    "blackout": (0.113, 0.84),
+    "outage": (0.043, 0.18),
+    "alternate": (0.702, 4.47),
+    "half rate": (0.703, 4.39),
+    "ended": (0.041, 0.0947),
+    "long outage": (0.038, 0.134),
+    "onset": (0.250, 5.19),
 }
 """The error and the interval's score, over a straight line's."""
-MISSES = 0.084
+MISSES = 0.070
 """The share of true values outside the 90% interval."""
 FOUND, FALSE_CORRECTIONS = 0.838, 0
 
@@ -67,7 +67,7 @@ def test_the_gate_fails_a_model_that_has_lost_its_ties(windows, monkeypatch):
     for view in ("MODES", "LINKS", "BACKWARDS", "SLOW"):
         monkeypatch.setattr(fitted, view, replace(getattr(fitted, view), shared_blocks=2, cross_level=1e-9))
     monkeypatch.setattr(engine, "find_ties", lambda _: [])
-    assert "outage error" in failures(windows)
+    assert "long outage error" in failures(windows)
 
 
 def test_the_gate_fails_intervals_that_are_a_fifth_too_narrow(windows, monkeypatch):

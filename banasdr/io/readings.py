@@ -14,7 +14,7 @@ from banasdr.io import cells
 from banasdr.io.columns import Columns, select
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
-from banasdr.naming import describe, listing, split_unit, unit_quantity
+from banasdr.naming import describe, listing, names_count, split_unit, unit_quantity
 
 Floats = NDArray[np.float64]
 
@@ -75,6 +75,8 @@ def markers(channel: Channel, sample: Floats, options: ReadOptions) -> list[tupl
 
     # A number is no marker in a channel that might really reach it, such as -9999 kW on a line that carries 10 MW.
     reached = (np.abs(usual / _SENTINELS[:, None] - 1) < 0.1).any(1)
+    if channel.quantity == "other" and usual.size and not (usual % 1).any():  # a count passes through every number
+        reached |= (usual.min() < _SENTINELS) & ((usual.max() > _SENTINELS) | names_count(channel))
     found += _SENTINELS[~reached].tolist()
     if channel.quantity not in ("p", "q", "other") and (usual[usual != -999] > -400).all():
         found.append(-999)

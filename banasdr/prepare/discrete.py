@@ -1,6 +1,7 @@
 """Taps, breakers, counters and latencies. They say nothing of the grid, and have no values between their own."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -10,30 +11,32 @@ from banasdr.series import robust
 from banasdr.series.axes import PerChannel, Values
 from banasdr.series.gaps import Bridges
 
-_WORDS = {"tap", "taps", "breaker", "brk", "bkr", "cb", "switch", "latency", "delay", "status", "digital"}
+_STATES = {"tap", "taps", "breaker", "brk", "bkr", "cb", "switch", "status", "digital"}
+_TIMINGS = {"latency", "delay", "fracsec", "soc"}
 _HOLDS = 0.05
 """The share of frames in which a channel may move, and still be one that holds its value."""
 _CHANGES = 0.5
 """Expected in a gap. With fewer, a change and its reversal are both hidden less than one time in ten."""
 
 
-def is_named_discrete(channel: Channel) -> bool:
-    named = channel.is_status or names_count(channel) or not _WORDS.isdisjoint(bare_words(channel.name))
-    return named and channel.quantity == "other"
-
-
 def find_discrete(values: Values, channels: Sequence[Channel]) -> PerChannel:
-    """Those that are no electrical quantity, and are named so, have two states, or have a name and seldom move."""
-    found = np.zeros(len(channels), bool)
+    """A place may be called Elm Tap, and a frequency may be rounded, so a name and the readings must agree."""
+    found = np.array([channel.is_status for channel in channels], bool)
     for column, channel in enumerate(channels):
         if channel.quantity == "other" and len(readings := values[~np.isnan(values[:, column]), column]):
-            moves = np.count_nonzero(np.diff(readings))
-            two_states = ((readings == readings.min()) | (readings == readings.max())).all()
-            holds = (two_states or bool(bare_words(channel.name))) and 0 < moves < _HOLDS * len(readings)
-            found[column] = holds or (
-                is_named_discrete(channel) and not (names_count(channel) and (readings % 1).any())
-            )
+            is_state, is_count, is_timing = _named(channel)
+            whole, moves = not (readings % 1).any(), np.count_nonzero(np.diff(readings))
+            holds = moves < _HOLDS * len(readings) or np.isin(readings, (0, 1)).all()
+            # With no name, whole numbers that take many values may be any signal, coarsely rounded.
+            steps = whole and moves > 0 and (np.ptp(readings) == 1 or bool(bare_words(channel.name)))
+            found[column] |= is_timing or (whole and is_count) or (holds and (is_state or steps))
     return found
+
+
+@lru_cache(4096)
+def _named(channel: Channel) -> tuple[bool, bool, bool]:
+    words = bare_words(channel.name)
+    return not _STATES.isdisjoint(words), names_count(channel), not _TIMINGS.isdisjoint(words[-1:])
 
 
 def fill_discrete(values: Values) -> Values:

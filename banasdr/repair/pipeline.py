@@ -97,6 +97,7 @@ def _cells(job: PlannedWindow, owners: list[tuple[Window, Estimate]], settings: 
         owned, source = window.owns(shared), slice(core.start - window.core.start, shared.stop - window.core.start)
         for target, values in ((mean, estimate.mean), (std, estimate.std), (probability, estimate.bad_probability)):
             np.copyto(target[: len(shared)], values[source], where=owned)
+        unknown[: len(shared)][owned & (estimate.fit.scale == 0)] = Reason.DISCRETE  # a constant is always filled
         if estimate.fit.error is not None:
             unknown[: len(shared)][owned & (estimate.fit.scale > 0)] = Reason.FIT_FAILED
 

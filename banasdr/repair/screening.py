@@ -6,7 +6,7 @@ import numpy as np
 
 from banasdr.channels import Channel
 from banasdr.flags import DOUBTFUL, Reason
-from banasdr.naming import listing, names_count
+from banasdr.naming import listing
 from banasdr.prepare.screen import CONTEXT, Screening, screen
 from banasdr.prepare.screen.stalls import OpenStalls
 from banasdr.prepare.segment import Segment, with_margins
@@ -67,16 +67,4 @@ def _screen(
     values, rows = view.values, slice(core.start - view.start, core.stop - view.start)
     if (declared := _declared(view, reject)).any():
         values = np.where(declared, np.nan, values)
-    measured = [  # a DataFrame may bring its counters and STAT words
-        column
-        for column, channel in enumerate(channels)
-        if not channel.is_status
-        and not (channel.quantity == "other" and names_count(channel) and not (values[:, column] % 1 > 0).any())
-    ]
-    found = screen(
-        values if len(measured) == len(channels) else values[:, measured], [channels[j] for j in measured], rate
-    )
-    verdicts = Screening(*(np.zeros((len(core), len(channels)), each.dtype) for each in found))
-    for whole, part in zip(verdicts, found, strict=True):
-        whole[:, measured] = part[rows]
-    return verdicts
+    return Screening(*(each[rows] for each in screen(values, channels, rate)))

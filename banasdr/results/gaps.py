@@ -1,6 +1,7 @@
 """A verdict on each gap of each PMU. It rests on the readings alone, so it is the same for every model."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from banasdr.flags import Flag, Reason
 from banasdr.prepare.discrete import find_discrete
 from banasdr.prepare.timeline import Timeline
+from banasdr.repair.cells import RepairedCells
 from banasdr.repair.pipeline import RepairedWindow
 from banasdr.repair.settings import Settings
 from banasdr.repair.validation import LENGTHS, ROOM
@@ -33,11 +35,12 @@ _EMPTY = {
     Reason.TOO_LITTLE_DATA: "there is too little data to fill it from",
     Reason.LEFT_EMPTY: "it is named in leave_empty",
     Reason.FIT_FAILED: "the fit failed",
+    Reason.DISCRETE: "a discrete channel may have changed in it",
 }
 
 
 class Gap(NamedTuple):
-    """A run of frames in each of which a PMU lacks a good reading."""
+    """A run of frames in each of which some of a PMU's cells were repaired; or in which some stay empty."""
 
     station: str
     start: int
@@ -58,11 +61,13 @@ class GapList:
         names = np.array([channel.station or channel.name for channel in settings.channels])
         self._stations = {name: np.flatnonzero(names == name) for name in dict.fromkeys(names.tolist())}
         self._ended: list[Gap] = []
-        self._latest: dict[str, Gap] = {}
+        self._latest: dict[tuple[str, bool], Gap] = {}
 
     def add(self, piece: RepairedWindow) -> None:
-        for gap in _judge(piece, self._stations, self._settings) if piece.cells.flags.any() else ():
-            last = self._latest.get(gap.station)
+        if not piece.cells.flags.any():
+            return
+        for gap in chain(_repaired(piece, self._stations, self._settings), _empty(piece.cells, self._stations)):
+            last = self._latest.get(key := (gap.station, bool(gap.empty)))
             if last and last.stop == gap.start:  # it began in the last window
                 empty, doubts = (
                     tuple(dict.fromkeys(one + other)) for one, other in zip(last[3:], gap[3:], strict=True)
@@ -72,7 +77,7 @@ class GapList:
                 self.count += 1
                 if last and self._is_kept(last):
                     self._ended.append(last)
-            self._latest[gap.station] = gap
+            self._latest[key] = gap
 
     def table(self) -> pd.DataFrame:
         gaps = sorted([*self._ended, *filter(self._is_kept, self._latest.values())], key=lambda gap: gap.start)
@@ -94,20 +99,30 @@ class GapList:
         return self._keep_good or gap.verdict != "good"
 
 
-def _judge(piece: RepairedWindow, stations: dict[str, np.ndarray], settings: Settings) -> Iterator[Gap]:
+def _empty(cells: RepairedCells, stations: dict[str, np.ndarray]) -> Iterator[Gap]:
+    refused = np.where(cells.flags == Flag.UNRECOVERABLE.value, cells.reasons, 0)
+    for name, columns in stations.items() if refused.any() else ():
+        own = refused[:, columns]
+        for first, last in spans(np.any(own, axis=1)).tolist():
+            why = tuple(_EMPTY[Reason(code)] for code in np.unique(own[first:last]).tolist() if code)
+            yield Gap(name, cells.segment.start + first, cells.segment.start + last, why, ())
+
+
+def _repaired(piece: RepairedWindow, stations: dict[str, np.ndarray], settings: Settings) -> Iterator[Gap]:
     cells, context, period = piece.cells, piece.context, periods(settings.channels)
     offset, frames = cells.segment.start - context.start, len(context.values)
     discrete = find_discrete(context.values, settings.channels)
     lost, values = context.lost() & ~discrete, np.where(context.lost() | discrete, np.nan, context.values)
-    lost[offset : offset + len(cells.flags)] &= cells.flags != Flag.KEPT.value
+    replaced = cells.replaced()
+    lost[offset : offset + len(replaced)] &= replaced
     before, after = sides(~lost)
-    length, rise = (after - before - 1).clip(0), _rise(values, period)
+    length, (moves, calm) = (after - before - 1).clip(0), _rise(values, period)
+    onset = lost & (np.maximum(moves, np.append(moves[1:], 0))[:, None] > calm[(before + 1).clip(max=frames - 1)])
     dark = np.all(np.isnan(values), axis=1)
     too_long = (length * ROOM > frames) | (dark[:, None] & (length > max(LENGTHS)))
     sparse = lost & is_decimated(~lost)
     for name, columns in stations.items():
-        own = cells.flags[:, columns]
-        if not len(runs := spans(np.any(own, axis=1))):
+        if not len(runs := spans(np.any(replaced[:, columns], axis=1))):
             continue
         (start, stop), edges = (runs + offset).T, (runs + offset).ravel()
 
@@ -116,7 +131,7 @@ def _judge(piece: RepairedWindow, stations: dict[str, np.ndarray], settings: Set
 
         longest = most(length[:, columns].max(axis=1))
         doubts = {
-            _ONSET: (longest > 0) & (np.maximum(most(rise[0]), rise[0][stop.clip(max=frames - 1)]) > rise[1][start]),
+            _ONSET: most(np.any(onset[:, columns], axis=1)),
             _LONG: most(np.any(too_long[:, columns], axis=1)),
             _SPARSE: most(np.any(sparse[:, columns], axis=1)),
             _RANGE: np.zeros(len(runs), bool),
@@ -125,14 +140,8 @@ def _judge(piece: RepairedWindow, stations: dict[str, np.ndarray], settings: Set
             rows = slice(start[run], stop[run])
             out = lost[:, columns[(length[rows, columns] >= _SHORT).any(axis=0)]]
             doubts[_RANGE][run] = _leave_range(values[:, period == 0], rows, out)
-        refused = np.where(own == Flag.UNRECOVERABLE.value, cells.reasons[:, columns], 0)
-        empty = {
-            why: most(np.any(refused == reason.value, axis=1), runs.ravel())
-            for reason, why in _EMPTY.items()
-            if refused.any()
-        }
         for run, (first, last) in enumerate((runs + cells.segment.start).tolist()):
-            yield Gap(name, first, last, *(tuple(why for why in each if each[why][run]) for each in (empty, doubts)))
+            yield Gap(name, first, last, (), tuple(why for why in doubts if doubts[why][run]))
 
 
 def _rise(values: Values, period: np.ndarray) -> tuple[PerFrame, PerFrame]:
@@ -145,7 +154,8 @@ def _rise(values: Values, period: np.ndarray) -> tuple[PerFrame, PerFrame]:
     usual = robust.quantiles(np.where(steps > 0, steps, np.nan), 0.5)[0]
     moves = np.nan_to_num(robust.quantiles((steps / usual[:, None]).T, 0.75)[0])
     # A smooth swing adds up its steps across a gap, so the calm before a gap is judged by the largest of them.
-    lately = sliding_window_view(np.pad(moves, (_CALM_FRAMES, 0)), _CALM_FRAMES).max(axis=1)[:-1]
+    padded = np.pad(moves, (_CALM_FRAMES, 0), constant_values=np.median(moves))
+    lately = sliding_window_view(padded, _CALM_FRAMES).max(axis=1)[:-1]
     return moves, _EVENT * lately.clip(0.5)
 
 

@@ -25,6 +25,7 @@ _WORDS = {
     Reason.LONG_OUTAGE: "outage past max_outage of {.max_outage:g} s",
     Reason.REJECTED: "named in reject",
     Reason.LEFT_EMPTY: "named in leave_empty",
+    Reason.DISCRETE: "discrete, and may have changed in the gap",
 }
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from banasdr.flags import DOUBTFUL, Flag, Reason
 from banasdr.inference.dynamics.fitted import DEGREES_OF_FREEDOM
 from banasdr.inference.posterior import standard_quantile
-from banasdr.prepare.discrete import fill_discrete, is_named_discrete
+from banasdr.prepare.discrete import fill_discrete, find_discrete
 from banasdr.repair.flagging import flag_cells, refusals
 from banasdr.repair.settings import Settings
 from banasdr.series.angles import periods, range_start, wrap
@@ -40,7 +40,7 @@ class Emitter:
         self._longest_gap, self._longest_outage = map(settings.frames_in, (settings.max_gap, settings.max_outage))
         self._period, width = periods(settings.channels), len(settings.channels)
         self._magnitude = np.array([channel.quantity in ("vm", "im") for channel in settings.channels])
-        self._discrete = np.array([is_named_discrete(channel) for channel in settings.channels])
+        self._discrete, self._sorted_until = np.zeros(width, bool), 0
         self._lowest, self._highest = np.zeros((2, width))
         self._random_walk, self.emitted = RandomWalk(self._period), 0
 
@@ -66,13 +66,18 @@ class Emitter:
         at, absent, lost_for = lost.nonzero()[0], np.isnan(raw), self._random_walk.lost_for
         ahead = history.good[row : history.row(screened), at]
         mean, std = self._random_walk.blend(at, history.mean[row][at], history.std[row][at], ahead)
+        first = history.row(max(self.emitted - _MEMORY, 0))
+        if self.emitted >= self._sorted_until:
+            seen = lost_for <= _MEMORY // 2  # a channel that is long out stays what it was
+            self._discrete[seen] = find_discrete(history.raw[first : row + 1], self._settings.channels)[seen]
+            self._sorted_until = self.emitted + min(self.emitted, _MEMORY // 10)
         if (discrete := self._discrete[at]).any():
-            first = history.row(max(self.emitted - _MEMORY, 0))
             mean[discrete] = fill_discrete(history.good[first : history.row(history.frames), at[discrete]])[row - first]
             std[discrete] = 0
         long_gap = lost & (lost_for[~self._discrete].min(initial=lost_for.max()) > self._longest_gap)
         refusal = refusals(lost_for > self._longest_outage, long_gap, self._settings)
-        refusal[at[np.isnan(mean) & (refusal[at] == Reason.NONE.value)]] = Reason.TOO_LITTLE_DATA.value
+        unknown = at[np.isnan(mean) & (refusal[at] == Reason.NONE.value)]
+        refusal[unknown] = np.where(self._discrete[unknown], Reason.DISCRETE.value, Reason.TOO_LITTLE_DATA.value)
         cause = np.where(absent, Reason.MISSING.value, history.reason[row])
         flags, frames.reasons[index] = flag_cells(absent, cause, doubt, refusal, self._settings.bad_data)
         frames.flags[index], changed = flags, flags[at] != Flag.KEPT.value

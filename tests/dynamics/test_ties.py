@@ -108,3 +108,14 @@ def test_interval_std_and_draws_are_one_distribution(trip, level):
     )
     assert ((lower < draws) & (draws < upper)).mean() == pytest.approx(level, abs=0.02 if level < 0.99 else 0.005)
     np.testing.assert_allclose(draws.std(axis=0), result.std.to_numpy()[lost], rtol=0.2)
+
+
+def test_powers_that_are_lost_with_their_phasors_narrow_no_interval():
+    data = simulate.grid(30, 3, events=())
+    power = data["Bus1:vm"] * data["Bus1:im"] * np.exp(1j * np.radians(data["Bus1:va"] - data["Bus1:ia"]))
+    spreads = []
+    for truth in (data, data.assign(**{"Bus1:p": np.real(power), "Bus1:q": np.imag(power)})):
+        damaged = truth.copy()
+        damaged.iloc[300:400, truth.columns.str.startswith("Bus1")] = np.nan
+        spreads.append(banasdr.recover(damaged).std.iloc[300:400, :5].mean())
+    assert np.exp(np.log(spreads[1] / spreads[0]).mean()) > 0.85

@@ -7,7 +7,7 @@ import pytest
 import banasdr
 from banasdr import simulate
 from banasdr.cli import main
-from banasdr.flags import Flag, Reason
+from banasdr.flags import Reason
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -63,6 +63,17 @@ def test_the_gaps_are_the_runs_of_changed_frames(trip, line, seed):
     assert len(result.gaps()) == (changed & ~changed.shift(fill_value=False)).sum(axis=None)
 
 
+def test_a_dead_channel_hides_no_verdict_on_the_others(trip):
+    gaps = verdicts(trip.assign(**{"Bus1:spare": np.nan}), slice(292, 312), "Bus1:[vif]")
+    assert gaps[["frames", "verdict"]].to_numpy().tolist() == [[1200, "empty"], [20, "doubtful"]]
+
+
+def test_staggered_gaps_in_calm_data_hide_no_event(line):
+    calm = simulate.grid(30, 3, events=())
+    lost = (np.arange(900)[:, None] + 7 * np.arange(calm.shape[1])) % 40 < 10
+    assert (banasdr.recover(calm.mask(lost), model=line(frames=1500)).gaps().verdict == "good").all()
+
+
 def test_the_summary_and_the_report_lead_with_doubtful_gaps(trip, tmp_path, capsys):
     damaged = trip.iloc[:600].copy()
     damaged.iloc[100:110] = damaged.iloc[292:312] = np.nan
@@ -102,7 +113,23 @@ def test_a_discrete_channel_gets_one_of_its_own_values_or_none(switchyard):
     expected.iloc[490:510, 0] = expected.iloc[200:220, 3] = expected.iloc[490:510, 3] = np.nan
     for version in (result.repaired, result.sample(1)[0].to_pandas()):
         np.testing.assert_array_equal(version.iloc[:, -4:], expected)
-    assert (result.flags.iloc[490:510, -4] == Flag.UNRECOVERABLE).all()
+    assert (result.reasons.iloc[490:510, -4] == Reason.DISCRETE).all()
+
+
+def test_a_discrete_channel_is_never_judged_bad(switchyard):
+    data = switchyard.assign(FRACSEC=np.arange(1200) % 30 * 33333.0, Counter=switchyard.Counter + 98000)
+    data.iloc[700, -4:-1:2], data.loc[data.index[800], "Latency"] = 1, 5000
+    assert not banasdr.recover(data).flags.any(axis=None)
+    assert not banasdr.Stream(data.columns, lag=10).push(data.iloc[600:900]).flags.any()
+
+
+@pytest.mark.parametrize(
+    ("column", "name", "digits"), [("Bus1:im", "Elm Tap", 3), ("Bus1:im", "Delay Creek", 0), ("Bus1:f", "Tulsa", 1)]
+)
+def test_neither_a_name_nor_rounding_makes_a_channel_discrete(trip, column, name, digits):
+    data = trip.round({column: digits}).rename(columns={column: name})
+    data.iloc[500:530] = data.iloc[290:350, data.columns.get_loc(name)] = np.nan
+    assert banasdr.recover(data).repaired.notna().all(axis=None)
 
 
 def test_a_discrete_channel_that_goes_on_is_no_sign_of_the_grid(switchyard):

@@ -7,6 +7,7 @@ posterior. A law is made linear about the fill, and counts for less where it ben
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from banasdr.inference.dynamics import fitted, volatility
 from banasdr.inference.dynamics.banded import BandedGaussian
@@ -15,7 +16,9 @@ from banasdr.inference.dynamics.losses import LONG_GAP, Losses
 from banasdr.inference.dynamics.regression import design_of, regress
 from banasdr.inference.ties import AHEAD, BEHIND, FEWEST_FRAMES, Derivative, Law, Tie
 from banasdr.models.autoregression import Dynamics
-from banasdr.series.axes import PerFrame, Values
+from banasdr.series.axes import PerCell, PerFrame, Values
+from banasdr.series.gaps import interpolate
+from banasdr.series.runs import spans
 
 _LAGS, _NEWTON_STEPS = 4, 3
 _NOISE = 20
@@ -29,6 +32,8 @@ class _Term(NamedTuple):
     offset: float
     variance: PerFrame
     intact: PerFrame
+    gap: PerFrame
+    """The length of the longest gap that its columns are in."""
 
     def linearise(self, values: Values, std: Values) -> tuple[PerFrame, Values, PerFrame]:
         """The innovations, the residual's slope in each column, and the innovations' variance."""
@@ -45,6 +50,11 @@ class _Term(NamedTuple):
         # No more strain than the intact frames allow, which is none if the device computes one side from the other.
         shown = self.variance.sum(where=self.intact & (self.variance < np.inf)) / (jolts[self.intact].sum() + 1e-300)
         slack = np.square(bend) / 2 + min(fitted.LAW_STRAIN, shown) * jolts
+        # What a law missed of the moves that it was tried on, noise aside, it will miss of others, for the whole gap.
+        missed = residual[self.intact] - residual[self.intact].mean()
+        tried = np.square(slopes[self.intact] * cells[self.intact].std(axis=0)).sum() + 1e-300
+        unseen = slopes * (cells - interpolate(np.where(self.intact[:, None], cells, np.nan)))
+        slack += max(missed[_LAGS:] @ missed[:-_LAGS], 0) / tried * self.gap[:, None] * np.square(unseen)
         variance = self.variance + _filtered(slack, self.taps**2)
         return _filtered(residual[:, None], self.taps) - self.offset, slopes, variance
 
@@ -54,7 +64,26 @@ def tie(fit: Blend, ties: list[Tie], losses: Losses, unrest: PerFrame) -> Blend:
     tied = fit
     for _ in range(_NEWTON_STEPS if any(isinstance(term.tie, Law) for term in terms) else bool(terms)):
         tied = _condition(fit, terms, tied)
-    return tied
+    return _counted_once(tied, fit.variance, terms) if terms else fit
+
+
+def _counted_once(tied: Blend, before: PerCell, terms: list[_Term]) -> Blend:
+    """Where none of some tied channels is read, the dynamics knew much of what the ties add, so the spread stays.
+
+    It is restored by one factor for each gap, which keeps the ties.
+    """
+    linked = np.zeros((tied.lost.shape[1],) * 2, bool)
+    for term in terms:
+        linked[np.ix_(term.tie.columns, term.tie.columns)] = True
+    sets, gain, logs = connected_components(linked)[1], *np.zeros((2, *tied.lost.shape))
+    gain[tied.lost] = np.log(before / tied.variance)
+    for columns in (np.flatnonzero(sets == each) for each in np.unique(sets[linked.any(axis=1)])):
+        for start, stop in spans(np.all(tied.lost[:, columns], axis=1)):
+            logs[start:stop, columns] = gain[start:stop, columns].mean()
+    factor = np.exp(logs[tied.lost] / 2)
+    return tied._replace(
+        variance=tied.variance * factor**2, scale=tied.scale * factor, moves=tied.moves * factor[:, None]
+    )
 
 
 def _learn(tie: Tie, filled: Values, losses: Losses, unrest: PerFrame) -> _Term | None:
@@ -81,8 +110,10 @@ def _learn(tie: Tie, filled: Values, losses: Losses, unrest: PerFrame) -> _Term 
     if isinstance(tie, Law) or tie.of_angle:  # an event that the intact frames did not show may strain these
         variance *= np.maximum(unrest / calm, 1) ** fitted.TIE_UNREST
     variance[: len(taps) + _LAGS] = np.inf
+    if isinstance(tie, Law):  # with no reading in it, a law tells the dynamics nothing new
+        variance[_filtered(np.all(lost, axis=1)[:, None], np.ones((_LAGS + 1, 1))) > 0] = np.inf
     whitened = np.column_stack([np.convolve(each, fit.taps[:, 0, 0]) for each in taps.T])
-    return _Term(tie, whitened, size * fit.offset[0], variance, intact)
+    return _Term(tie, whitened, size * fit.offset[0], variance, intact, losses.length[:, tie.columns].max(axis=1))
 
 
 def _condition(fit: Blend, terms: list[_Term], about: Blend) -> Blend:

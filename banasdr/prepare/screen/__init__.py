@@ -1,12 +1,14 @@
 """Decide which readings are bad, before any model sees them. Detectors propose, and one veto has the last word."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from banasdr.channels import Channel
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Reason
+from banasdr.prepare.discrete import find_discrete
 from banasdr.prepare.screen.clock import ClockFault, find_clock_faults
 from banasdr.prepare.screen.erratic import find_erratic
 from banasdr.prepare.screen.fleet import Fleet
@@ -40,7 +42,10 @@ def screen(values: Values, channels: Sequence[Channel], rate: float, *, live: bo
     In a `live` stream a clock fault is only doubted, since its start has been passed on before its end is seen.
     """
     verdicts = Screening(np.zeros(values.shape[::-1], np.float32), np.zeros(values.shape[::-1], np.uint8))
-    if values.size:
+    if (discrete := find_discrete(values, channels)).any():  # a jump is all that such a channel does
+        found = screen(values[:, ~discrete], list(compress(channels, ~discrete)), rate, live=live)
+        verdicts.probability[~discrete], verdicts.reason[~discrete] = found.probability.T, found.reason.T
+    elif values.size:
         with np.errstate(all="ignore"):  # NaN stands for what cannot be known, and fails every test
             _judge(_cells(values, fleet := Fleet(channels)), fleet, rate, live, verdicts)
     return Screening(verdicts.probability.T, verdicts.reason.T)
