@@ -86,3 +86,12 @@ def test_rocof_and_frequency_agree_in_a_blackout_over_the_trip(recording):
     for pmu in ("T1", "T107"):
         fall = repaired[f"{pmu}:f"].iloc[125] - repaired[f"{pmu}:f"].iloc[104]
         assert repaired[f"{pmu}:rocof"].iloc[105:126].sum() / 30 == pytest.approx(fall, abs=0.003)
+
+
+def test_a_law_that_the_recording_breaks_holds_no_fill_tightly(shared):
+    """A pole is open for 5 s, so the three phases do not add up. One of them is not read until after the fault."""
+    truth = banasdr.read(shared / "recordings/line_reclose.csv").to_pandas()
+    damaged = truth.copy()
+    damaged.iloc[:182, truth.columns.str.startswith("Local_a")] = np.nan
+    lower, upper = banasdr.recover(damaged).interval(0.9)
+    assert ((lower <= truth) & (truth <= upper)).iloc[:182].filter(regex="Local_a:.m").to_numpy().mean() > 0.6

@@ -51,9 +51,9 @@ MODES_SAY, BACKWARDS_SAY, SLOW_SAY, ALONE_SAY, ALONE_BACKWARDS_SAY, LINE_SAY = 0
 """The weight of each vote, where that of the links is one."""
 VOTE_POWER, VOTE_PARAMETERS = 2.1, 0.15
 """A vote counts by this power of its precision, with this much of the coefficients' uncertainty."""
-OVERALL, PARAMETERS, DISAGREEMENT = 1.4, 1.5, 1.3
+OVERALL, PARAMETERS, DISAGREEMENT = 1.28, 1.6, 1.3
 """A fill's variance weighs the votes' own, that from their coefficients, and that of their means."""
-UNSEEN_SWING, SWING_SPAN = 0.15, 10.0
+UNSEEN_SWING, SWING_SPAN = 0.17, 10.0
 """The relative error of a swing that is far larger than any seen; and the frames within which a move is a swing."""
 ONSET_RISE, ONSET_POWER = 2.3, 0.37
 """A blackout across which the variance rises by more than this factor widens, by this power of the excess."""

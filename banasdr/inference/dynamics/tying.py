@@ -50,11 +50,12 @@ class _Term(NamedTuple):
         # No more strain than the intact frames allow, which is none if the device computes one side from the other.
         shown = self.variance.sum(where=self.intact & (self.variance < np.inf)) / (jolts[self.intact].sum() + 1e-300)
         slack = np.square(bend) / 2 + min(fitted.LAW_STRAIN, shown) * jolts
-        # What a law missed of the moves that it was tried on, noise aside, it will miss of others, for the whole gap.
+        # What a law missed of the moves that it was tried on, noise aside, it may miss again, for the whole of a gap.
         missed = residual[self.intact] - residual[self.intact].mean()
-        tried = np.square(slopes[self.intact] * cells[self.intact].std(axis=0)).sum() + 1e-300
-        unseen = slopes * (cells - interpolate(np.where(self.intact[:, None], cells, np.nan)))
-        slack += max(missed[_LAGS:] @ missed[:-_LAGS], 0) / tried * self.gap[:, None] * np.square(unseen)
+        tried = cells[self.intact].var(axis=0) + 1e-18
+        unseen = np.square(cells - interpolate(np.where(self.intact[:, None], cells, np.nan)))
+        lasting = max(np.mean(missed[_LAGS:] * missed[:-_LAGS]), 0) * self.gap[:, None] / len(tried)
+        slack += lasting * np.minimum(unseen / tried, 1)
         variance = self.variance + _filtered(slack, self.taps**2)
         return _filtered(residual[:, None], self.taps) - self.offset, slopes, variance
 
