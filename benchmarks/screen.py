@@ -93,7 +93,7 @@ def ablation(args):
         ],
         "No test of coming back": [(departures, "outside", lambda one, _: np.ones(len(one), bool))],
         "No test of being felt": [(veto.Veto, "_alone", lambda *_: True)],
-        "No test of rhythm": [(chance, "rhythmic", lambda at, _: at < 0)],
+        "No test of rhythm": [(veto, "rhythmic", lambda _, __, at, ___: at < 0)],
         "No allowance for chance": [(chance, "rife", lambda _, plain, *__: plain & False)],
         "Two passes, not five": [(gross, "PASSES", 2)],
         "No rule for zeros": [(screening, "find_zeros", nothing)],
