@@ -20,8 +20,8 @@ _WEIGHTS = (0.1, 1.0, 10.0)
 """Per channel, over the factor's misfit on intact columns."""
 _LEAST_ALIGNMENT = 0.3
 """The cosine between the factor's pull and the trial gaps' true error, below which no weight is tried."""
-_WORTH_GOING_ON, _LEAST_GAIN = 0.9, 0.7
-"""The share of the trial gaps' squared error that may remain: to try a second weight, and to use any."""
+_WORTH_GOING_ON, _LEAST_GAIN = 0.9, 0.25
+"""The share of the trial gaps' squared error that may remain: to try a second weight, and (they are few) to use any."""
 _UNLIKE = 3.0
 """The misfit of the columns across a gap, over that of intact ones, from which the factor is left out."""
 
