@@ -76,7 +76,7 @@ def range_start(least: np.ndarray, most: np.ndarray, wraps: np.ndarray | np.bool
     slack = 1e-3
     signed, positive = (least >= -0.5 - slack) & (most <= 0.5 + slack), (least >= 0) & (most <= 1 + slack)
     usual = 0.0 if (positive & ~signed).sum() > (signed & ~positive).sum() else -0.5
-    other = wraps & (most - least <= 1 + slack)
+    other = wraps & (most - least < 1.5)  # a PMU that filters its angle overshoots the range before it wraps
     return np.select([signed & positive, signed, positive, other], [usual, -0.5, 0, (least + most - 1) / 2], np.nan)
 
 

@@ -155,3 +155,11 @@ def test_outages_that_leave_no_frame_whole_still_teach_the_ties(grid):
     for column in range(9):
         damaged.iloc[max(67 * column - 2, 0) : 67 * column + 67, column] = np.nan
     assert gain(grid, damaged, banasdr.recover(damaged).repaired) < 0.4
+
+
+def test_an_angle_that_overshoots_its_range_is_still_filled_the_short_way_round():
+    truth = 355 + 12 * np.sin(np.arange(300) / 9)
+    read = np.where(np.arange(300) % 40 < 20, truth, truth - 360)
+    read[19::40] = np.nan
+    repaired = banasdr.recover(read[:, None], angles=[0], bad_data="off").repaired[:, 0]
+    assert abs((repaired - truth + 180) % 360 - 180).max() < 0.5
