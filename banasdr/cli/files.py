@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from datetime import timezone
 from threading import Event, Lock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -30,6 +30,8 @@ from banasdr.results.summary import Summary
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from banasdr.results.report import Digest
+
 _PLOTTED_CELLS = 2_000_000
 """The plot of a longer recording shows its least certain repairs, and not the whole."""
 _DRAWING = Lock()  # matplotlib is not safe in threads
@@ -40,7 +42,7 @@ def timeline_of(export: Export) -> Timeline:
         return Timeline(0, 1, DEFAULT_RATE, export.frames)
     origin, clock = export.grid.times(0, 1)[0], export.files[0].clock
     if export.grid.dated:
-        zone: Any = clock.zone if clock and clock.zone else None
+        zone: str | timezone | None = clock.zone if clock and clock.zone else None
         if clock and zone == "UTC":  # the stamps state their offset, and times are typed and shown as the file has them
             zone = timezone(pd.Timedelta(int(clock.offsets[0])).to_pytimedelta())
         origin = pd.Timestamp(origin, tz="UTC").tz_convert(zone)
@@ -54,14 +56,14 @@ class FileRepair:
         self.export, self.settings, self.targets, self.workers = export, settings, targets, workers
         self.name = listing([path.name for path in export.paths], 1)
         self.summary, self.excerpts = Summary(settings, timeline_of(export)), Excerpts(export.frames)
-        self.digest: Any = None
+        self.digest: Digest | None = None
         self.whole: WholeRepair | None = None
         if targets.save or (targets.plot and export.frames * len(settings.channels) <= _PLOTTED_CELLS):
             self.whole = WholeRepair.collect((), export.frames, settings)
         if targets.report or targets.plot:
-            from banasdr.results.report import Digest
+            from banasdr.results import report
 
-            self.digest = Digest(timeline_of(export), settings)
+            self.digest = report.Digest(timeline_of(export), settings)
 
     def write(self, read_options: dict[str, object], progress: bool, stop: Event) -> None:
         """The repaired file and its side files. They appear together, or not at all."""
@@ -92,13 +94,13 @@ class FileRepair:
                 lines += validation.reset_index().to_string(index=False, float_format="{:.3g}".format).splitlines()
             lines.append(overall(validation))
         with _DRAWING:
-            if targets.report:
+            if targets.report and self.digest:
                 from banasdr.results.report import write_report
 
                 write_report(targets.report, self.name, self.summary, self.digest, validation, export.notes)
-            if targets.plot:
+            if targets.plot and self.digest:
                 with atomic_path(targets.plot) as scratch:
-                    self._figure().savefig(scratch, dpi=130)
+                    self._figure(self.digest).savefig(scratch, dpi=130)
         if targets.save and self.whole is not None:
             form = as_table(export.label(self.whole.cells.segment.values), export.rate).form
             Result(self.whole, form).save(targets.save)
@@ -118,14 +120,14 @@ class FileRepair:
             self.whole.add(piece)
         return piece.cells
 
-    def _figure(self) -> "Figure":
+    def _figure(self, digest: "Digest") -> "Figure":
         from matplotlib.figure import Figure
 
         from banasdr.results.plots import plot_repair, plot_traces
 
         if self.whole is None:
-            return plot_traces(self.digest.least_certain(), self.digest.timeline, 0.9, Figure())
-        return plot_repair(self.whole.cells, self.digest.timeline, self.settings, None, 0.9, Figure())
+            return plot_traces(digest.least_certain(), digest.timeline, 0.9, Figure())
+        return plot_repair(self.whole.cells, digest.timeline, self.settings, None, 0.9, Figure())
 
 
 def _batches(parts: Iterable[RepairedCells], frames: int) -> Iterator[RepairedCells]:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING
 
 from banasdr.cli import FAILURES, complain
 from banasdr.cli.files import FileRepair, timeline_of
@@ -20,6 +20,9 @@ from banasdr.repair.engines import make_engine
 from banasdr.repair.options import configure
 from banasdr.repair.workers import Workers
 from banasdr.selection import with_angles
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _BYTES_A_CELL = 8
 _FILES_AT_ONCE = 8
@@ -119,7 +122,7 @@ def _outcomes(
     return iter([threads.submit(repair, targets).result for targets in plans])
 
 
-def _connect(address: str) -> Any:
+def _connect(address: str) -> "Client":
     try:
         from distributed import Client
     except ImportError as error:

@@ -123,7 +123,7 @@ def labelled(
 ) -> "xr.DataArray":
     import xarray as xr
 
-    coords: dict[str, Any] = {"channel": [channel.name for channel in channels]}
+    coords: dict[str, object] = {"channel": [channel.name for channel in channels]}
     for name in ("quantity", "unit", "station", "terminal"):
         coords[name] = ("channel", [getattr(channel, name) for channel in channels])
     attrs = {name: value for name, value in (("rate", rate), ("zone", zone)) if value}

@@ -20,7 +20,7 @@ TIME_WORDS = {"time", "times", "timestamp", "timestamps", "datetime", "date", "s
 TIME_WORDS |= {"datenum", "tnow"}
 _TIME_NAMES = {"t", "ts", "sec", "secs", "second", "seconds", "zeit", "datum", "tiempo", "temps", "fecha", "hora"}
 _NUMBER = re.compile(r"[+\-\u2212]?(\d[\d.,'\u00a0\u202f]*|[.,]\d+)([eE][+-]?\d+)?|0[xX][\da-fA-F]+")
-_STAMP = re.compile(r"[\w ,./-]{0,30}?\d:\d\d(?!\d).*|\d{8}[T_ -]\d{6}\S*|\d{1,4}([-/.])\w{1,3}\1\d{2,4}")
+_STAMP = re.compile(r"[\w ,./-]{0,40}?\d:\d\d(?!\d).*|\d{8}[T_ -]\d{6}\S*|\d{1,4}([-/.])\w{1,3}\1\d{2,4}")
 _EMPTY = re.compile(r"|[-.?]+|nan|n/?a|null|none|bad|#\S+[!?A]|[+-]?inf(inity)?", re.I)
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+import pandas as pd
+
 from banasdr.errors import InputError, check_rate
 
 
@@ -53,3 +55,7 @@ class ReadOptions:
                 raise InputError(f"{option.name} must be one of {' '.join(choices)}, not {value!r}")
         if self.rate is not None:
             check_rate(self.rate)
+        try:
+            pd.Timestamp(0, tz=self.zone or None)
+        except (LookupError, ValueError, OSError) as error:
+            raise InputError(f"unknown time zone {self.zone!r}: use a name such as America/Chicago or UTC") from error

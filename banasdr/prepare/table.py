@@ -23,6 +23,7 @@ from banasdr.prepare.timeline import Timeline
 from banasdr.selection import Angles, with_angles
 
 if TYPE_CHECKING:
+    import dask.array
     import xarray as xr
 
 Recording: TypeAlias = "np.ndarray | pd.DataFrame | pd.Series | xr.DataArray | PathLike | Sequence[PathLike]"
@@ -34,7 +35,7 @@ _BLOCK_CELLS = 1_000_000
 
 @dataclass(frozen=True)
 class Table:
-    values: Any
+    values: "np.ndarray | dask.array.Array"
     """(row, channel), in the input's order. A Dask array stays lazy."""
     channels: tuple[Channel, ...]
     form: InputForm

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from banasdr.errors import check_count
 
 if TYPE_CHECKING:
+    import distributed
     from distributed import Client
 
 LARGE_JOB = 1_500_000
@@ -30,7 +31,7 @@ Tag = TypeVar("Tag")
 
 @dataclass(frozen=True)
 class Workers:
-    submit: Callable[..., Future] | None = None
+    submit: "Callable[..., Future | distributed.Future] | None" = None
     """Returns a future. With none, tasks run in this process."""
     count: int = 1
     stop: Callable[[], object] = lambda: None
@@ -61,7 +62,7 @@ class Workers:
         if self.submit is None:
             yield from ((tag, None if arguments is None else function(*arguments)) for tag, arguments in tasks)
             return
-        waiting: deque[tuple[Tag, Future | None]] = deque()
+        waiting: deque[tuple[Tag, Future | distributed.Future | None]] = deque()
 
         def oldest() -> tuple[Tag, Any]:
             tag, future = waiting.popleft()
@@ -79,7 +80,7 @@ class Workers:
             raise
 
 
-def _submit_to_dask(client: "Client", function: Callable, *arguments: object) -> Any:
+def _submit_to_dask(client: "Client", function: Callable, *arguments: object) -> "distributed.Future":
     """The readings go inside the task, where Dask can send them again if a worker dies. It warns of that by default."""
     import dask
 

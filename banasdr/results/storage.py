@@ -49,7 +49,7 @@ def save(repair: WholeRepair, form: InputForm, path: PathLike) -> None:
     grids = {name: getattr(cells.segment, part) for name, part in _SEGMENT.items()}
     grids |= {"repaired": cells.repaired(), **{name: getattr(cells, name) for name in ARRAYS}}
     time, zone = naive(form.labels(cells.frames))
-    coords: dict[str, Any] = {"time": time, "channel": [channel.name for channel in settings.channels]}
+    coords: dict[str, object] = {"time": time, "channel": [channel.name for channel in settings.channels]}
     coords |= {f.name: ("channel", [getattr(c, f.name) for c in settings.channels]) for f in fields(Channel)[1:]}
     if form.rows is not None:
         coords["frame_of_row"] = ("row", form.rows)

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from banasdr.io.source import Source, require
 from banasdr.io.time.grid import SECOND
 from banasdr.naming import unit_quantity
 
+if TYPE_CHECKING:
+    from comtrade import AnalogChannel, Comtrade
+
 _STAT_PHASES = [f"S{bit:X}" for bit in range(16)]
 
 
@@ -23,7 +26,7 @@ def read(path: Path, options: ReadOptions) -> Source:
     seconds = np.asarray(record.time)
     if seconds.size > 1 and seconds[-1] == 0:  # the library leaves zeros for the samples that it did not find
         raise InputError(f"it is cut short: its data ends before the {seconds.size:,} samples that it declares")
-    time: Any = seconds
+    time: np.ndarray = seconds
     if 1700 < record.start_timestamp.year < 2200:
         time = np.datetime64(record.start_timestamp, "ns") + np.rint(seconds * SECOND).astype("timedelta64[ns]")
     analog, digital = record.cfg.analog_channels, record.cfg.status_channels
@@ -38,7 +41,7 @@ def read(path: Path, options: ReadOptions) -> Source:
         name = digital[k].name.strip()
         roles[len(columns)] = "status" if bits > 1 else "other"
         names.append(re.sub(r"TRG1$|(?<!TRG1)$", "STAT", name, count=1) if bits > 1 else name)
-        columns.append(sum(np.asarray(record.status[k + bit], np.int32) << bit for bit in range(bits)))
+        columns.append(np.asarray(record.status[k : k + bits], np.int32).T @ (1 << np.arange(bits, dtype=np.int32)))
         k += bits
     blank = [""] * (len(names) - len(units))
     return Source(
@@ -46,7 +49,7 @@ def read(path: Path, options: ReadOptions) -> Source:
     )
 
 
-def _load(path: Path, encoding: str) -> Any:
+def _load(path: Path, encoding: str) -> "Comtrade":
     library = require("comtrade", "comtrade")
     record = library.Comtrade(use_double_precision=True, use_numpy_arrays=True, ignore_warnings=True)
     if path.suffix.lower() == ".cff":
@@ -60,7 +63,7 @@ def _load(path: Path, encoding: str) -> Any:
     return record
 
 
-def _types(channels: list[Any]) -> list[str]:
+def _types(channels: "list[AnalogChannel]") -> list[str]:
     """The phase field says which part of a phasor a channel is, and the magnitude's unit says of what."""
     types, kind = [], "v"
     for channel in channels:

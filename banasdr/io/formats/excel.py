@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -15,6 +15,8 @@ from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source, require
 
 if TYPE_CHECKING:
+    from openpyxl.worksheet._write_only import WriteOnlyWorksheet
+
     from banasdr.io.writing import Put, Target
 
 _MOST_ROWS, _MOST_COLUMNS = 1_048_576, 16_384
@@ -44,7 +46,9 @@ def sink(target: "Target", path: Path) -> Iterator["Put"]:
         require("openpyxl", "excel").Workbook(write_only=True),
         source.sheet if source.format == "excel" else "data",
     )
-    contents = _sheets(source.path, None) if source.format == "excel" else {own: source.header.rows}
+    contents: dict[str, Sequence[Sequence[object]]] = {own: source.header.rows}
+    if source.format == "excel":
+        contents = {**_sheets(source.path, None)}
     contents[own] = contents[own][: len(source.header.rows)]
     sheets = {name: book.create_sheet(name) for name in contents}
 
@@ -60,7 +64,7 @@ def sink(target: "Target", path: Path) -> Iterator["Put"]:
         book.save(path)
 
 
-def _sheets(path: Path, only: str | None) -> dict[str, Any]:
+def _sheets(path: Path, only: str | None) -> dict[str, list[list[object]]]:
     with path.open("rb") as file:
         book = require("python_calamine", "excel").CalamineWorkbook.from_filelike(file)
     names = [name for name in book.sheet_names if only is None or name.lower() == only.lower()]
@@ -83,7 +87,7 @@ def _text(cell: object) -> str:
     return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
-def _column(column: Sequence[Any], decimal: str) -> pa.Array:
+def _column(column: Sequence[object], decimal: str) -> pa.Array:
     values = [None if cell == "" else cell for cell in column]
     kinds = set(map(type, values)) - {type(None)}
     if kinds <= {float, int}:
@@ -102,10 +106,10 @@ def _values(column: cells.Column) -> list:
     return column.to_pylist()
 
 
-def _append(sheet: Any, rows: Sequence[Sequence[object]]) -> None:
+def _append(sheet: "WriteOnlyWorksheet", rows: Sequence[Sequence[object]]) -> None:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
-    def cell(value: Any) -> object:
+    def cell(value: object) -> object:
         if value is None or value == "" or value != value:
             return None
         if isinstance(value, float) and float(f"{value:.16g}") == value and abs(value) < 1e300:

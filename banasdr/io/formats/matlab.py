@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,9 @@ from banasdr.io.header import Header, find_header, names_time
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 from banasdr.naming import listing
+
+if TYPE_CHECKING:
+    import h5py
 
 
 def read(path: Path, options: ReadOptions) -> Source:
@@ -37,7 +40,7 @@ def read(path: Path, options: ReadOptions) -> Source:
     }
     stamps = [name for name, array in texts.items() if array.shape == (frames,) and _is_time(name)][:1]
     heads: list[tuple[str, str, str]] = [(name, "", "") for name in stamps]
-    columns: list[Any] = [texts[name] for name in stamps]
+    columns: list[np.ndarray] = [texts[name] for name in stamps]
     for name in sorted(arrays, key=lambda name: not _is_time(name)):
         matrix = list(arrays[name].reshape(frames, -1).T)
         header, matrix = _name_columns(name, matrix, texts, name == main)
@@ -67,7 +70,9 @@ def _frames(main: np.ndarray, everything: dict[str, np.ndarray], texts: dict[str
     return int(max([length for length in main.shape if length not in named] or main.shape))
 
 
-def _name_columns(name: str, matrix: list[Any], texts: dict[str, np.ndarray], main: bool) -> tuple[Header, list[Any]]:
+def _name_columns(
+    name: str, matrix: list[np.ndarray], texts: dict[str, np.ndarray], main: bool
+) -> tuple[Header, list[np.ndarray]]:
     width, frames, scope = len(matrix), len(matrix[0]), name.rpartition(".")[0]
     near = {key.lower(): array for key, array in texts.items() if key.rpartition(".")[0] == scope and width > 1}
     for array in near.values():  # xlsread splits a sheet into numbers and text, and the text may hold the stamps
@@ -87,7 +92,7 @@ def _name_columns(name: str, matrix: list[Any], texts: dict[str, np.ndarray], ma
     return Header.of(names if main or scope else [f"{each}:{name}" for each in names], units, types), matrix
 
 
-def _flatten(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
+def _flatten(name: str, value: object) -> Iterator[tuple[str, np.ndarray]]:
     """Each array of numbers or of text, under its dotted path."""
     value = vars(value) if isinstance(value, scipy.io.matlab.mat_struct) else value
     if isinstance(value, dict):
@@ -106,7 +111,7 @@ def _flatten(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
         yield name, np.char.strip(value) if value.dtype.kind == "U" else value.astype(value.dtype.newbyteorder("="))
 
 
-def _from_hdf5(node: Any) -> Any:
+def _from_hdf5(node: "h5py.Group | h5py.Dataset") -> object:
     """Version 7.3 is HDF5, with its axes reversed. Give it the shape that SciPy gives older files."""
     if hasattr(node, "items"):
         return {key: _from_hdf5(item) for key, item in node.items() if not key.startswith("#")}

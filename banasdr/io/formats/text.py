@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -80,8 +80,8 @@ def sink(target: "Target", path: Path) -> Iterator["Put"]:
 
 
 def _open(path: Path, mode: str, encoding: str, newline: str | None = None) -> io.TextIOWrapper:
-    opener: Any = partial(gzip.open, compresslevel=3) if path.suffix.lower() == ".gz" else open
-    return opener(path, mode, encoding=encoding, errors="surrogateescape", newline=newline)
+    raw = gzip.open(path, mode[0] + "b", compresslevel=3) if path.suffix.lower() == ".gz" else path.open(mode[0] + "b")  # noqa: SIM115
+    return io.TextIOWrapper(raw, encoding, "surrogateescape", newline)  # type: ignore[arg-type]
 
 
 def _printable(text: str) -> str:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from banasdr.errors import InputError
@@ -15,7 +15,7 @@ from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 from banasdr.io.time.grid import NO_TIME, SECOND, Ints, to_nanoseconds
 from banasdr.io.time.stamps import COMPACT, DAY, UNITS, Numbers, Spelling, read_numbers, read_typed, read_words
-from banasdr.io.time.zones import HOUR, check_local, last_change, leap_second, local_offsets
+from banasdr.io.time.zones import HOUR, check_local, leap_second, local_offsets, offsets_at
 from banasdr.naming import describe, split_unit, words
 
 _UNIT_WORDS = {
@@ -46,13 +46,15 @@ class Clock:
     """What the file's name adds to a count of seconds."""
     changes: Ints
     offsets: Ints
-    """The offset from UTC of the written time, from each instant in `changes` on."""
+    """What the written time is ahead of its zone's, from each instant in `changes` on."""
     zone: str
     notes: tuple[str, ...]
 
     def spell(self, instants: Ints, types: Sequence[pa.DataType]) -> list[pa.Array]:
         """The cells that the file would have for these instants."""
         offsets = self.offsets[np.maximum(np.searchsorted(self.changes, instants, "right") - 1, 0)]
+        if self.zone not in ("", "UTC"):  # the clock may have changed in a gap
+            offsets = offsets + offsets_at(instants, self.zone)
         written, result = instants + offsets - self.start, []
         for k, spelling in enumerate(self.spellings):
             span = self.spans[k - 1] if k else spelling.period
@@ -137,14 +139,12 @@ def read_clock(source: Source, columns: Sequence[int], table: pa.Table, options:
         shift = shift - SECOND * (np.arange(written.size) >= row)
         notes.append("a leap second is kept as frames of its own, so later frames lie a second after their stamps")
     stamps[known] = written = written - shift
+    if zone not in ("", "UTC"):
+        shift = shift - offsets_at(written, zone)
     at = np.flatnonzero(np.r_[True, np.diff(shift) != 0])
     at = at[np.argsort(written[at])]
-    changes = written[at]
-    if zone not in ("", "UTC"):  # the clock may have changed in a gap, whose restored rows must follow it
-        moved = np.flatnonzero(np.abs(np.diff(shift[at])) > SECOND) + 1
-        changes[moved] = [last_change(instant, zone) for instant in changes[moved].tolist()]
     return stamps, Clock(
-        tuple(columns), tuple(spellings), tuple(spans), dated, start, changes, shift[at], zone, tuple(notes)
+        tuple(columns), tuple(spellings), tuple(spans), dated, start, written[at], shift[at], zone, tuple(notes)
     )
 
 
@@ -229,10 +229,8 @@ def _without_flags(column: cells.Column, decimal: str) -> cells.Column:
 
 def _start_in_name(name: str) -> int:
     match = re.search(r"(?<!\d)(?:19|20)\d{6}_\d{6}(?!\d)", name)
-    try:
-        return int(np.datetime64(datetime.strptime(match[0], "%Y%m%d_%H%M%S"), "ns").astype(np.int64)) if match else 0
-    except ValueError:
-        return 0
+    start = pd.to_datetime(match[0], format="%Y%m%d_%H%M%S", errors="coerce") if match else pd.NaT
+    return 0 if pd.isna(start) else int(start.as_unit("ns").value)
 
 
 def find_counter(source: Source, columns: Sequence[int], rate: float) -> tuple[Ints, Clock] | None:

@@ -1,13 +1,15 @@
 """One column of time stamps: read to nanoseconds, and spelled the same way for restored rows."""
 
 import re
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
 
 from banasdr.errors import InputError
 from banasdr.io import cells
@@ -16,19 +18,10 @@ from banasdr.io.time.grid import NO_TIME, SECOND, Ints, to_nanoseconds
 DAY = 86_400 * SECOND
 UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1, "day": DAY}
 _SPELLING_ROWS = 2000
-_EPOCH = datetime(1970, 1, 1)
 _END = r"(?P<mark>[.,:]?)(?P<fraction>\d{0,9})\d*(?P<tail>[^\d].*)?"
 _CLOCK = rf"^\s*(?P<date>.*?)(?:(?P<hour>\d{{1,2}}):(?P<minute>\d\d)(?::(?P<second>\d\d?))?{_END})?$"
 _COMPACT = rf"^\s*(?P<date>\d{{8}}[T_ -]?)(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d){_END}$"
 COMPACT = re.compile(r"\s*(19|20)\d\d[01]\d[0-3]\d[T_ -]?[0-2]\d[0-5]\d[0-6]\d(\D.*)?")
-_MONTH_FIRST = [f"%m{mark}%d{mark}%{year}" for mark in "/-" for year in "Yy"]
-_DAY_FIRST = [f"%d{mark}%m{mark}%{year}" for mark in "./-" for year in "Yy"]
-_PLAIN = [
-    *(f"%Y{mark}%m{mark}%d" for mark in ("-", "/", ".", "_", "")),
-    *(f"%d{mark}%{month}{mark}%{year}" for mark in "- /" for month in "bB" for year in "Yy"),
-    *(f"%{month} %d{mark} %Y" for month in "bB" for mark in (",", "")),
-    *("%Y-%j", "%a, %d %b %Y"),
-]
 _ZONES = {"": 0, "Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2} | {
     f"{letter}{season}T": hours + (season == "D")
     for letter, hours in zip("ECMP", range(-5, -9, -1), strict=True)
@@ -99,7 +92,7 @@ class Words:
         date = self.dates.get(day, "")
         if self.dated and not date:
             glue = re.sub(r".*\d", "", next(iter(self.dates.values())))
-            date = (_EPOCH + timedelta(day)).strftime(self.pattern) + glue
+            date = pd.Timestamp(day, unit="D").strftime(self.pattern) + glue
         if not self.clock:
             return date
         digits = f"{fraction:09}"[: max(self.lengths)]
@@ -182,6 +175,9 @@ def read_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | None
 
 
 def _match_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | None, Words]:
+    """pandas reads the dates but not the time of day. It refuses a leap second and fractions that come and go, takes
+    mm:ss.f for hours, and does not say how a stamp was spelled.
+    """
     compact = any(COMPACT.fullmatch(cell or "") for cell in column[:5].to_pylist())
     found = pc.extract_regex(column, _COMPACT if compact else _CLOCK)
     part = {item.name: pc.struct_field(found, item.name).fill_null("") for item in found.type}
@@ -230,6 +226,7 @@ def _fractions(digits: cells.Column, seconds: Ints, words: Words) -> Ints:
 
 
 def _offset(tail: str) -> int | None:
+    """pandas reads UTC+1 as an hour behind UTC, and knows neither EST nor CEST."""
     text = re.sub(r"[AP]M\b", "", tail.upper()).strip()
     if match := re.fullmatch(r"(?:UTC|GMT)?\s*([+-])(\d\d?):?(\d\d)?(?:\s*\w+)?", text):
         return int(match[1] + "1") * (int(match[2]) * 60 + int(match[3] or 0)) * 60 * SECOND
@@ -238,29 +235,38 @@ def _offset(tail: str) -> int | None:
 
 def _read_dates(dates: list[str], counts: np.ndarray, day_first: bool, words: Words) -> Ints:
     """The start of each day, by the pattern that reads the most rows within the shortest span."""
-    bare = [date.strip(" T_,-") for date in dates]
-    common = np.argsort(-counts, kind="stable")[:50]
+    bare, usual = [date.strip(" T_,-") for date in dates], int(counts.argmax())
+    readings = {}
+    for pattern in _patterns(bare[usual], day_first):
+        days = pd.to_datetime(bare, format=pattern, errors="coerce").as_unit("s").asi8
+        known = (days != NO_TIME) & (np.abs(days) < 100_000 * 86_400)
+        if known[usual]:
+            readings[pattern] = np.where(known, days * SECOND, NO_TIME)
+    if not readings:
+        raise InputError(f"cannot read the date {bare[usual][:40]!r}: write it as 2024-01-31, or use --time none")
 
     def rank(pattern: str) -> tuple[int, int]:
-        days = {k: day for k in common if (day := _day(bare[k], pattern)) is not None}
-        return -int(counts[list(days)].sum()), max(days.values(), default=0) - min(days.values(), default=0)
+        known = readings[pattern] != NO_TIME
+        return -int(counts[known].sum()), int(np.ptp(readings[pattern][known] // DAY))
 
-    example = bare[common[0]]
-    order = _PLAIN + (_DAY_FIRST + _MONTH_FIRST if day_first else _MONTH_FIRST + _DAY_FIRST)
-    fitting = [pattern for pattern in order if _day(example, pattern) is not None]
-    if not fitting:
-        raise InputError(f"cannot read the date {example[:40]!r}: write it as 2024-01-31, or use --time none")
-    words.pattern, words.dated, words.period = min(fitting, key=rank), True, 0
-    days = [_day(date, words.pattern) for date in bare]
-    if len({_day(example, pattern) for pattern in fitting if rank(pattern) == rank(words.pattern)}) > 1:
-        order_read = "day first" if day_first else "month first (--day-first reads the day first)"
-        words.note = f"the date {example} is read {order_read}"
-    words.dates = {days[k]: dates[k] for k in np.argsort(counts) if days[k] is not None}  # type: ignore[misc]
-    return np.array([day * DAY if day is not None and abs(day) < 100_000 else NO_TIME for day in days], np.int64)
+    words.pattern, words.dated, words.period = min(readings, key=rank), True, 0
+    if len({readings[pattern][usual] for pattern in readings if rank(pattern) == rank(words.pattern)}) > 1:
+        order = "day first" if words.pattern.startswith("%d") else "month first (--day-first reads the day first)"
+        words.note = f"the date {bare[usual]} is read {order}"
+    days = readings[words.pattern]
+    words.dates = {int(days[k]) // DAY: dates[k] for k in np.argsort(counts) if days[k] != NO_TIME}
+    return days
 
 
-def _day(date: str, pattern: str) -> int | None:
-    try:
-        return (datetime.strptime(date, pattern) - _EPOCH).days
-    except ValueError:
-        return None
+def _patterns(date: str, day_first: bool) -> list[str]:
+    """The patterns that pandas sees in a date, the likelier first."""
+    if re.fullmatch(r"\d{4}-\d{3}", date):  # pandas guesses no day of the year, short year or underscore
+        return ["%Y-%j"]
+    plain = date.replace("_", "-")
+    full = plain if re.search(r"\d{4}", date) else re.sub(r"\d\d$", r"20\g<0>", plain)
+    # It would also read 01.02.2024 month first, and 2024-01-02 day first if asked, which nobody writes.
+    orders = [False] if date[:4].isdigit() else [True, False] if day_first or "." in date else [False, True]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that the other order fitted
+        guesses = [guess_datetime_format(full, dayfirst=order) for order in orders]
+    patterns = [guess if full == plain else guess.replace("%Y", "%y") for guess in guesses if guess and "%d" in guess]
+    return [pattern.replace("-", "_") if "_" in date else pattern for pattern in patterns]

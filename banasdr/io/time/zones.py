@@ -1,9 +1,9 @@
 """Clocks that jump: summer time, and leap seconds."""
 
 import re
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
+import pandas as pd
 
 from banasdr.errors import InputError
 from banasdr.io.time.grid import SECOND, Ints
@@ -32,14 +32,11 @@ def check_local(written: Ints) -> Ints:
     return np.zeros(1, np.int64)
 
 
-def local_offsets(written: Ints, name: str) -> Ints:
-    """Each local time's offset from UTC. In the repeated hour, rows after the clock goes back are in winter time."""
-    import pandas as pd  # which takes as long to import as a small file takes to inspect
+def local_offsets(written: Ints, zone: str) -> Ints:
+    """Each local time's offset from UTC. In the repeated hour, rows after the clock goes back are in winter time.
 
-    try:
-        zone = ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError) as error:
-        raise InputError(f"unknown time zone {name!r}: use a name such as America/Chicago or UTC") from error
+    pandas can infer that too, but fails where a file starts or ends in that hour, or two rows share a stamp.
+    """
     times = pd.DatetimeIndex(written)
     early, late = (
         written - times.tz_localize(zone, np.full(len(times), first), nonexistent=pd.Timedelta(HOUR)).asi8
@@ -52,13 +49,9 @@ def local_offsets(written: Ints, name: str) -> Ints:
     return np.where(repeated & (went_back > before), late, early)
 
 
-def last_change(instant: int, name: str) -> int:
-    """When the zone took the offset that it has at this instant, looking back for up to a year."""
-    import pandas as pd
-
-    year = pd.date_range(end=pd.Timestamp(instant).floor("15min"), periods=366 * 96, freq="15min", unit="ns", tz="UTC")
-    changes = np.flatnonzero(np.diff(year.tz_convert(name).tz_localize(None).asi8 - year.asi8))
-    return int(year.asi8[changes[-1] + 1 if len(changes) else -1])
+def offsets_at(instants: Ints, zone: str) -> Ints:
+    """The zone's offset from UTC at each instant."""
+    return pd.DatetimeIndex(instants, tz="UTC").tz_convert(zone).tz_localize(None).asi8 - instants
 
 
 def leap_second(instants: Ints) -> int:
