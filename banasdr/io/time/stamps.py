@@ -235,7 +235,7 @@ def _offset(tail: str) -> int | None:
 
 def _read_dates(dates: list[str], counts: np.ndarray, day_first: bool, words: Words) -> Ints:
     """The start of each day, by the pattern that reads the most rows within the shortest span."""
-    bare, usual = [date.strip(" T_,-") for date in dates], int(counts.argmax())
+    bare, usual = [date.rstrip(" T_,-") for date in dates], int(counts.argmax())
     readings = {}
     for pattern in _patterns(bare[usual], day_first):
         days = pd.to_datetime(bare, format=pattern, errors="coerce").as_unit("s").asi8
