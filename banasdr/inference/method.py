@@ -15,6 +15,9 @@ from banasdr.series.gaps import Bridges, interpolate
 from banasdr.series.runs import longest_blackout
 
 Options = dict[str, Any]
+_SCATTERED = 0.01
+_HELD_SHARES = (0.02, 0.12)
+"""As much is hidden as is lost, within these. Where much is lost, as much again would pose another problem."""
 
 
 class Completion(NamedTuple):
@@ -59,7 +62,10 @@ class Method:
         doubted = (problem.doubt >= CLEARLY_BAD) & ~problem.trusted
         lost = np.isnan(problem.readings) | doubted
         readings = problem.readings if self.robust else np.where(lost, np.nan, problem.readings)
-        folds = hiding.folds(lost, self.folds, np.random.default_rng(problem.seed))
+        rng = np.random.default_rng(problem.seed)
+        # Scattered cells join the gaps, so that a recording with few of them has something to be tuned on.
+        pattern = lost | (rng.random(lost.shape) < _SCATTERED - lost.mean())
+        folds = [hiding.pieces(pattern, np.clip(lost.mean(), *_HELD_SHARES), rng) for _ in range(self.folds)]
 
         def run(options: Options, hidden: np.ndarray) -> Completion:
             shown = np.where(hidden, np.nan, readings)

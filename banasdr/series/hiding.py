@@ -38,16 +38,3 @@ def pieces(lost: Mask, share: float, rng: np.random.Generator) -> Mask:
         if hidden.sum() >= share * frames * lost.any(0).sum():
             break
     return hidden & (2 * hidden.sum(0) <= (~lost).sum(0))
-
-
-def folds(lost: Mask, count: int, rng: np.random.Generator) -> list[Mask]:
-    """The whole pattern of `lost`, moved to `count` other times. Few gaps are joined by scattered cells."""
-    frames, found = len(lost), []
-    for fold in range(count):
-        hidden = np.roll(lost, round(frames * (fold + rng.uniform(0.8, 1.2)) / (count + 1)), axis=0) & ~lost
-        if hidden.mean() < 0.01:
-            hidden |= (rng.random(lost.shape) < 0.01) & ~lost
-        # Where much is lost already, hiding as much again would pose another problem.
-        hidden &= (np.arange(frames) * 8 // frames % 4 == fold % 4)[:, None] | (lost.mean() < 0.2)
-        found.append(hidden & (~(lost | hidden)).any(axis=0))
-    return found
