@@ -42,7 +42,8 @@ def recover(
     """Fill the gaps of a recording and replace its bad readings. Every other cell stays identical.
 
     Args:
-        data: A path, paths to merge, a DataArray, a DataFrame or an array of time x channels. NaN is missing.
+        data: A path, paths to merge, a DataArray, a pandas, Arrow or Polars table, or an array of time x channels.
+            NaN is missing.
         model: "dynamics", "paper", "sparse-ppca", a name in `baselines.METHODS`, an engine, or a NumPyro model.
         bad_data: "correct" replaces clearly bad readings, "flag" only marks them, "off" trusts them all.
         protect: Spans `(start, end)`, in the input's time labels, whose readings are never judged bad.
@@ -56,8 +57,8 @@ def recover(
         workers: Processes to use. By default one for a small job, and one a core for a large one.
         client: A `dask.distributed.Client` to run on.
         progress: Whether to show progress on long work. By default, only on a terminal.
-        **options: The model's own, such as `window` and `rank`. With a path, also those of `banasdr.read`; with
-            a DataFrame, its `missing`, `status` and `sync_lost`.
+        **options: The model's own, such as `window` and `rank`. With a path or an Arrow or Polars table, also
+            those of `banasdr.read`; with a DataFrame, its `missing`, `status` and `sync_lost`.
 
     Raises:
         InputError: The data or an option cannot be used.

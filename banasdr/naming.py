@@ -15,7 +15,7 @@ CODES: dict[str, Quantity] = {
     **dict.fromkeys(["im", "ipm", "iphm", "imag"], "im"),
     **dict.fromkeys(["ia", "ipa", "ipha", "iang", "iangle"], "ia"),
     **dict.fromkeys(["f", "fq", "frq", "freq", "frequency"], "f"),
-    **dict.fromkeys(["rocof", "dfdt", "df", "dfreq"], "rocof"),
+    **dict.fromkeys(["rocof", "rcf", "dfdt", "df", "dfreq"], "rocof"),
     **dict.fromkeys(["p", "mw", "kw", "active"], "p"),
     **dict.fromkeys(["q", "mvar", "kvar", "mx", "reactive"], "q"),
 }
@@ -23,7 +23,7 @@ CODES: dict[str, Quantity] = {
 
 TYPES: dict[str, Quantity] = {
     **CODES,
-    **dict.fromkeys(["ifd", "efd", "spd", "stat", "other", "real", "imaginary"], "other"),
+    **dict.fromkeys(["ifd", "efd", "spd", "stat", "d", "digital", "other", "real", "imaginary"], "other"),
 }
 """What a header's row of types may hold."""
 
@@ -31,7 +31,7 @@ STATUS_WORDS = {"stat", "status", "statword", "statusword", "flag", "flags", "sf
 COUNT_WORDS = {
     *("id", "idcode", "index", "idx", "row", "counter", "count", "packet", "timecode", "seq", "sequence", "frame"),
     *("sample", "samples", "record", "no", "number", "num", "unnamed", "digital", "digitals", "dig", "dv", "qf"),
-    *("year", "month", "day", "hour", "minute", "tq", "chk", "crc", "satellites"),
+    *("year", "month", "day", "hour", "minute", "tq", "chk", "crc", "satellites", "lstate"),
     *("termid", "pmuid", "pointid", "signalid", "tagid", *STATUS_WORDS),
 }
 """Words for what is no measurement, if its numbers are whole."""
@@ -39,7 +39,7 @@ COUNT_WORDS = {
 _UNITS: dict[str, Quantity] = {
     r"[km]?v(olts?)?(rms)?": "vm",
     r"k?a(mps?|mperes?)?(rms)?": "im",
-    r"deg(rees?|s)?|[°º\ufffd]|rad(ians?|s)?": "va",
+    r"deg(rees?|s)?|[°º]|rad(ians?|s)?": "va",
     r"m?hz": "f",
     r"m?hz ?(/|per) ?s(ec)?": "rocof",
     r"[kmg]?w(atts?)?": "p",
@@ -59,6 +59,8 @@ _WORD = re.compile(
     r"|[A-Z]+\d*(?![a-z])|[A-Z]?[^\W\d_A-Z]+\d*|\d+"
 )
 _PHASOR = re.compile(r"([vui])(?:[abcrybpnz]|[abc]n|ab|bc|ca|l?\d|pos|neg)", re.I)
+_RELAY_PHASOR = re.compile(r"([vi])(?:[abc][\dg]|[abc012][a-z]?pm)", re.I)
+"""IAWPM, ia1, Vag. These name a phasor only beside a word for its magnitude or its angle."""
 _PHASOR_PART = re.compile(r"(?<![a-z0-9])([vi])([abc012](?:[a-z](?=p[ma]))?)p?([ma])$", re.I)  # VAPM, I1A, V1LPA
 _DOTTED_PART = re.compile(r"([VI])([PABC012])\.([MA])$")  # BUS1VP.M
 _SPELLINGS = [
@@ -73,7 +75,8 @@ _SPELLINGS = [
 _PAIRS = ({"m": "mag", "a": "ang"}, {"r": "real", "i": "imaginary"}, {"re": "real", "im": "imaginary"})
 """Endings that have these meanings if both occur, as in "vb_m" and "vb_a". Alone, "a" is a phase."""
 _HISTORIAN = re.compile(r"(?P<place>.+)(?:-| (?=.*:))P(?P<part>[MA])(?P<number>\d+)(?::(?P<suffix>\w*))?", re.I)
-_HISTORIAN_SCALAR = re.compile(r"(?P<place>[^:]+):[A-Z]{3}(?P<code>DF|F)", re.I)  # three letters for the vendor
+_HISTORIAN_SCALAR = re.compile(r"(?P<place>[^:]+):(?P<suffix>[A-Z]{2,3}?(?P<code>DF|F))", re.I)
+"""Two or three letters name the vendor."""
 
 
 @lru_cache(1024)
@@ -124,10 +127,12 @@ def describe(names: Iterable[object], units: Sequence[str] = (), types: Sequence
     """
     labels = [str(name) for name in names]
     blank = [""] * len(labels)
-    historian = any(re.match(r"\[\d+\]", label) or _HISTORIAN.fullmatch(label) for label in labels)
+    phasors = [match for label in labels if (match := _HISTORIAN.fullmatch(split_unit(label)[0]))]
+    historian = bool(phasors) or any(re.match(r"\[\d+\]", label) for label in labels)
+    vendors = {re.sub(r"[VI]H?$", "", (match["suffix"] or "").upper()) for match in phasors} if historian else None
     lowered = {label.lower() for label in labels}
     rows = zip((_spell_out(label, lowered) for label in labels), units or blank, types or blank, strict=True)
-    parsed = [_parse(label, unit, kind, historian) for label, unit, kind in rows]
+    parsed = [_parse(label, unit, kind, vendors) for label, unit, kind in rows]
     kinds = {name.stem: name.quantity[0] for name in parsed if name.quantity in ("vm", "im")}
     channels = []
     for label, name in zip(labels, parsed, strict=True):
@@ -194,22 +199,25 @@ def _spell_out(label: str, lowered: set[str]) -> str:
     return label
 
 
-def _parse(label: str, unit: str, kind: str, historian: bool) -> _Name:
+def _parse(label: str, unit: str, kind: str, vendors: set[str] | None) -> _Name:
+    """`vendors` are those in a historian's tags, and None if the names are not such tags."""
     text, own_unit = split_unit(label)
     unit = re.sub(r"(?i)^(-|none)$", "", unit.strip(" []()") or own_unit)
     place, _, suffix = text.rpartition(":")
     by_unit = unit_quantity(unit)
-    if stated := TYPES.get(kind.strip().lower()):
-        return _Name(stated, unit, place if suffix.lower() in CODES else _strip_quantity(text))
+    stated = TYPES.get(kind.strip().lower())
     if match := _HISTORIAN.fullmatch(text):
         current = re.search(r"IH?$|IPH[MA]|Current", match["suffix"] or "", re.I) or by_unit == "im"
         terminal = f"{match['place']}-{match['number']}"
         quantity = CODES[("i" if current else "v") + match["part"].lower()]
-        return _Name(quantity, unit, terminal, terminal, quantity == "va" and not match["suffix"])
+        return _Name(stated or quantity, unit, terminal, terminal, quantity == "va" and not (stated or match["suffix"]))
+    if vendors is not None and (match := _HISTORIAN_SCALAR.fullmatch(text)):
+        code = "f" if match["suffix"][:-1].upper() in vendors else match["code"].lower()  # the vendor may end in D
+        return _Name(stated or CODES[code], unit, match["place"])
+    if stated:
+        return _Name(stated, unit, place if suffix.lower() in CODES else _strip_quantity(text))
     if place and suffix.lower() in CODES and by_unit not in ("vm", "im"):
         return _Name(CODES[suffix.lower()], unit, place)
-    if historian and (match := _HISTORIAN_SCALAR.fullmatch(text)):
-        return _Name(CODES[match["code"].lower()], unit, match["place"])
     if (match := _PHASOR_PART.search(text) or _DOTTED_PART.search(text)) and by_unit is None:
         return _Name(CODES[(match[1] + match[3]).lower()], unit, text[: match.start()] + match[2])
     tokens = words(text) + words(kind)
@@ -221,7 +229,8 @@ def _parse(label: str, unit: str, kind: str, historian: bool) -> _Name:
 def _quantity(tokens: list[str], by_unit: Quantity | None) -> tuple[Quantity, bool]:
     """The quantity, and whether it is an angle of unknown kind. Later words outrank earlier ones."""
     present = set(tokens)
-    kind = next((letter for token in reversed(tokens) if (letter := _kind(token))), "")
+    polar = bool(present & (_MAGNITUDE | _ANGLE))
+    kind = next((letter for token in reversed(tokens) if (letter := _kind(token, polar))), "")
     if not kind and len(tokens) > 1 and tokens[-1] in ("mag", "ang"):  # a micro-PMU's L1MAG and C1ANG
         kind = {"l": "v", "c": "i"}.get(tokens[-2].rstrip("123"), "") if len(tokens[-2]) == 2 else ""
     if not kind and by_unit is None and re.fullmatch(r"[pq][123]", "".join(tokens[-1:])):
@@ -246,11 +255,11 @@ def _quantity(tokens: list[str], by_unit: Quantity | None) -> tuple[Quantity, bo
     return coded or "other", False
 
 
-def _kind(token: str) -> str:
+def _kind(token: str, polar: bool) -> str:
     """ "v" or "i" for a word that names a voltage or a current, else ""."""
     if token in _VOLTAGE or token in _CURRENT:
         return "v" if token in _VOLTAGE else "i"
-    match = _PHASOR.fullmatch(token)
+    match = _PHASOR.fullmatch(token) or (_RELAY_PHASOR.fullmatch(token) if polar else None)
     return match[1].replace("u", "v") if match else ""
 
 
@@ -261,7 +270,7 @@ def _strip_quantity(text: str) -> str:
 
     def rest(match: re.Match[str]) -> str:
         word = re.sub(r"[\W_]", "", match[0]).lower()
-        if _PHASOR.fullmatch(word) and (phase_a or word not in CODES):
+        if (_PHASOR.fullmatch(word) and (phase_a or word not in CODES)) or (phase_a and _RELAY_PHASOR.fullmatch(word)):
             return match[0][1:]
         return "" if word in _QUANTITY_WORDS else match[0]
 
@@ -276,5 +285,5 @@ def _station(terminal: str, label: str) -> str:
         return station
     # Without such a separator, a phase or a number alone is no station.
     return re.sub(
-        r"(?i)(?:^|[\s./-])(?:phase\s*\w|(?:pos|neg|zero)\w*\W?seq\w*|[abcrybpnz]|[lc]\d)$|^\d$", "", station
+        r"(?i)(?:^|[\s./-])(?:phase\s*\w|(?:pos|neg|zero)\w*\W?seq\w*|[abcrybpnz]|[abcl]\d)$|^\d$", "", station
     ).strip()

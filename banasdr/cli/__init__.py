@@ -44,7 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     # Being told to stop unwinds as Ctrl-C does, so that no partial file stays behind.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    stops = [stop for stop in stops if signal.getsignal(stop) != signal.SIG_IGN]  # nohup asks to go on
+    previous = {stop: signal.signal(stop, signal.default_int_handler) for stop in stops}
     try:
         arguments = parser.parse_args(argv)
         return int(arguments.run(arguments))
@@ -57,12 +59,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("banasdr: interrupted", file=sys.stderr)
         return 130
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for stop, handler in previous.items():
+            signal.signal(stop, handler)
 
 
 def complain(error: BaseException, subject: str = "") -> int:
     """Print a failure as one line, and return its exit status."""
     message = " ".join(str(error).split()) or type(error).__name__
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        message = f"{error.filename}: {error.strerror}"
     if subject and not getattr(error, "filename", None):
         message = f"{subject}: {message}"
     print(f"banasdr: {message}", file=sys.stderr)

@@ -1,6 +1,7 @@
 """Repair one export from disk to disk, window by window, with its side files and its summary."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from datetime import timezone
 from threading import Event, Lock
 from typing import TYPE_CHECKING
@@ -72,15 +73,14 @@ class FileRepair:
         pieces = repair(segments, export.frames, settings, self.workers)
         if progress:
             pieces = with_progress(pieces, export.frames, self.name)
-        with (
-            atomic_path(self.targets.record) as record,
-            atomic_path(self.targets.changes) as changes,
-            changes.open("wb") as file,
-            open_writer(export, self.targets.outputs) as writer,
-        ):
-            log = ChangeLog(file, export.channels)
+        with ExitStack() as stack:
+            record, changes = (
+                stack.enter_context(atomic_path(path)) for path in (self.targets.record, self.targets.changes)
+            )
+            log = ChangeLog(stack.enter_context(changes.open("wb")), export.channels, export.time_cells)
+            writer = stack.enter_context(open_writer(export, self.targets.outputs, log.add_edits))
             for cells in _batches((self._note(piece, stop) for piece in pieces), export.block_frames):
-                log.add(changes_of(export, cells, writer.write(cells.mean, cells.flags != Flag.KEPT.value)))
+                log.add(changes_of(export, cells, writer.put(cells.mean, cells.flags != Flag.KEPT.value)))
                 self.summary.add(cells)
             record.write_text(record_text(export, settings, read_options, self.summary), "utf-8")
 

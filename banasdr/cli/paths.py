@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from banasdr.errors import InputError
-from banasdr.io.paths import RECORDINGS, check_outputs, output_suffix, stem
+from banasdr.io.paths import RECORDINGS, check_outputs, files_of, output_files, output_suffix, stem
 
 _HIDDEN = (".", "~$")  # Excel keeps a lock file beside an open workbook
 _OURS = (".repaired", ".changes")
@@ -25,7 +25,10 @@ class Targets:
 
     @property
     def written(self) -> list[Path]:
-        return [*self.outputs, self.changes, self.record, *filter(None, (self.report, self.plot, self.save))]
+        outputs = [
+            file for pair in zip(self.outputs, self.inputs, strict=False) for file in output_files(*pair).values()
+        ]
+        return [*outputs, self.changes, self.record, *filter(None, (self.report, self.plot, self.save))]
 
 
 def find_inputs(names: Sequence[str]) -> list[Path]:
@@ -40,7 +43,9 @@ def find_inputs(names: Sequence[str]) -> list[Path]:
         else:
             found = list(path.parent.glob(path.name)) if "*" in path.name and "**" not in path.name else []
         inputs += sorted(found) or [path]
-    return list(dict.fromkeys(inputs))
+    # A wildcard may name all the files of one COMTRADE recording.
+    parts = {file for path in inputs if path.suffix.lower() == ".cfg" for file in files_of(path) if file != path}
+    return [path for path in dict.fromkeys(inputs) if path not in parts]
 
 
 def plan_targets(inputs: list[Path], output: str | None, merge: bool, extras: dict[str, Path]) -> list[Targets]:

@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -15,9 +16,10 @@ from typing import Any
 from banasdr.cli.options import add_read_options, add_repair_options, read_options
 from banasdr.errors import InputError
 from banasdr.flags import Flag
-from banasdr.io.changes import ChangeLog
-from banasdr.io.header import SAMPLE_ROWS, parse_lines
+from banasdr.io.changes import ChangeLog, ignore
+from banasdr.io.header import COMMENT, SAMPLE_ROWS, parse_lines
 from banasdr.io.options import ReadOptions
+from banasdr.io.source import undecodable
 from banasdr.naming import plural
 from banasdr.stream import Stream
 from banasdr.stream.text_input import LineReader, read_opening
@@ -46,10 +48,10 @@ def run(arguments: Namespace) -> int:
     preamble = file.source.dialect.preamble or ""
     if arguments.angles is not None:
         rules["angles"] = dict.fromkeys(arguments.angles, options.angle_unit)
-    start = partial(Stream, rate=file.grid.rate, leave_empty=arguments.leave_empty, **rules)
-    reader = LineReader(file)
+    start = partial(Stream, leave_empty=arguments.leave_empty, **rules)
     with arguments.changes.open("wb") if arguments.changes else nullcontext() as changes:
         log = ChangeLog(changes, file.layout.channels) if changes else None
+        reader = LineReader(file, log.add_edits if log else ignore)
         repair = TextRepair(file, reader.nothing, start, pipe.write, log)
         _say(*file.notes)
         pipe.write(preamble)
@@ -78,12 +80,8 @@ class _Pipe:
     """Standard input and output, in one encoding and with the input's own line ends."""
 
     def __init__(self, encoding: str) -> None:
-        try:
-            decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
-        except LookupError as error:
-            raise InputError(str(error)) from error
-        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
-        self._encoder = codecs.getincrementalencoder(encoding)("surrogateescape")
+        self._decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+        self._encoder = codecs.getincrementalencoder(encoding)()
         self._newline = ""
 
     def lines(self) -> Iterator[list[str]]:
@@ -97,7 +95,7 @@ class _Pipe:
                 yield _split(text + end)
             yield _split(rest + self._decoder.decode(b"", final=True))
         except UnicodeError as error:
-            raise InputError(f"{error}: check --encoding") from error
+            raise undecodable(error) from error
 
     def write(self, text: str) -> None:
         seen = self._decoder.newlines
@@ -132,8 +130,9 @@ def _repair_all(arrivals: Iterator[list[str]], header: list[str], reader: LineRe
     number, repeated = len(header), {line.removeprefix("\ufeff") for line in header if line.strip(",;\t \n")}
 
     def take(lines: list[str], first: int) -> None:
+        rows = (line for line in lines if line.removeprefix("\ufeff") not in repeated and not re.match(COMMENT, line))
         try:
-            batches = reader.read("".join(line for line in lines if line.removeprefix("\ufeff") not in repeated))
+            batches = reader.read("".join(rows))
         except InputError as error:
             if len(lines) == 1:
                 raise InputError(f"line {first}: {error}") from error
@@ -157,6 +156,7 @@ def _repair_all(arrivals: Iterator[list[str]], header: list[str], reader: LineRe
         try:
             if lines:
                 take(lines, number + 1)
+                reader.check()
         except InputError:
             finish()
             raise

@@ -1,15 +1,16 @@
-"""The changes file: a row for each cell that has a reason. Files and streams write the same one."""
+"""The changes file: all that sets an output apart from its input. Files and streams write the same one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
 from banasdr.channels import Channel
 from banasdr.flags import Flag, Reason
-from banasdr.io.cells import as_text
+from banasdr.io import cells
 from banasdr.series.axes import PerCell
 
 
@@ -26,13 +27,40 @@ class Changes(NamedTuple):
     lower_90: PerCell
     upper_90: PerCell
     bad_probability: PerCell
+    text: pa.Array
+    """What the cell held, where that is no number."""
+
+
+class Edits(NamedTuple):
+    """Changes that are no verdict on a reading: to a status word, a repeated row, or the file as a whole."""
+
+    name: str
+    flag: str
+    reason: str
+    frames: np.ndarray | None = None
+    old: cells.Column | None = None
+    new: cells.Column | None = None
+
+
+Log = Callable[[Edits], object]
+
+
+def ignore(edits: Edits) -> None:
+    """A log for those who keep none."""
+
+
+def remark(name: str, flag: str, reason: str, text: str = "") -> Edits:
+    return Edits(name, flag, reason, old=pa.array([text or None], pa.string()))
 
 
 class ChangeLog:
-    def __init__(self, file: BinaryIO, channels: Sequence[Channel]) -> None:
+    def __init__(
+        self, file: BinaryIO, channels: Sequence[Channel], times: Callable[[np.ndarray], pa.Array] | None = None
+    ) -> None:
+        self._times = times
         self._file, reasons = file, {reason.value: reason.name.lower() for reason in Reason}
         self._words = {
-            "channel": pa.array([as_text(channel.name) for channel in channels]),
+            "channel": pa.array([cells.as_text(channel.name) for channel in channels]),
             "flag": pa.array([flag.name.lower() for flag in Flag]),
             "reason": pa.array(list(map(reasons.get, range(max(reasons) + 1)))),
         }
@@ -42,6 +70,27 @@ class ChangeLog:
     def add(self, changes: Changes) -> None:
         columns = changes._replace(bad_probability=np.round(changes.bad_probability, 4))._asdict()
         columns |= {name: words.take(columns[name]) for name, words in self._words.items()}
-        table = pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})
-        csv.write_csv(table, self._file, csv.WriteOptions(include_header=False))
+        self._write(columns)
+
+    def add_edits(self, edits: Edits) -> None:
+        count = next(len(part) for part in (edits.frames, edits.old) if part is not None)
+        columns = dict.fromkeys(Changes._fields, pa.nulls(count))
+        for key, word in zip(("channel", "flag", "reason"), (cells.as_text(edits.name), *edits[1:3]), strict=True):
+            columns[key] = pa.repeat(pa.scalar(word or None, pa.string()), count)
+        if edits.frames is not None:
+            columns |= {"frame": edits.frames, "time": self._times(edits.frames) if self._times else columns["time"]}
+        for key, column in (("new", edits.new), ("old", edits.old)):
+            if column is not None and cells.is_numeric(column):
+                columns[key] = cells.flat(column)
+            elif column is not None and key == "old":
+                columns["text"] = pa.array(
+                    [None if cell is None else str(cell) for cell in column.to_pylist()], pa.string()
+                )
+        self._write(columns)
+
+    def _write(self, columns: dict[str, object]) -> None:
+        arrays = {name: pa.array(values, from_pandas=True) for name, values in columns.items()}
+        if arrays["text"].null_count < len(arrays["text"]):
+            arrays["text"] = pc.replace_substring_regex(arrays["text"], r"^([=+\-@\t\r])", r"'\1")
+        csv.write_csv(pa.table(arrays), self._file, csv.WriteOptions(include_header=False))
         self._file.flush()

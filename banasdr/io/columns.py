@@ -1,31 +1,38 @@
 """Which columns are channels, which hold STAT words, and which only pass through."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from banasdr.channels import STATUS_UNIT, Channel
+from banasdr.channels import Channel
 from banasdr.errors import InputError
 from banasdr.io import cells
+from banasdr.io.digits import Digits
 from banasdr.io.header import names_time
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
-from banasdr.io.status import Status, is_hexadecimal, ungroup, word
+from banasdr.io.status import Status
+from banasdr.io.status_columns import cover, gather_stations, is_status
 from banasdr.io.time.clock import find_time_columns
-from banasdr.naming import COUNT_WORDS, STATUS_WORDS, bare_words, describe, names_count, split_unit, unique, words
+from banasdr.naming import COUNT_WORDS, bare_words, describe, names_count, unique
 from banasdr.selection import matching
 
 MAX_CHANNELS = 30_000
 
-_GENERIC = {*STATUS_WORDS, "word", "code", "hex"}
-_NOT_STATUS = {"breaker", "brk", "bkr", "cb", "switch", "relay", "digital", "time", "gps", "trip"}
-_NEVER = {"fracsec", "ms", "millisecond", "milliseconds", "lat", "latitude", "lon", "longitude"}
+SAMPLE_ROWS = 5000
+
+_FRACTIONS = {"fracsec", "ms", "millisecond", "milliseconds"}
+_PLACES = {"lat", "latitude", "lon", "longitude"}
+_REMARKS = {"comment", "comments", "note", "notes", "remark", "remarks", "event", "alarm", "code", "annotation"}
+_RATINGS = {"level", "class", "nominal", "rated", "rating", "base"}
+_CODE = r"^\s*(0\d+|\d{17,})\s*$"
+"""Digits that would not survive as a number."""
 _KEYS = {"pmu", "terminal", "term", "station", "device", "tag", "point", "channel", "signal", "bus", "n", "#"}
 
 
@@ -42,6 +49,13 @@ class Columns:
     """The columns that pass through, those with STAT words included."""
     sample: NDArray[np.float64]
     """The channels' first readings, (channel, row)."""
+    later: dict[int, NDArray[np.float64]]
+    """Further readings of the channels whose first ones hardly vary."""
+    cell_units: dict[int, str]
+    """For a column whose cells spell their unit, what follows the number."""
+
+    def digits(self, channel: int) -> Digits:
+        return Digits.most(np.r_[self.sample[channel], self.later.get(channel, [])])
 
 
 def find_columns(source: Source, options: ReadOptions) -> Columns:
@@ -57,45 +71,35 @@ def find_columns(source: Source, options: ReadOptions) -> Columns:
     time = chosen(options.time) if options.time else marked("time") or find_time_columns(source)
     described = describe(names, header.units, header.types)
     free = [k for k in range(len(names)) if k not in time]
-    guessed = (k for k in free if k not in source.roles and _is_status(source, k, described[k]))
+    guessed = (k for k in free if k not in source.roles and is_status(source, k, described[k]))
     status = sorted(chosen(options.status) if options.status else [*marked("status"), *guessed])
     skipped = {*time, *status, *chosen(options.pass_through), *marked("other"), *marked("status")}
     candidates = [k for k in sorted(chosen(options.channels)) or free if k not in skipped]
     forced = set(candidates if options.channels else marked("channel"))
-    samples = {k: _readings(source, k, described[k], k in forced) for k in candidates}
-    readings = {k: values for k, values in samples.items() if values is not None}
-    if not readings:
+    first, later = source.head[:SAMPLE_ROWS], _later_cells(source, candidates, described)
+    seen = {k: pa.chunked_array([*first[k].chunks, later[k]]) if k in later else first[k] for k in candidates}
+    for k in forced & seen.keys():
+        if not (cells.is_text(seen[k]) or cells.is_numeric(seen[k]) or seen[k].null_count == len(seen[k])):
+            forced.remove(k)
+    measured = tuple(k for k in candidates if k in forced or holds_readings(source, k, described[k], seen[k], options))
+    if not measured:
         raise InputError("none of its columns holds measurements: name them with --channels")
-    if not (time or any(header.names) or options.channels) and 2 * len(readings) < len(names):
+    if not (time or any(header.names) or options.channels) and 2 * len(measured) < len(names):
         raise InputError("it is not a table of measurements: it has no header, no time, and more text than numbers")
-    if len(readings) > MAX_CHANNELS:
-        raise InputError(f"{len(readings):,} channels is past the limit of {MAX_CHANNELS:,}: choose with --channels")
-    measured = tuple(readings)
-    words_of = _cover(source, names, status, measured, [described[k] for k in measured])
-    others = tuple(k for k in free if k not in readings)
+    if len(measured) > MAX_CHANNELS:
+        raise InputError(f"{len(measured):,} channels is past the limit of {MAX_CHANNELS:,}: choose with --channels")
+    units = {k: unit for k in measured if (unit := unit_of_cells(seen[k]))}
+    if units:
+        described = describe(names, [units.get(k, own) for k, own in enumerate(header.units)], header.types)
+    values = [cells.parse(seen[k], source.dialect.decimal, units.get(k, ""))[0] for k in measured]
+    words_of = cover(source, names, status, measured, [described[k] for k in measured])
+    others = tuple(sorted(set(free) - set(measured)))
     stated = header.stations or [""] * len(names)
-    stations = _stations([described[k] for k in measured], words_of)
+    stations = gather_stations([described[k] for k in measured], words_of)
     channels = tuple(replace(described[k], station=stated[k] or own) for k, own in zip(measured, stations, strict=True))
-    return Columns(names, tuple(time), measured, channels, words_of, others, np.array(list(readings.values())))
-
-
-def find_status(
-    source: Source, described: Sequence[Channel], options: ReadOptions
-) -> tuple[list[Channel], list[Status]]:
-    """For a table in which every column is a channel: the channels at their stations, and the STAT words among them."""
-    names, columns = source.header.names, range(len(described))
-    if options.status:
-        found = [] if is_none(options.status) else sorted(select(options.status, names))
-    else:
-        found = [k for k in columns if _is_status(source, k, described[k])]
-    measured = [k for k in columns if k not in found]
-    words_of = _cover(source, names, found, measured, [described[k] for k in measured]) if measured else ()
-    stations = dict(zip(measured, _stations([described[k] for k in measured], words_of), strict=True))
-    channels = [
-        replace(channel, station=stations[k]) if k in stations else replace(channel, quantity="other", unit=STATUS_UNIT)
-        for k, channel in enumerate(described)
-    ]
-    return channels, [replace(stat, channels=tuple(measured[j] for j in stat.channels)) for stat in words_of]
+    sample = np.array([own[: first.num_rows] for own in values])
+    more = {j: own[first.num_rows :] for j, own in enumerate(values) if len(own) > first.num_rows}
+    return Columns(names, tuple(time), measured, channels, words_of, others, sample, more, units)
 
 
 def is_none(patterns: Sequence[str]) -> bool:
@@ -107,6 +111,8 @@ def select(patterns: Sequence[str], *spellings: Sequence[str]) -> list[int]:
     found: dict[int, None] = {}
     for pattern in patterns:
         hits = [k for names in spellings for k in matching(pattern, names)]
+        if not hits and pattern.isdecimal() and 1 <= int(pattern) <= len(spellings[0]):
+            hits = [int(pattern) - 1]
         if not hits:
             raise InputError(f"no column is named {pattern!r}; the first are {', '.join(spellings[-1][:8])}")
         found |= dict.fromkeys(sorted(hits))
@@ -125,114 +131,73 @@ def _column_names(source: Source) -> tuple[str, ...]:
     return tuple(unique(names))
 
 
-def _is_status(source: Source, index: int, channel: Channel) -> bool:
-    tokens = bare_words(source.header.types[index] or channel.name)
-    tokens = tokens[:-1] if tokens[-1:] in (["word"], ["code"], ["hex"]) else tokens
-    tagged = re.search(r"^[^:]+:([A-Z]{3})?S$|^\[\d+\][^:]+:(?i:([A-Z]{3})?S)$", channel.name)
-    named = STATUS_WORDS & {*tokens[-1:], *tokens[:1]} or tagged
-    if (
-        not named
-        or (channel.quantity != "other" and tokens[-1] not in STATUS_WORDS - {"sf"})
-        or _NOT_STATUS & set(tokens)
-    ):
+def _later_cells(source: Source, columns: Sequence[int], described: Sequence[Channel]) -> dict[int, pa.Array]:
+    """Distinct cells from the whole file, for the columns whose first rows settle little: an empty comment, a dead
+    channel, or whole numbers that may be codes.
+    """
+    found = {}
+    for k in columns if source.rest or source.head.num_rows > SAMPLE_ROWS else ():
+        first = source.head.column(k)[:200]
+        if cells.is_text(first) or cells.is_numeric(first):
+            whole = described[k].quantity == "other" and cells.is_text(first) and cells.all_match(first, cells.INTEGER)
+            if whole or len(pc.unique(first)) < 10:
+                found[k] = cells.flat(first[:0])
+    for table in source.chunks(list(found)) if found else ():
+        for k, column in zip(found, table.columns, strict=True):
+            fresh = pc.unique(pa.chunked_array([found[k], *column.chunks]))
+            words = cells.parse(fresh, source.dialect.decimal)[1]
+            words = np.zeros(len(fresh), bool) if words is None else words
+            found[k] = fresh.filter((np.arange(len(fresh)) < 500) | (words & (np.cumsum(words) < 100)))
+    return found
+
+
+def unit_of_cells(column: cells.Column) -> str:
+    """The unit that follows the numbers, as in "60.021 Hz"."""
+    units = Counter(map(cells.unit_in, column.drop_null()[:50].to_pylist())) if cells.is_text(column) else Counter()
+    return max(units, key=lambda unit: (bool(unit) and 4 * units[unit] > units.total(), units[unit]), default="")
+
+
+def holds_readings(source: Source, index: int, channel: Channel, column: cells.Column, options: ReadOptions) -> bool:
+    """Whether some cells of a column are measurements. All else passes through."""
+    if not cells.is_text(column):
+        exact = not pa.types.is_integer(column.type) or cells.fits_a_float(column)
+        if not ((cells.is_numeric(column) and exact) or pa.types.is_null(column.type)):
+            return False
+    unit = unit_of_cells(column)
+    if unit:  # in a long table, each tag has its own
+        column = pc.replace_substring_regex(column, r"(\d)\s?[^\d\s.,]+\s*$", r"\1")
+    values, odd = cells.parse(column, source.dialect.decimal)
+    numbers, nameless = values[np.isfinite(values)], channel.quantity == "other" and not (channel.unit or unit)
+    whole = not (numbers % 1).any()
+    if unit and (_RATINGS & set(bare_words(channel.name)) or (whole and np.unique(numbers).size < 6)):
+        return False  # 345kV
+    if odd is not None:
+        texts, which = cells.distinct(column.filter(pa.array(odd)))
+        prose = np.array([not cells.means_no_reading(text) and text.strip() not in options.missing for text in texts])
+        outnumbered = prose[which].sum() >= numbers.size and 10 * prose.sum() > np.unique(numbers).size
+        if (prose.any() and (outnumbered or (nameless and whole))) or (nameless and not numbers.size):
+            return False
+    if nameless and whole and cells.is_text(column) and pc.any(pc.match_substring_regex(column, _CODE)).as_py():
         return False
-    values = _status_cells(source, index)
-    if any(re.search(r"\.\d*[1-9]", ungroup(value)) and "e" not in value.lower() for value in values):
-        return False
-    hexadecimal = is_hexadecimal(values)
-    decoded = {word(value, hexadecimal) for value in values}
-    if tokens[-1] == "quality":  # as a number, a historian's quality is no STAT word
-        return any(word(value) is not None and value.isalpha() for value in values)
-    # A breaker's position is 0 or 1. As a STAT word, 1 would give a reason for a trigger that did not happen.
-    return bool(decoded - {None} or not values) and not (1 in decoded and decoded <= {0, 1, None})
+    return not _is_bookkeeping(channel, source.header.types[index].lower(), numbers)
 
 
-def _status_cells(source: Source, index: int) -> list[str]:
-    return [str(cell) for cell in pc.unique(source.head.column(index).drop_null())[:100].to_pylist()]
-
-
-def _cover(
-    source: Source, names: Sequence[str], columns: list[int], measured: Sequence[int], channels: Sequence[Channel]
-) -> tuple[Status, ...]:
-    """A word covers the channels of its tag, or else those that share its name's start, or else those beside it."""
-    tags, result = source.header.tags, []
-    starting: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    tagged: dict[str, list[int]] = defaultdict(list)
-    for j, channel in enumerate(channels if columns else ()):
-        tagged[tags[measured[j]] if tags else ""].append(j)
-        for prefix in accumulate((token,) for token in words(split_unit(channel.name)[0])):
-            starting[prefix].append(j)
-    stations = list(dict.fromkeys(channel.station for channel in channels))
-    leads, huddled = (
-        bool(columns) and columns[0] < measured[0],
-        len(columns) > 1 and not any(columns[0] < k < columns[-1] for k in measured),
-    )
-    for n, (column, before, after) in enumerate(zip(columns, [-1, *columns], [*columns[1:], len(names)], strict=False)):
-        name = split_unit(names[column])[0]
-        owners = [
-            [token for token in words(text) if token.rstrip("0123456789") not in _GENERIC]
-            for text in (name, name.partition(":")[0])
-        ]
-        covered = (tagged[tags[column]] if tags else []) or starting[tuple(owners[0])] or starting[tuple(owners[1])]
-        if not covered and huddled:
-            covered = [
-                j
-                for j, c in enumerate(channels)
-                if len(stations) in (1, len(columns)) and c.station == stations[n % len(stations)]
-            ]
-        elif not covered and not (owners[0] and ":" in name and any(stations)):  # that would be another PMU's word
-            low, high = (-1, len(names)) if len(columns) == 1 else (column, after) if leads else (before, column)
-            covered = [j for j, k in enumerate(measured) if low < k < high]
-        values = _status_cells(source, column)
-        hexadecimal = cells.is_text(source.head.column(column)) and is_hexadecimal(values)
-        example = next((value for value in values if word(value, hexadecimal) is not None), "0")
-        result.append(Status(column, tuple(covered), hexadecimal, example))
-    return tuple(result)
-
-
-def _stations(channels: Sequence[Channel], status: Sequence[Status]) -> list[str]:
-    """Channels that share a STAT word and a single frequency come from one PMU, whatever their names suggest."""
-    stations = [channel.station for channel in channels]
-    for stat in status:
-        homes = [stations[j] for j in stat.channels if channels[j].quantity == "f"]
-        named = {stations[j] for j in stat.channels} - {""}
-        home = "".join(homes) or (min(named) if len(named) == 1 else "")
-        for j in stat.channels if len(homes) == 1 and (home or len(status) == 1) else ():
-            stations[j] = home
-    return stations
-
-
-def _readings(source: Source, index: int, channel: Channel, forced: bool) -> NDArray[np.float64] | None:
-    """The first readings of a column, or None if it does not hold measurements."""
-    column = source.head.column(index)[:5000]
-    if not (cells.is_text(column) or cells.is_numeric(column) or column.null_count == len(column)):
-        return None
-    values, text = cells.parse(column, source.dialect.decimal)
-    if forced:
-        return values
-    numbers = values[np.isfinite(values)]
-    if text is not None and text.sum() > numbers.size:
-        # A dead channel says "Bad" throughout, but a flag says "True" and an id says "PMU-7".
-        flag = pc.any(pc.match_substring_regex(column, r"(?i)^\s*(true|false|yes|open|closed|on|off)\s*$")).as_py()
-        if flag or not (numbers.size or (channel.quantity != "other" and len(channel.name) > 2)):
-            return None
-    typed = source.header.types[index].lower() not in ("", "d", "digital")
-    return None if _is_bookkeeping(channel, typed, numbers) else values
-
-
-def _is_bookkeeping(channel: Channel, typed: bool, numbers: NDArray[np.float64]) -> bool:
-    """Whether a column of numbers holds ids, counters, digitals or the like."""
+def _is_bookkeeping(channel: Channel, kind: str, numbers: NDArray[np.float64]) -> bool:
+    """Whether a column of numbers holds ids, counters, digitals or the like. Its name and its numbers must agree."""
     tokens, whole = bare_words(channel.name), not (numbers % 1).any()
-    last = "".join(tokens[-1:])
-    if channel.quantity == "other" and (names_time(channel.name) or last in _NEVER):
+    last, steps = "".join(tokens[-1:]), np.diff(numbers)
+    if kind in ("d", "digital") or (whole and names_count(channel)):
         return True
-    if whole and names_count(channel):
-        return True
-    if channel.quantity != "other" or channel.unit or typed or not whole:
+    if channel.quantity == "other" and (names_time(channel.name) or last in _FRACTIONS):
+        return bool(whole or not steps.size or np.mean(steps < 0) < 0.2)
+    if last in _PLACES and channel.quantity in ("other", "va"):
+        return bool(not numbers.size or np.ptp(numbers) < 0.01)
+    if channel.quantity != "other" or channel.unit or kind or not whole:
         return False
     if not numbers.size:
-        return tokens == ["column"]
-    historian_digital = re.search(r":([A-Z]{3})?D\d+$", channel.name)
-    counts = numbers.size > 2 and (np.diff(numbers) == 1).mean() > 0.9
+        return tokens == ["column"] or bool(_REMARKS & set(tokens))
+    historian_digital = re.search(r":([A-Z]{2,3})?DV?\d+$", channel.name)
+    counts = numbers.size > 2 and (steps == 1).mean() > 0.9
     binary = numbers.min() >= 0 and numbers.max() <= 1 and tokens != ["value"]
-    return bool(COUNT_WORDS & set(tokens) or channel.name.lower() in _KEYS or historian_digital or counts or binary)
+    named = (COUNT_WORDS | _REMARKS) & set(tokens) or channel.name.lower() in _KEYS
+    return bool(named or historian_digital or counts or binary)

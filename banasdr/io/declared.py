@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from banasdr.channels import Channel, beside, is_mains
 from banasdr.flags import Reason
-from banasdr.io import status
 from banasdr.io.options import ReadOptions
+from banasdr.io.status import Status, Words
 
 Markers = list[tuple[float, float]]
 """The ranges of values that stand for "no reading" in one channel."""
@@ -19,10 +19,10 @@ def take_out(
     reasons: NDArray[np.uint8],
     channels: Sequence[Channel],
     markers: Sequence[Markers],
-    words: Sequence[tuple[Sequence[int], NDArray[np.int64]]],
+    words: Sequence[tuple[Status, Words]],
     options: ReadOptions,
 ) -> None:
-    """Empty what is no reading and give the reasons, in place, as (channel, row). `words` has each STAT's channels."""
+    """Empty what is no reading and give the reasons, in place, as (channel, row)."""
     for row, why, ranges in zip(values, reasons, markers, strict=True):
         least, most = np.fmin.reduce(row), np.fmax.reduce(row)
         for low, high in ranges:
@@ -34,15 +34,14 @@ def take_out(
             marked = _alone(zero, values, channels, j)
             values[j, marked], reasons[j, marked] = np.nan, Reason.MISSING_MARKER
     reasons[np.isnan(values) & (reasons == 0)] = Reason.MISSING
-    for covered, word in words:
-        for j in covered if (word & 0xF000).any() else ():
-            untimed = status.BAD_TIME if channels[j].period else 0
+    for stat, word in words:
+        invalid, suspect, untimed = (word & mask > 0 for mask in stat.bits[:3])
+        for j in stat.channels if (invalid | suspect | untimed).any() else ():
+            turned = untimed & bool(channels[j].period)
             if options.sync_lost == "repair":
-                reasons[j, (word & untimed > 0) & (word & status.INVALID == 0) & (reasons[j] == 0)] = Reason.CLOCK_FAULT
-            reasons[j, (word & (status.INVALID | status.PMU_ERROR | untimed) > 0) & (reasons[j] == 0)] = (
-                Reason.STATUS_WORD
-            )
-            values[j, word & status.INVALID > 0] = np.nan
+                reasons[j, turned & ~invalid & (reasons[j] == 0)] = Reason.CLOCK_FAULT
+            reasons[j, (invalid | suspect | turned) & (reasons[j] == 0)] = Reason.STATUS_WORD
+            values[j, invalid] = np.nan
 
 
 def _alone(

@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from banasdr.channels import Channel
 from banasdr.errors import InputError
 from banasdr.flags import Reason
-from banasdr.io.file import ExportFile, RowReader, blame, open_file
+from banasdr.io.file import ExportFile, blame, open_file
 from banasdr.io.options import ReadOptions
 from banasdr.io.paths import PathLike
+from banasdr.io.rows import RowReader
+from banasdr.io.source import open_source
 from banasdr.io.time.grid import SECOND, Grid, check_size
 from banasdr.naming import unique
 from banasdr.series.axes import Codes, Values
@@ -43,7 +45,7 @@ class Export:
     grid: Grid
     channels: tuple[Channel, ...]
     notes: tuple[str, ...]
-    """What was inferred, and every row that was dropped or merged, as lines to print."""
+    """What was inferred, and every row that was merged or not read, as lines to print."""
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -67,15 +69,15 @@ class Export:
 
     def blocks(self, frames: int | None = None) -> Iterator[Block]:
         """The readings in order, `frames` at a time. Each call reads the files afresh."""
-        readers, frames = [RowReader(file) for file in self.files], frames or self.block_frames
+        readers, frames = [RowReader(file.source, file.frame) for file in self.files], frames or self.block_frames
         for start in range(0, self.frames, frames):
             pieces = []
             for file, rows in zip(self.files, readers, strict=True):
                 with blame(file.source.path):
-                    table, present = rows.take(start, min(start + frames, self.frames))
+                    table, origin = rows.take(start, min(start + frames, self.frames))
                     pieces.append(file.decode(table))
                 for writer in file.writers:
-                    writer.offer(start, table, present)
+                    writer.offer(start, table, origin)
             values, reasons = (
                 arrays[0] if len(arrays) == 1 else np.concatenate(arrays) for arrays in zip(*pieces, strict=True)
             )
@@ -107,10 +109,16 @@ class Export:
     def data(self) -> "xr.DataArray":
         return self.label(self.values)
 
-    def time_cells(self, start: int, stop: int) -> pa.Array:
+    def time_cells(self, frames: NDArray[np.integer]) -> pa.Array:
         """The times of these frames, as a typed column."""
-        kind = pa.timestamp("ns", self.zone or None) if self.grid.dated else pa.float64()
-        return pa.array(self.grid.times(start, stop), kind)
+        if self.rate is None:
+            return pa.nulls(len(frames))
+        instants = self.grid.nanoseconds(frames)
+        return (
+            pa.array(instants, pa.timestamp("ns", self.zone or None))
+            if self.grid.dated
+            else pa.array(instants / SECOND)
+        )
 
     def label(self, values: Values, start: int = 0) -> "xr.DataArray":
         """Give coordinates to an array, (time, channel), whose first row is the frame `start`."""
@@ -135,7 +143,7 @@ def open_export(paths: PathLike | Sequence[PathLike], **options: Any) -> Export:
     settings, files = ReadOptions(**options), []
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         with blame(path):
-            files.append(open_file(path, settings))
+            files.append(open_file(open_source(path, settings), settings))
     if not files:
         raise InputError("no file was given")
     if len(files) == 1:
@@ -152,7 +160,9 @@ def read(path: PathLike | Sequence[PathLike], **options: Any) -> "xr.DataArray":
     """
     export = open_export(path, **options)
     export.values[export.reasons == Reason.CLOCK_FAULT.value] = np.nan  # an array has no other way to say "repair"
-    return export.data.assign_attrs(notes="\n".join(export.notes))
+    data = export.data.assign_attrs(notes="\n".join(export.notes))
+    data.encoding["source"] = os.pathsep.join(str(path.absolute()) for path in export.paths)  # as xarray's readers do
+    return data
 
 
 def _merge(files: list[ExportFile]) -> Export:

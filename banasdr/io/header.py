@@ -14,11 +14,15 @@ MAX_COLUMNS = 50_000
 SAMPLE_ROWS = 300
 """The header must end within this many rows."""
 
+COMMENT = r"#+( |$)|#[^#]*[a-z]|```"
+"""How a line starts that is no row, unlike one that starts with #N/A."""
+
 Rows = Sequence[Sequence[str]]
 
 TIME_WORDS = {"time", "times", "timestamp", "timestamps", "datetime", "date", "stamp", "epoch", "soc", "utc", "ticks"}
 TIME_WORDS |= {"datenum", "tnow"}
 _TIME_NAMES = {"t", "ts", "sec", "secs", "second", "seconds", "zeit", "datum", "tiempo", "temps", "fecha", "hora"}
+_TIME_KINDS = {"s", "sec", "ms", "us", "ns", "local"}
 _NUMBER = re.compile(r"[+\-\u2212]?(\d[\d.,'\u00a0\u202f]*|[.,]\d+)([eE][+-]?\d+)?|0[xX][\da-fA-F]+")
 _STAMP = re.compile(r"[\w ,./-]{0,40}?\d:\d\d(?!\d).*|\d{8}[T_ -]\d{6}\S*|\d{1,4}([-/.])\w{1,3}\1\d{2,4}")
 _EMPTY = re.compile(r"|[-.?]+|nan|n/?a|null|none|bad|#\S+[!?A]|[+-]?inf(inity)?", re.I)
@@ -34,7 +38,9 @@ class Header:
     """Every row above the data, as it came."""
     stations: Sequence[str] = ()
     tags: Sequence[str] = ()
-    """In a pivoted long table, the tag of each column."""
+    """In a pivoted long table, the tag of each column. In COMTRADE, its circuit."""
+    titles: Sequence[str] = ()
+    """What the rows above the data say beside names, types and units."""
 
     @classmethod
     def of(
@@ -69,8 +75,7 @@ def names_time(name: str) -> bool:
     tokens = words(split_unit(name)[0])
     other = {"quality", "error", "zone", "base", "code", "delay", "constant", "sync", "flags", "offset"}
     return not other & set(tokens) and (
-        bool(TIME_WORDS & set(tokens))
-        or ("".join(tokens[:1]) in _TIME_NAMES and (set(tokens[1:]) <= {"s", "sec", "ms", "us", "ns"}))
+        bool(TIME_WORDS & set(tokens)) or ("".join(tokens[:1]) in _TIME_NAMES and (set(tokens[1:]) <= _TIME_KINDS))
     )
 
 
@@ -79,7 +84,10 @@ def cell_kind(cell: str) -> str:
     cell = cell.strip()
     if _EMPTY.fullmatch(cell):
         return ""
-    return "stamp" if _STAMP.fullmatch(cell) else "number" if _NUMBER.fullmatch(cell) else "text"
+    if _STAMP.fullmatch(cell):
+        return "stamp"
+    number = _NUMBER.match(cell)
+    return "number" if number and (number.end() == len(cell) or unit_quantity(cell[number.end() :])) else "text"
 
 
 def parse_lines(lines: Sequence[str], options: ReadOptions) -> tuple[Header, Dialect]:
@@ -117,20 +125,44 @@ def find_header(rows: Rows) -> Header:
     full = [k for k, count in enumerate(filled) if count > 0.6 * max(filled)]
     if not full:
         blank = ("",) * width
-        return Header(blank, blank, blank, rows[: len(above)])
-    named = [k for k in full if any(map(names_time, padded[k])) and "stamp" not in map(cell_kind, padded[k])]
+        return Header(blank, blank, blank, rows[: len(above)], titles=_titles(above))
+    named = [k for k in full if _are_names(padded[k])]
+    # The last row above the data may have too few names for it, and must not pass for a title.
+    if not named and 1 < len(above[-1]) < width and _are_names(above[-1]) and names_time(above[-1][0]):
+        full = named = [len(above) - 1]
     at = named[0] if named else next((k for k in reversed(full) if not _are_units(padded[k], measured)), full[0])
     if at - 1 in full and not named and _are_types(padded[at], measured):
         at -= 1
     if len(above[at]) < width and any(kinds[len(above[at]) :]):
-        raise InputError(f"its header has {len(above[at])} fields but its rows have {width}: check --separator")
+        raise InputError(
+            f"its header has {len(above[at])} fields but its rows have {width}: check --separator, or if the comma is "
+            "both separator and decimal mark, export it again with semicolons"
+        )
     below = padded[at + 1 :]
     types = next((row for row in below if _are_types(row, measured)), [""] * width)
     units = next((row for row in below if row is not types and _are_units(row, measured)), [""] * width)
     names = [name.lstrip("#% ") if k == 0 else name for k, name in enumerate(padded[at])]
     if len({names[k] for k in measured}) < len(measured) and not any(types):
         names = _qualify(names, padded[at - 1] if at else [], [row for row in below if row is not units], measured)
-    return Header(tuple(names), tuple(units), tuple(types), rows[: len(above)])
+    rest = [row for row in below if row is not types and row is not units]
+    stations, rest = _stations(types, rest, measured), [*above[:at], *rest]
+    return Header(tuple(names), tuple(units), tuple(types), rows[: len(above)], stations, titles=_titles(rest))
+
+
+def _titles(rows: Rows) -> list[str]:
+    return [", ".join(filter(None, row)) for row in rows if any(row)]
+
+
+def _stations(types: Sequence[str], rest: Rows, measured: list[int]) -> Sequence[str]:
+    """The last row of JSIS-CSV names each column's PMU, if it groups columns of different types. Else it is prose."""
+    if not rest or not any(types):
+        return ()
+    groups = Counter(station for station, _ in {(rest[-1][k], types[k]) for k in measured})
+    return rest[-1] if 2 * sum(groups[rest[-1][k]] > 1 for k in measured) > len(measured) else ()
+
+
+def _are_names(row: Sequence[str]) -> bool:
+    return any(map(names_time, row)) and "stamp" not in map(cell_kind, row)
 
 
 def _qualify(names: list[str], over: Sequence[str], under: Rows, measured: list[int]) -> list[str]:
@@ -211,7 +243,9 @@ def _separator(lines: Sequence[str], given: str | None) -> str:
 
 
 def decimal_mark(cells: set[str]) -> str:
-    commas = [cell for cell in cells if "," in cell and _NUMBER.fullmatch(cell)]
+    commas = [
+        number[0] for cell in cells if "," in cell and cell_kind(cell) == "number" and (number := _NUMBER.match(cell))
+    ]
     if not commas:
         return "."
     if not all(re.fullmatch(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", cell) for cell in commas):

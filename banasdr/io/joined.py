@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
 from banasdr.io import cells
 from banasdr.io.export import Export
 from banasdr.io.file import ExportFile
 from banasdr.io.header import Header
+from banasdr.io.rows import Apart
 from banasdr.io.source import Source
 from banasdr.naming import unique
 
@@ -34,24 +36,23 @@ def joined_file(export: Export) -> ExportFile:
     first, names = export.files[0], tuple(unique(names))
     others = tuple(sorted(set(range(len(names))) - {*time, *measured}))
     layout = replace(first.layout, names=names, time=time, measured=tuple(measured), others=others)
-    layout = replace(layout, channels=export.channels, status=tuple(status))
-    rows = min(file.source.head.num_rows for file in export.files)
-    head = join(export, 0, [file.source.head[:rows] for file in export.files])
+    layout = replace(layout, channels=export.channels, status=tuple(status), cell_units={})
+    head = join(export, 0, [file.source.head[:0] for file in export.files])
     source = Source(first.source.path, "joined", Header.of(names, units, types), head)
-    return replace(first, source=source, layout=layout, long_table=None)
+    return replace(first, source=source, layout=layout, long_table=None, apart=Apart(head, np.zeros(0, np.int64)))
 
 
 def join(export: Export, start: int, tables: Sequence[pa.Table]) -> pa.Table:
     """The files' rows for the same frames, side by side. Readings become numbers, as the files may spell them apart."""
-    columns = [export.time_cells(start, start + tables[0].num_rows)] if export.rate else []
+    columns = [export.time_cells(start + np.arange(tables[0].num_rows))] if export.rate else []
     for file, table in zip(export.files, tables, strict=True):
-        measured, decimal = set(file.layout.measured), file.source.dialect.decimal
+        measured = set(file.layout.measured)
         for k in _columns(file):
-            columns.append(pa.array(cells.parse(table[k], decimal)[0], from_pandas=True) if k in measured else table[k])
+            columns.append(pa.array(file.parse(table, k)[0], from_pandas=True) if k in measured else table[k])
     return cells.table_of(columns)
 
 
 def _columns(file: ExportFile) -> list[int]:
-    """A long table's tags are in the channels' names, so of its other columns only the STAT words stay."""
-    others = file.layout.others if file.long_table is None else [stat.column for stat in file.layout.status]
-    return sorted([*file.layout.measured, *others])
+    """A long table's tags are in the channels' names."""
+    tags = {place[k] for place in file.long_table.columns for k in file.long_table.naming} if file.long_table else set()
+    return sorted({*file.layout.measured, *file.layout.others} - tags)

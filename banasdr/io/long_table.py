@@ -8,11 +8,14 @@ import pyarrow.compute as pc
 
 from banasdr.errors import InputError
 from banasdr.io import cells
+from banasdr.io.changes import Log
 from banasdr.io.columns import MAX_CHANNELS, Columns, find_columns, is_none, select
 from banasdr.io.header import Header, names_time
 from banasdr.io.options import ReadOptions
+from banasdr.io.rows import Rows, merge
 from banasdr.io.source import Source
-from banasdr.io.time.grid import Ints, count_rows
+from banasdr.io.time.clock import read_clock
+from banasdr.io.time.grid import NO_TIME, SECOND, Ints, count_unstamped, snap
 from banasdr.naming import words
 
 _TAGS = {"tag", "tagname", "name", "point", "signal", "channel", "measurement", "variable", "metric", "stream", "key"}
@@ -27,14 +30,64 @@ class LongTable:
     layout: Columns
     columns: list[list[int]]
     """For each tag, where each column of the long table lies in the wide one."""
-    by_tag: bool
-    """Whether the file lists one tag after another, and not one instant after another."""
+    tag: Ints
+    row: Ints
+    """The tag of each of the file's rows, and its row in the wide table, or -1."""
+    wide: Columns
+    naming: list[int]
+    """The columns that name the tag."""
 
-    def restack(self, wide: pa.Table, constants: dict[int, pa.Scalar]) -> pa.Table:
-        filled = [column.fill_null(constants[k]) if k in constants else column for k, column in enumerate(wide.columns)]
-        tables = [cells.table_of(filled[k] for k in columns) for columns in self.columns]
-        table = pa.concat_tables(tables, promote_options="permissive")
-        return table if self.by_tag else table.take(np.arange(table.num_rows).reshape(len(tables), -1).T.ravel())
+    @property
+    def mixed(self) -> bool:
+        """Whether a column of values also holds tags that are no channels."""
+        return len(self.wide.measured) < len(self.columns) * len(self.layout.measured)
+
+    def frames(self, frame: Ints) -> Ints:
+        """The frame of each of the file's rows, from that of each wide row."""
+        return np.where(self.row < 0, -1, frame[self.row])
+
+    def restack(self, wide: pa.Table, frame: Ints, log: Log) -> Rows:
+        """The file's own rows with the cells of the mended wide table, and a row for each reading that it lacked."""
+        frame, count, measured = self.frames(frame), wide.num_rows, set(self.wide.measured)
+        mended, parts, kept = measured | {stat.column for stat in self.wide.status}, [], []
+        order = np.flatnonzero(frame >= 0)
+        order = order[np.argsort(self.tag[order], kind="stable")]
+        edges = np.searchsorted(self.tag[order], np.arange(len(self.columns) + 1))
+        table = self.source.head
+        for place, rows in zip(self.columns, np.split(order, edges[1:-1]), strict=True):
+            (own, origin), repeats = merge(table, rows, frame[rows], count)
+            for edits in (
+                repeats.edits([self.wide.names[k] for k in place], self.source.dialect.decimal) if repeats else ()
+            ):
+                log(edits)
+            columns, absent = own.columns, origin < 0
+            for k, column in enumerate(columns):
+                if place[k] in mended:
+                    columns[k] = wide.column(place[k])
+                elif absent.any() and k in self.layout.time:
+                    columns[k] = pc.coalesce(column, wide.column(place[k]))
+                elif absent.any() and len(rows) and (k in self.naming or _never_varies(table.column(k).take(rows))):
+                    columns[k] = pc.if_else(pa.array(absent), table.column(k)[rows[0]], column)
+            parts.append(Rows(cells.table_of(columns), origin))
+            # A tag that is no channel, such as an event, has no rows to restore. A status word has, where it was set.
+            given = [
+                np.full(count, k in measured) | cells.truth(wide.column(k).is_valid()) for k in place if k in mended
+            ]
+            kept.append(np.any([~absent, *given], axis=0))
+        table, origin = Rows.join(parts)
+        order = np.arange(origin.size)
+        if 2 * np.count_nonzero(np.diff(self.tag)) >= self.tag.size:  # one instant after another, each in its own order
+            by_frame = order.reshape(-1, count).T
+            ranks = np.where(origin[by_frame] < 0, np.maximum.accumulate(origin[by_frame], axis=1), origin[by_frame])
+            order = np.take_along_axis(by_frame, np.argsort(ranks, axis=1, kind="stable"), axis=1).ravel()
+        order = order[np.concatenate(kept)[order]]
+        return Rows(table.take(order), origin[order])
+
+
+def _never_varies(column: cells.Column) -> bool:
+    return (
+        len(column) > 1 and not (column.null_count or pa.types.is_nested(column.type)) and len(pc.unique(column)) == 1
+    )
 
 
 def pivot(
@@ -46,15 +99,18 @@ def pivot(
         return None
     instant = _codes(times.columns)
     lone = len(layout.measured) == 1 and all(k in constants for k in candidates)
-    if not (options.tag or lone) and instant.max() + 1 > 0.85 * instant.size:
+    shared = instant.max() + 1 <= 0.85 * instant.size
+    if not (options.tag or lone or shared or _takes_turns(source, layout, candidates[0])):
         return None
     table = pa.concat_tables(source.chunks()).combine_chunks()
-    keys = candidates[:1] if options.tag or lone else _keys(table, instant, candidates)
+    source = replace(source, head=table, rest=None)
+    keys = _keys(table, instant, candidates) if shared and not (options.tag or lone) else candidates[:1]
     if not keys:
         return None
-    tagged = cells.truth(table.column(keys[0]).is_valid())
-    table, instant = table.filter(tagged), instant[tagged]
-    tag = _codes([table.column(k) for k in keys])
+    stamps = read_clock(source, layout.time, times, replace(options, zone="UTC"))[0]
+    rows = np.flatnonzero(cells.truth(table.column(keys[0]).is_valid()) & (stamps != NO_TIME))
+    tag = _codes([table.column(k).take(rows) for k in keys])
+    instant = _instants(stamps[rows], tag, options.rate)
     # A tag's second row at one instant starts a second row of the wide table, where repeats are dealt with.
     pair = instant * (tag.max() + 1) + tag
     order = np.argsort(pair, kind="stable")
@@ -62,17 +118,42 @@ def pivot(
     repeat = np.empty_like(pair)
     repeat[order] = np.arange(pair.size) - starts
     row = _codes([pa.array(instant), pa.array(repeat)])
-    tags, rows = int(tag.max()) + 1, int(row.max()) + 1
-    if tags * len(layout.measured) > MAX_CHANNELS or tags * rows > max(_MAX_CELLS, 20 * pair.size):
-        raise InputError(f"its {tags:,} tags and {rows:,} instants make a table too wide or too sparse: check --tag")
-    where = np.full((tags, rows), -1)
-    where[tag, row] = np.arange(pair.size)
-    wide, columns, inner = _widen(source, layout, table, keys, where, options)
+    tags, length = int(tag.max()) + 1, int(row.max()) + 1
+    if tags * len(layout.measured) > MAX_CHANNELS or tags * length > max(_MAX_CELLS, 20 * pair.size):
+        raise InputError(f"its {tags:,} tags and {length:,} instants make a table too wide or too sparse: check --tag")
+    where, own = np.full((tags, length), -1), np.full((2, table.num_rows), -1)
+    where[tag, row], own[:, rows] = rows, (tag, row)
+    wide, columns, inner = _widen(source, layout, keys, where, options)
     note = f"a long table of {tags:,} tags in {' + '.join(repr(layout.names[k]) for k in keys)} (--tag)"
-    notes = (*source.notes, note, *count_rows(int((~tagged).sum()), "without a tag dropped"))
-    long_table = LongTable(source, layout, columns, bool(2 * np.count_nonzero(np.diff(tag)) < tag.size))
-    wide = replace(wide, notes=notes)
-    return wide, find_columns(wide, inner), long_table
+    unread = np.count_nonzero(~np.isnan(cells.parse(table.column(layout.measured[0]).filter(own[0] < 0))[0]))
+    wide = replace(
+        wide, notes=(*source.notes, note, *count_unstamped(int(unread), table.num_rows, "a tag or a time stamp"))
+    )
+    found = find_columns(wide, inner)
+    # The long table shows best what its status words are, as it has all of them.
+    kinds = {place[stat.column]: stat for place in columns for stat in layout.status}
+    status = tuple(
+        replace(kinds.get(stat.column, stat), column=stat.column, channels=stat.channels) for stat in found.status
+    )
+    found = replace(found, status=status)
+    return wide, found, LongTable(source, layout, columns, own[0], own[1], found, keys)
+
+
+def _takes_turns(source: Source, layout: Columns, column: int) -> bool:
+    """Whether a few tags keep following one another, though no two rows share a stamp."""
+    tags = _codes([source.head.column(column)[:5000]])
+    named = set(words(layout.names[column])) & (_TAGS | _DEVICES)
+    return bool(named and 5 * (tags.max() + 1) < tags.size and np.mean(np.diff(tags) != 0) > 0.5)
+
+
+def _instants(stamps: Ints, tag: Ints, rate: float | None) -> Ints:
+    """Number the instants. Tags that are stamped a little apart share that of the nearest frame of the fullest tag."""
+    own = stamps[tag == np.bincount(tag).argmax()]
+    instant = _codes([pa.array(stamps)])
+    if instant.max() + 1 <= 1.2 * own.size or np.unique(own).size < max(0.9 * own.size, 3):
+        return instant
+    grid = snap(own.view("m8[ns]"), rate).grid
+    return _codes([pa.array(np.rint((stamps - grid.nanoseconds(0)) * (grid.rate / SECOND)).astype(np.int64))])
 
 
 def _candidates(source: Source, layout: Columns, constants: dict[int, pa.Scalar], options: ReadOptions) -> list[int]:
@@ -86,6 +167,8 @@ def _candidates(source: Source, layout: Columns, constants: dict[int, pa.Scalar]
         if k in constants:
             if tokens & _TAGS and words(layout.names[layout.measured[0]]) == ["value"]:
                 ranks[k] = 3
+        elif pa.types.is_nested(column.type):
+            continue
         elif (wordy or tokens & (_TAGS | _DEVICES)) and not names_time(layout.names[k]) and not _holds_units(tokens):
             ranks[k] = 2 - wordy - (wordy and bool(tokens & (_TAGS | _DEVICES)))
     return sorted(ranks, key=lambda k: (ranks[k], k))
@@ -109,6 +192,7 @@ def _codes(columns: list[cells.Column]) -> Ints:
     """Number the distinct rows in the order in which they first appear."""
     code = np.zeros(len(columns[0]), np.int64)
     for k, column in enumerate(columns):
+        column = pc.utf8_trim_whitespace(column) if cells.is_text(column) else column
         own = pc.dictionary_encode(cells.flat(column), null_encoding="encode")
         code = code * len(own.dictionary) + own.indices.to_numpy()
         code = pc.dictionary_encode(pa.array(code)).indices.to_numpy().astype(np.int64) if k else code
@@ -116,11 +200,11 @@ def _codes(columns: list[cells.Column]) -> Ints:
 
 
 def _widen(
-    source: Source, layout: Columns, table: pa.Table, keys: list[int], where: Ints, options: ReadOptions
+    source: Source, layout: Columns, keys: list[int], where: Ints, options: ReadOptions
 ) -> tuple[Source, list[list[int]], ReadOptions]:
     """The wide table, the place of each tag's columns in it, and options that keep the roles of the columns."""
-    header = source.header
-    data = [table.column(k).take(where.max(0)) for k in layout.time]
+    header, table, fullest = source.header, source.head, where[(where >= 0).sum(1).argmax()]
+    data = [table.column(k).take(np.where(fullest < 0, where.max(0), fullest)) for k in layout.time]
     heads = [(layout.names[k], header.units[k], "", "") for k in layout.time]
     unit_column = next((k for k in layout.others if _holds_units(set(words(layout.names[k])))), None)
     columns, passed = [], []
@@ -142,17 +226,13 @@ def _widen(
             passed += [place[k]] if k in layout.others else []
         columns.append([place[k] for k in range(table.num_columns)])
     names, units, types, groups = zip(*heads, strict=True)
-    wide = Source(
-        source.path,
-        source.format,
-        Header(names, units, types, [], tags=groups),
-        cells.table_of(data),
-        None,
-        source.dialect,
+    roles = dict.fromkeys(passed, "other") | dict.fromkeys(range(len(layout.time)), "time")
+    packing = {place[k]: own for place in columns for k, own in source.packing.items()}
+    wide = replace(
+        source, header=Header(names, units, types, [], tags=groups), head=cells.table_of(data), packing=packing
     )
-    wide = replace(wide, roles=dict.fromkeys(passed, "other") | dict.fromkeys(range(len(layout.time)), "time"))
     status = {place[stat.column]: "status" for place in columns for stat in layout.status}
     inner = replace(
         options, time=(), channels=(), pass_through=(), status=options.status if is_none(options.status) else ()
     )
-    return replace(wide, roles=wide.roles | status), columns, inner
+    return replace(wide, roles=roles | status), columns, inner

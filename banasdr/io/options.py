@@ -56,6 +56,10 @@ class ReadOptions:
         if self.rate is not None:
             check_rate(self.rate)
         try:
+            "".encode(self.encoding)
+        except LookupError as error:
+            raise InputError(f"unknown encoding {self.encoding!r}: give --encoding as cp1252 or utf-16") from error
+        try:
             pd.Timestamp(0, tz=self.zone or None)
         except (LookupError, ValueError, OSError) as error:
             raise InputError(f"unknown time zone {self.zone!r}: use a name such as America/Chicago or UTC") from error

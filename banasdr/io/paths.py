@@ -1,10 +1,12 @@
 """Which format a path names, where output may go, and files that appear whole or not at all."""
 
+import errno
 import os
 import secrets
+import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from banasdr.errors import InputError
@@ -21,6 +23,9 @@ _FORMATS = {
 }
 RECORDINGS = _FORMATS.keys() - {".tab", ".txt"}
 """The suffixes that mark a recording among other files."""
+_PARTS = (".cfg", ".inf", ".hdr", ".dat")
+_OWN_KIND = {"comtrade": "COMTRADE", "matlab": "MATLAB", ".xlsm": "a workbook with macros"}
+"""What can be written only from a file of its own kind."""
 
 
 def format_of(path: Path) -> str:
@@ -31,8 +36,19 @@ def format_of(path: Path) -> str:
 def comtrade_header(data: Path) -> Path | None:
     """The .cfg beside a .dat file: the one with its name, or else with its name up to the last underscore."""
     stems = (data.stem, data.stem.rpartition("_")[0]) if data.suffix.lower() == ".dat" else ()
-    beside = (data.with_name(stem + suffix) for stem in stems for suffix in (".cfg", ".CFG"))
-    return next((path for path in beside if path.is_file()), None)
+    return next((path for name in stems if name and (path := _beside(data.with_stem(name), ".cfg")).is_file()), None)
+
+
+def parts_of(path: Path) -> dict[str, Path]:
+    """The files of a COMTRADE recording by their suffixes, whether or not they exist."""
+    header = comtrade_header(path) or path
+    return {part: path if path.suffix.lower() == part else _beside(header, part) for part in _PARTS}
+
+
+def files_of(path: Path) -> list[Path]:
+    """Every file that belongs to a recording."""
+    several = format_of(path) == "comtrade" and path.suffix.lower() != ".cff"
+    return list(parts_of(path).values()) if several else [path]
 
 
 def stem(path: Path) -> str:
@@ -40,14 +56,30 @@ def stem(path: Path) -> str:
 
 
 def output_suffix(path: Path) -> str:
-    """The suffix that keeps an input's format, or ".csv" if that format cannot be written."""
-    return path.name.removeprefix(stem(path)) if _writable(path) else ".csv"
+    """The suffix that keeps an input's format. Nothing writes the old .xls."""
+    return ".xlsx" if path.suffix.lower() == ".xls" else path.name.removeprefix(stem(path))
 
 
-def check_format(output: Path, inputs: Sequence[Path]) -> None:
-    known = {*_FORMATS, *(own.suffix.lower() for own in inputs)}
-    if output.suffix.lower() not in known or not _writable(output):
+def output_format(output: Path, source: Path) -> str:
+    """The format in which a recording goes to this output, if it can."""
+    suffix, own = output.suffix.lower(), format_of(source)
+    kind = own if suffix == source.suffix.lower() or (suffix, own) == (".dat", "comtrade") else _FORMATS.get(suffix)
+    if kind is None or suffix == ".xls":
         raise InputError(f"cannot write {output}: choose .csv, .tsv, .csv.gz, .parquet, .xlsx or .nc")
+    for key in {kind, suffix} & _OWN_KIND.keys() - {own, source.suffix.lower()}:
+        raise InputError(f"cannot write {output}: only {_OWN_KIND[key]} goes back as that; choose .csv or .parquet")
+    if (suffix, source.suffix.lower()) == (".xlsx", ".xlsm"):
+        raise InputError(f"cannot write {output}: it could not hold the macros; choose .xlsm")
+    return kind
+
+
+def output_files(output: Path, source: Path) -> dict[str, Path]:
+    """The files that an output is made of, by their suffixes. COMTRADE has several, unless it is a .cff."""
+    if format_of(source) != "comtrade" or output.suffix.lower() not in (".cfg", ".dat"):
+        return {output.suffix.lower(): output}
+    parts = [part for part, path in parts_of(source).items() if part in (".cfg", ".dat") or path.is_file()]
+    parts = list(_PARTS) if source.suffix.lower() == ".cff" else parts
+    return {part: output.with_suffix(part.upper() if output.suffix.isupper() else part) for part in parts}
 
 
 def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path] = (), new_folder: Path | None = None) -> None:
@@ -56,29 +88,47 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path] = (), new_fold
     def identity(path: Path) -> object:
         return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
 
-    taken, counts = set(map(identity, inputs)), Counter(map(identity, outputs))
+    taken = {identity(file) for path in inputs for file in files_of(path)}
+    counts = Counter(map(identity, outputs))
     for path in outputs:
         if identity(path) in taken:
             raise InputError(f"cannot write {path}: it is an input, and inputs are never overwritten")
         if counts[identity(path)] > 1:
             raise InputError(f"cannot write {path}: two results would have that name")
-        if path.is_dir():
-            raise InputError(f"cannot write {path}: it is a folder")
+        if path.exists() and not path.is_file():
+            raise InputError(f"cannot write {path}: it is a {'folder' if path.is_dir() else 'device'}")
         if not path.parent.is_dir() and path.parent != new_folder:
             raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
 
 
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path with the same suffixes. It becomes `path` on success, and is removed on failure."""
-    check_outputs([target := Path(path)])
-    scratch = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
+    """Yield a scratch path with the same suffixes. It becomes `path` on success, and is removed on failure.
+
+    A file that it replaces hands on its permissions, and a link keeps pointing at it.
+    """
+    check_outputs([Path(path)])
+    target = Path(path).resolve()
+    scratch = target.with_name(f".{secrets.token_hex(4)}.{Path(path).name}")
     try:
+        if target.exists():
+            scratch.touch(0o600)
         yield scratch
+        if target.exists():
+            with suppress(OSError, LookupError, AttributeError):  # only a member may, and Windows has no groups
+                shutil.chown(scratch, group=target.stat().st_gid)
+            shutil.copymode(target, scratch)
         scratch.replace(target)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT) and error.filename != str(scratch):
+            raise
+        named = error.filename not in (None, str(scratch))
+        raise OSError(error.errno, os.strerror(error.errno or 0), error.filename if named else str(path)) from error
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def _writable(path: Path) -> bool:
-    return format_of(path) not in ("matlab", "comtrade") and path.suffix.lower() not in (".xls", ".xlsm")
+def _beside(path: Path, suffix: str) -> Path:
+    """The file with another suffix, in either letter case."""
+    spellings = (path.with_suffix(suffix), path.with_suffix(suffix.upper()))
+    return next((each for each in spellings if each.is_file()), spellings[path.suffix.isupper()])

@@ -40,7 +40,10 @@ def refine(source: Source, layout: Columns, options: ReadOptions) -> tuple[tuple
         if (names := [channel.name for channel in guessed if channel.quantity in kinds])
     ]
     spellings = [[source.header.names[k] for k in layout.measured], [channel.name for channel in channels]]
-    stated = [bool(unit_quantity(source.header.units[k]) or split_unit(layout.names[k])[1]) for k in layout.measured]
+    stated = [
+        bool(unit_quantity(source.header.units[k]) or split_unit(layout.names[k])[1] or k in layout.cell_units)
+        for k in layout.measured
+    ]
     for name in ("quantity", "unit", "station"):
         for pair in getattr(options, name):
             pattern, _, value = pair.rpartition("=")

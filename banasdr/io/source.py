@@ -1,6 +1,7 @@
 """Any file as a header and rows of cells, before anything is known about time or channels."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from banasdr.errors import InputError
 from banasdr.io.cells import table_of
+from banasdr.io.digits import Packing
 from banasdr.io.header import Dialect, Header
 from banasdr.io.options import ReadOptions
 from banasdr.io.paths import format_of
@@ -30,15 +32,40 @@ class Source:
     notes: tuple[str, ...] = ()
     roles: dict[int, str] = field(default_factory=dict)
     """The columns that the format itself marks as "time", "status", "other" or "channel"."""
+    packing: dict[int, Packing] = field(default_factory=dict)
+    """How the file stores the columns whose numbers are scaled, or of a narrower type than here."""
+    other_data: tuple[str, ...] = ()
+    """The sheets and arrays beside the table, which only the file's own format can hold."""
+    attributes: dict[str, str] = field(default_factory=dict)
+    """What describes the table but is no part of it. Another format leaves these behind."""
 
     def chunks(self, columns: Sequence[int] | None = None) -> Iterator[pa.Table]:
         yield self.head if columns is None else table_of(map(self.head.column, columns))
         if self.rest is not None:
-            yield from self.rest(columns)
+            with reading(self.format):
+                yield from self.rest(columns)
 
 
-def handler(path: Path) -> ModuleType:
-    return import_module(f"banasdr.io.formats.{format_of(path)}")
+def handler(kind: str) -> ModuleType:
+    return import_module(f"banasdr.io.formats.{kind}")
+
+
+@contextmanager
+def reading(kind: str) -> Iterator[None]:
+    """Each library has its own ways to say that the bytes are not its format."""
+    try:
+        yield
+    except (InputError, MemoryError, PermissionError):
+        raise
+    except UnicodeError as error:
+        raise undecodable(error) from error
+    except Exception as error:
+        cause = next(iter(str(error).splitlines()), type(error).__name__)
+        raise InputError(f"it cannot be read as {kind}, so it is damaged, cut short or misnamed ({cause})") from error
+
+
+def undecodable(error: UnicodeError) -> InputError:
+    return InputError(f"it is binary, or text in another encoding: name that with --encoding, such as cp1252 ({error})")
 
 
 def open_source(path: Path, options: ReadOptions) -> Source:
@@ -46,13 +73,8 @@ def open_source(path: Path, options: ReadOptions) -> Source:
         raise InputError("it is a folder, not a file" if path.is_dir() else "there is no such file")
     if not path.stat().st_size:
         raise InputError("it is empty")
-    try:
-        source: Source = handler(path).read(path, options)
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # each library has its own ways to say that the bytes are not its format
-        cause = next(iter(str(error).splitlines()), type(error).__name__)
-        raise InputError(f"it cannot be read as {format_of(path)}, so it is damaged or misnamed ({cause})") from error
+    with reading(format_of(path)):
+        source: Source = handler(format_of(path)).read(path, options)
     if not source.head.num_rows:
         raise InputError("it has no rows of numbers")
     return source

@@ -2,20 +2,29 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from typing_extensions import TypeVar
 
 from banasdr.errors import InputError
+from banasdr.io.cells import plain, replace, spell
+from banasdr.io.columns import unit_of_cells
 from banasdr.io.header import names_time
 from banasdr.prepare.timeline import Timeline
 
 if TYPE_CHECKING:
+    import polars as pl
     import xarray as xr
 
-Data = TypeVar("Data", bound="np.ndarray | pd.DataFrame | pd.Series | xr.DataArray", default="xr.DataArray")
+Data = TypeVar(
+    "Data",
+    bound="np.ndarray | pd.DataFrame | pd.Series | xr.DataArray | pa.Table | pl.DataFrame | pl.Series",
+    default="xr.DataArray",
+)
 """A recording in memory, as (time, channel). A file is read as a DataArray."""
 
 
@@ -23,7 +32,7 @@ Data = TypeVar("Data", bound="np.ndarray | pd.DataFrame | pd.Series | xr.DataArr
 class InputForm:
     """The input without its numbers."""
 
-    kind: Literal["array", "pandas", "xarray"]
+    kind: Literal["array", "pandas", "xarray", "arrow", "polars"]
     index: pd.Index
     columns: pd.Index
     timeline: Timeline
@@ -31,16 +40,28 @@ class InputForm:
     """The frame of each of the input's rows. None where they are the same."""
     flat: bool = False
     template: Any = None
-    """An xarray input's coordinates, or a DataFrame's time column with its position."""
+    """An xarray input's coordinates, a DataFrame's time column with its position, or an Arrow or Polars table."""
     words: Mapping[int, pd.api.extensions.ExtensionArray] = field(default_factory=dict)
     """A DataFrame's columns of STAT words, as they came."""
+    passed: Mapping[int, pd.Series] = field(default_factory=dict)
+    """A DataFrame's columns that are no channels, by their positions."""
+    measured: tuple[int, ...] = ()
+    """The position of each channel in an Arrow or Polars table."""
+    paths: tuple[Path, ...] = ()
+    """The files that it came from, on which nothing may be written."""
 
     @property
     def transposed(self) -> bool:
         return self.kind == "xarray" and self.template.dims[0] != time_dim(self.template)
 
-    def restore(self, cells: np.ndarray, whole: bool = False) -> Any:
-        """Cells on the grid, as the input was. Only a `whole` DataFrame gets its time column back as a column."""
+    def restore(self, cells: np.ndarray, changed: np.ndarray | None = None) -> Any:
+        """Cells on the grid, as the input was.
+
+        With `changed`, they are the readings themselves. Then a table keeps its types, and a DataFrame all its columns.
+        """
+        whole = changed is not None
+        if self.kind in ("arrow", "polars"):
+            return self._restore_table(cells, changed)
         cells = cells if self.rows is None else cells[self.rows]
         if self.kind == "array":
             return cells[:, 0] if self.flat else cells
@@ -51,11 +72,43 @@ class InputForm:
         frame = pd.DataFrame(cells, self.index, self.columns, copy=False)
         for position, column in self.words.items() if whole else ():
             frame.isetitem(position, column.copy())
+        others = dict(self.passed if whole else {})
         if whole and self.template is not None:
-            position, column = self.template
-            frame.index = column.index
-            frame.insert(position, column.name, column)
+            others[self.template[0]], frame.index = self.template[1], self.template[1].index
+        for position, column in sorted(others.items()):
+            frame.insert(
+                position,
+                column.name,
+                pd.Series(column.array, frame.index, column.dtype, copy=True),
+                allow_duplicates=True,
+            )
         return frame
+
+    def _restore_table(self, cells: np.ndarray, changed: np.ndarray | None) -> "pa.Table | pl.DataFrame | pl.Series":
+        rows, fields, columns = (
+            ... if self.rows is None else self.rows,
+            list(self.template.schema),
+            self.template.columns,
+        )
+        for j, k in enumerate(self.measured):
+            values = cells[rows, j]
+            if changed is None:
+                columns[k] = pa.array(values, from_pandas=True)
+            elif (mask := changed[rows, j]).any():
+                column = plain(columns[k]).cast(pa.float64()) if columns[k].type == pa.null() else plain(columns[k])
+                column = replace(column, mask, spell(values[mask], column.type, unit=unit_of_cells(column)))
+                columns[k] = column if columns[k].type == pa.null() else column.cast(columns[k].type)
+            fields[k] = (
+                fields[k].with_type(columns[k].type).with_nullable(fields[k].nullable or columns[k].null_count > 0)
+            )
+        table = pa.Table.from_arrays(
+            columns, schema=pa.schema(fields, None if changed is None else self.template.schema.metadata)
+        )
+        if self.kind == "arrow":
+            return table
+        import polars as pl
+
+        return pl.DataFrame(table).to_series() if self.flat else pl.DataFrame(table)
 
     def restore_draws(self, draws: np.ndarray, frames: range) -> "np.ndarray | xr.DataArray":
         """Draws of some frames, at the input's rows: an array for an array, and otherwise a DataArray."""

@@ -4,18 +4,23 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from banasdr.channels import Channel
 from banasdr.defaults import MIN_READINGS, too_short
 from banasdr.errors import InputError
-from banasdr.io import ReadOptions, dataframe, open_export
+from banasdr.io import ReadOptions, cells, dataframe, open_export
+from banasdr.io.file import open_file
+from banasdr.io.formats.parquet import header_of
 from banasdr.io.header import names_time
 from banasdr.io.paths import PathLike
+from banasdr.io.source import Source
 from banasdr.naming import describe
 from banasdr.prepare.form import InputForm, as_times, time_dim
 from banasdr.prepare.segment import Segment
@@ -24,9 +29,10 @@ from banasdr.selection import Angles, with_angles
 
 if TYPE_CHECKING:
     import dask.array
+    import polars as pl
     import xarray as xr
 
-Recording: TypeAlias = "np.ndarray | pd.DataFrame | pd.Series | xr.DataArray | PathLike | Sequence[PathLike]"
+Recording: TypeAlias = "np.ndarray | pd.DataFrame | pd.Series | xr.DataArray | pa.Table | PathLike | Sequence[PathLike]"
 """Whatever `recover` takes."""
 
 _LABELS = ("quantity", "unit", "station", "terminal")
@@ -66,7 +72,7 @@ def checked(segment: Segment, channels: tuple[Channel, ...]) -> Segment:
 def take_read_options(data: object, options: dict[str, Any]) -> dict[str, Any]:
     """Remove from some keywords those that say how to read a file or a DataFrame, and return them."""
     names = dataframe.OPTIONS if isinstance(data, pd.DataFrame | pd.Series) else ()
-    known = [option.name for option in fields(ReadOptions)] if _names_files(data) else names
+    known = [option.name for option in fields(ReadOptions)] if _names_files(data) or _is_arrow(data) else names
     return {name: options.pop(name) for name in known if name in options}
 
 
@@ -75,11 +81,22 @@ def _names_files(data: object) -> bool:
     return all(isinstance(path, str | os.PathLike) for path in paths)
 
 
+def _is_arrow(data: object) -> bool:
+    polars = sys.modules.get("polars")
+    return isinstance(data, pa.Table | pa.RecordBatch) or bool(
+        polars and isinstance(data, polars.DataFrame | polars.Series)
+    )
+
+
 def as_table(data: Any, rate: float | None = None, angles: Angles | None = None, **reading: Any) -> Table:
     xarray = sys.modules.get("xarray")
     if _names_files(data):
         export = open_export(data, rate=rate, **reading)
-        table = replace(_from_xarray(export.data, export.rate), causes=np.asarray(export.reasons))
+        table = _from_xarray(export.data, export.rate)
+        form = replace(table.form, paths=tuple(path.absolute() for path in export.paths))
+        table = replace(table, causes=np.asarray(export.reasons), form=form)
+    elif _is_arrow(data):
+        table = _from_arrow(data, ReadOptions(rate=rate, **reading))
     elif isinstance(data, pd.DataFrame | pd.Series):
         table = _from_pandas(data, rate, ReadOptions(**reading))
     elif xarray and isinstance(data, xarray.DataArray):
@@ -89,7 +106,7 @@ def as_table(data: Any, rate: float | None = None, angles: Angles | None = None,
     else:
         table = _from_array(data, rate)
     if not table.channels:
-        raise InputError("the recording has no channels")
+        raise InputError("the recording has no channels: none of its columns holds numbers")
     # A short export is still worth placing on its grid and flagging, but a bare table would come back as it is.
     frames = table.form.timeline.frames
     if frames < (1 if "quantity" in getattr(table.form.template, "coords", ()) else MIN_READINGS):
@@ -114,20 +131,62 @@ def _from_array(data: ArrayLike, rate: float | None) -> Table:
 def _from_pandas(data: pd.DataFrame | pd.Series, rate: float | None, options: ReadOptions) -> Table:
     flat = isinstance(data, pd.Series)
     frame, template = data.to_frame() if flat else data, None
+    positions = np.arange(frame.shape[1])
     if not flat and frame.index.dtype.kind in "iu" and frame.index.name is None:
         for position, (name, dtype) in enumerate(frame.dtypes.items()):
             if dtype.kind in "Mm" or names_time(str(name)):
                 template = (position, frame.iloc[:, position])
-                frame = frame.iloc[:, np.arange(frame.shape[1]) != position].set_axis(pd.Index(template[1]))
+                positions = np.delete(positions, position)
+                frame = frame.iloc[:, positions].set_axis(pd.Index(template[1]))
                 break
     names = [":".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
+    passed = {int(positions[k]): frame.iloc[:, k] for k in dataframe.passing(frame, names, options)}
+    if passed:
+        kept = np.flatnonzero(~np.isin(positions, list(passed)))
+        frame, names = frame.iloc[:, kept], [names[k] for k in kept]
     values, causes, channels = dataframe.decode(frame, names, options)
     timeline, rows = Timeline.of(as_times(frame.index), rate)
     words = {k: frame.iloc[:, k].array for k, channel in enumerate(channels) if channel.is_status}
     columns = pd.Index([data.name]) if flat else frame.columns
     return Table(
-        values, channels, InputForm("pandas", frame.index, columns, timeline, rows, flat, template, words), causes
+        values,
+        channels,
+        InputForm("pandas", frame.index, columns, timeline, rows, flat, template, words, passed),
+        causes,
     )
+
+
+def _from_arrow(data: "pa.Table | pa.RecordBatch | pl.DataFrame | pl.Series", options: ReadOptions) -> Table:
+    """It is read as its Parquet file would be, but results come back on its own rows."""
+    native, flat = isinstance(data, pa.Table | pa.RecordBatch), hasattr(data, "to_frame")
+    whole: Any = data
+    table = pa.table(whole) if native else (whole.to_frame() if flat else whole).to_arrow()
+    if table.num_rows < MIN_READINGS:
+        raise InputError(too_short(table.num_rows))
+    source = Source(Path(), "table", header_of(table.schema), cells.table_of(map(cells.plain, table.columns)))
+    file = open_file(source, options)
+    if file.long_table:
+        raise InputError("it is a long table: give each tag a column, or pass it as a Parquet file")
+    if file.frame.min() < 0 or np.unique(file.frame).size < file.frame.size:
+        row = np.argmax((file.frame < 0) | pd.Index(file.frame).duplicated())
+        raise InputError(f"the time in row {row} is missing, repeated or off the grid: drop or merge that row")
+    index = pd.Index(file.grid.times()[file.frame] if file.clock else file.frame)
+    if file.zone:
+        index = index.tz_localize("UTC").tz_convert(
+            getattr(table.schema.types[file.layout.time[0]], "tz", None) or "UTC"
+        )
+    values, causes = file.decode(source.head)
+    columns = pd.Index([channel.name for channel in file.layout.channels])
+    form = InputForm(
+        "arrow" if native else "polars",
+        index,
+        columns,
+        *Timeline.of(index, file.rate),
+        flat,
+        table,
+        measured=file.layout.measured,
+    )
+    return Table(values.T, file.layout.channels, form, causes.T)
 
 
 def _from_xarray(data: "xr.DataArray", rate: float | None) -> Table:
@@ -152,7 +211,10 @@ def _from_xarray(data: "xr.DataArray", rate: float | None) -> Table:
     if index.dtype.kind in "iu" and index.name is None:
         rate = rate or data.attrs.get("rate")
     template = data.copy(deep=False, data=np.broadcast_to(np.nan, data.shape)).drop_encoding()
-    return Table(values, channels, InputForm("xarray", index, columns, *Timeline.of(index, rate), flat, template))
+    paths = tuple(map(Path, filter(None, str(data.encoding.get("source", "")).split(os.pathsep))))
+    return Table(
+        values, channels, InputForm("xarray", index, columns, *Timeline.of(index, rate), flat, template, paths=paths)
+    )
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:

@@ -60,7 +60,9 @@ class Timeline:
         if np.array_equal(rows, np.arange(len(rows))):
             return cls(index[0], step, rate, len(rows)), None
         if rows.min() < 0:
-            raise InputError(f"the time {index[rows.argmin()]} lies far from all the others: drop that row")
+            raise InputError(
+                f"the time {index[rows.argmin()]} lies between two frames, or far from all the others: drop that row"
+            )
         if (repeated := pd.Index(rows).duplicated()).any():
             raise InputError(f"the time {index[repeated.argmax()]} appears twice: drop or merge those rows")
         return cls(index[rows.argmin()], step, rate, int(rows.max()) + 1), rows

@@ -1,17 +1,19 @@
 """Run tasks in order: here, on this machine's cores, or on a Dask cluster."""
 
+import os
 import signal
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Future
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from threading import Lock
+from threading import Lock, Thread
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from banasdr.errors import check_count
+from banasdr.errors import FitError, check_count
 
 if TYPE_CHECKING:
     import distributed
@@ -51,7 +53,9 @@ class Workers:
         count = workers or loky.cpu_count()
         if count == 1:
             return cls()
-        executor = loky.get_reusable_executor(count, env=_ENVIRONMENT, initializer=_start, timeout=_IDLE_SECONDS)
+        executor = loky.get_reusable_executor(
+            count, env=_ENVIRONMENT, initializer=_start, initargs=(os.getpid(),), timeout=_IDLE_SECONDS
+        )
         executor.submit(int)  # the processes start now, while the caller reads
         return cls(executor.submit, count, partial(executor.shutdown, kill_workers=True))
 
@@ -78,6 +82,8 @@ class Workers:
         except KeyboardInterrupt:
             self.stop()
             raise
+        except BrokenExecutor as error:
+            raise FitError("a worker process was killed, perhaps for lack of memory: try fewer --workers") from error
 
 
 def _submit_to_dask(client: "Client", function: Callable, *arguments: object) -> "distributed.Future":
@@ -88,9 +94,18 @@ def _submit_to_dask(client: "Client", function: Callable, *arguments: object) ->
         return client.submit(function, *arguments, pure=False)
 
 
-def _start() -> None:
+def _start(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to handle
+    if os.name == "posix":
+        Thread(target=_end_with, args=(parent,), daemon=True).start()
     import_module("banasdr.repair.pipeline")
+
+
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot stop its workers, which then get another parent."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
 
 
 def current_client() -> "Client | None":

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 import pandas as pd
 
-from banasdr.flags import CLEARLY_BAD
-from banasdr.io.paths import PathLike
+from banasdr.flags import CLEARLY_BAD, Flag
+from banasdr.io.paths import PathLike, check_outputs
 from banasdr.prepare.form import Data, InputForm
 from banasdr.prepare.timeline import Span
 from banasdr.repair.draws import sample
@@ -38,7 +39,7 @@ class Result(Generic[Data]):
     @cached_property
     def repaired(self) -> Data:
         """The input with gaps filled and bad cells replaced. Every other cell is identical."""
-        return self.form.restore(self.repair.cells.repaired(), whole=True)
+        return self.form.restore(self.repair.cells.repaired(), self.repair.cells.flags != Flag.KEPT.value)
 
     @cached_property
     def mean(self) -> Data:
@@ -163,6 +164,7 @@ class Result(Generic[Data]):
         """Write one self-contained HTML page on the repair."""
         from banasdr.results.report import Digest, write_report
 
+        check_outputs([Path(path)], self.form.paths)
         digest = Digest(self.form.timeline, self.settings)
         for piece in self.repair.pieces():
             digest.add(piece.cells)
@@ -172,6 +174,7 @@ class Result(Generic[Data]):
         """Keep the whole result in netCDF, for `banasdr.load`."""
         from banasdr.results.storage import save
 
+        check_outputs([Path(path)], self.form.paths)
         save(self.repair, self.form, path)
 
     def __repr__(self) -> str:

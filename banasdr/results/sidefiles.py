@@ -4,36 +4,38 @@ import json
 import math
 
 import numpy as np
-import pyarrow as pa
 
 from banasdr import __version__
 from banasdr.flags import Flag, Reason
 from banasdr.io import Export
 from banasdr.io.changes import Changes
+from banasdr.io.mending import Written
 from banasdr.repair.cells import RepairedCells
 from banasdr.repair.engines import record_engine
 from banasdr.repair.settings import Settings
 from banasdr.results.summary import Summary
-from banasdr.series.axes import Values
 
 FORMAT_VERSION = 1
 
 
-def changes_of(export: Export, cells: RepairedCells, old: Values) -> Changes:
-    """The changed, empty and doubted cells of some frames, given the numbers that the file had in them."""
+def changes_of(export: Export, cells: RepairedCells, written: Written) -> Changes:
+    """The changed, empty and doubted cells of some frames, given what the writer found and put in them."""
     noted = cells.reasons != Reason.NONE.value
     row, column = np.nonzero(noted)
-    times = export.time_cells(cells.segment.start, cells.segment.stop).take(row) if export.rate else pa.nulls(len(row))
+    kept, readings = cells.flags[noted] == Flag.KEPT.value, cells.segment.values[noted]
+    lower, upper = cells.interval(0.9, noted)
     return Changes(
         row + cells.segment.start,
-        times if export.grid.dated or not export.rate else pa.array(times.to_numpy().round(9)),
+        export.time_cells(row + cells.segment.start),
         column,
         cells.flags[noted],
         cells.reasons[noted],
-        np.where(np.isnan(old[noted]), cells.segment.values[noted], old[noted]),
-        cells.repaired()[noted],
-        *cells.interval(0.9, noted),
+        np.where(kept, readings, written.old[column, row]),
+        np.where(kept, readings, written.new[column, row]),
+        lower,
+        upper,
         cells.bad_probability[noted],
+        written.texts(row, column),
     )
 
 

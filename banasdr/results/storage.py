@@ -2,7 +2,8 @@
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from banasdr.repair.fitting import Fit
 from banasdr.repair.settings import Rejection, Settings
 from banasdr.repair.whole import WholeRepair
 from banasdr.repair.windows import Window
+from banasdr.results.carried import pack, unpack
 
 FORMAT_VERSION = 1
 _SEGMENT = {"readings": "values", "screen_reason": "cause", "screen_probability": "doubt"}
@@ -60,8 +62,9 @@ def save(repair: WholeRepair, form: InputForm, path: PathLike) -> None:
     if (template := form.template) is not None and form.kind == "xarray":
         shape |= {"transposed": form.transposed, "dims": template.dims, "name": template.name}
         shape |= {"attrs": template.attrs, "coords": list(template.coords)}
-    elif template is not None:
+    elif template is not None and form.kind == "pandas":
         shape["time_column"], coords["row_number"] = template[0], ("row", template[1].index)
+    extras, shape["carried"] = pack(form)
     attrs = {
         "banasdr_format": FORMAT_VERSION,
         "banasdr_version": __version__,
@@ -69,7 +72,7 @@ def save(repair: WholeRepair, form: InputForm, path: PathLike) -> None:
         "layout": _json({**shape, "zone": zone, "columns": form.columns.tolist()}),
     }
     variables = {name: (("time", "channel"), grid) for name, grid in grids.items()}
-    data = xr.Dataset({**variables, **_window_variables(repair.windows, cells)}, coords, attrs)
+    data = xr.Dataset({**variables, **extras, **_window_variables(repair.windows, cells)}, coords, attrs)
     for name, codes in (("flags", Flag), ("reasons", Reason)):
         data[name].attrs = {
             "flag_values": list(map(int, codes)),
@@ -77,7 +80,7 @@ def save(repair: WholeRepair, form: InputForm, path: PathLike) -> None:
         }
     sparse = {name: {"zlib": True, "complevel": 1} for name, grid in grids.items() if grid.itemsize < 8}
     with atomic_path(path) as scratch:
-        data.to_netcdf(scratch, engine="h5netcdf", encoding=sparse)
+        scratch.write_bytes(data.to_netcdf(engine="h5netcdf", encoding=sparse))  # HDF5 crashes when a disk is full
 
 
 def read_saved(path: PathLike, model: Model | None, options: dict[str, object]) -> tuple[WholeRepair, InputForm]:
@@ -103,7 +106,9 @@ def read_saved(path: PathLike, model: Model | None, options: dict[str, object]) 
     windows, fits = _read_windows(data)
     segment = Segment(0, *(data[name].values for name in _SEGMENT))
     cells = RepairedCells(segment, fits=fits, **{name: data[name].values for name in ARRAYS})
-    return WholeRepair(cells, settings, windows), _read_form(data, settings.rate)
+    return WholeRepair(cells, settings, windows), replace(
+        _read_form(data, settings.rate), paths=(Path(path).absolute(),)
+    )
 
 
 def _json(value: object) -> str:
@@ -169,4 +174,5 @@ def _read_form(data: xr.Dataset, rate: float) -> InputForm:
     elif "time_column" in saved:
         template = (saved["time_column"], pd.Series(index, data["row_number"].values))
     timeline = Timeline(time[0], saved["step"], rate, len(time))
-    return InputForm(saved["kind"], index, columns.set_names(saved["levels"]), timeline, rows, saved["flat"], template)
+    form = InputForm(saved["kind"], index, columns.set_names(saved["levels"]), timeline, rows, saved["flat"], template)
+    return unpack(form, data, saved["carried"]) if "carried" in saved else form

@@ -1,13 +1,15 @@
 """Place the rows of a live table on its time grid, when all that is known is the rows so far."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from banasdr.errors import InputError
 from banasdr.io.file import ExportFile
-from banasdr.io.time.grid import NO_TIME, SECOND, Ints
+from banasdr.io.time.fit import MOST_INVENTED, STEADY_STEPS, check_gaps
+from banasdr.io.time.grid import NO_TIME, SECOND, Grid, Ints, usual_rate
 
 LONGEST_JUMP = 600.0
 """Seconds. No rows are restored across a longer gap: the stream starts afresh, as when the clock is set back."""
@@ -19,13 +21,22 @@ _FOLLOW = 0.05
 UNSTAMPED, STRAY = "without a time stamp dropped", "with a stray time stamp dropped"
 REPEATED, ABSENT = "with a repeated or late time stamp dropped", "absent, read as gaps"
 JUMPED = "where the clock jumped, and the stream started afresh"
+RETIMED = "where the rate changed, and the stream started afresh"
+_FASTER_STEPS = 6
+"""So many like steps in a row, each shorter than a frame, show a higher rate."""
+
+
+class Dropped(NamedTuple):
+    row: int
+    reason: str
 
 
 class Place(NamedTuple):
     row: int
     absent: Ints
     """The instants of the frames that are absent before it."""
-    afresh: bool
+    afresh: float
+    """The rate at which the stream must start afresh, or 0."""
 
 
 class Placer:
@@ -38,14 +49,24 @@ class Placer:
         self.waiting: tuple[int, int] | None = None
         """The number and the stamp of the row that waits."""
         self.counts: Counter[str] = Counter()
+        self.refusal: InputError | None = None
+        """Why the grid can no longer be believed. No row is placed after that."""
+        self._given, self._last = file.options.rate is not None, NO_TIME
+        self._steps, self._frames = deque[float](maxlen=MOST_INVENTED + 1), deque[int](maxlen=1000)
+        """The latest run of like steps that are not one frame long, in frames; and the latest frames that had a row."""
 
-    def place(self, row: int, stamp: int) -> Iterator[Place]:
+    def place(self, row: int, stamp: int) -> Iterator[Place | Dropped]:
+        for place in self._place(row, stamp) if self.refusal is None else ():
+            if self.refusal is None:
+                yield place
+
+    def _place(self, row: int, stamp: int) -> Iterator[Place | Dropped]:
         if stamp == NO_TIME:
-            self.counts[UNSTAMPED] += 1
+            yield self._drop(row, UNSTAMPED)
             return
         ahead, late = self._ahead(stamp), -_LATEST * self._grid.rate
         if late <= ahead < 0 or (self.waiting and ahead and stamp == self.waiting[1] and not self._is_coarse()):
-            self.counts[REPEATED] += 1
+            yield self._drop(row, REPEATED)
             return
         if self.waiting:
             waiting, self.waiting = self.waiting, None
@@ -57,42 +78,82 @@ class Placer:
                 yield self._accept(*waiting)
                 ahead = self._ahead(stamp)
             else:
-                self.counts[STRAY] += 1
+                yield self._drop(waiting[0], STRAY)
         if ahead == 0:
             yield self._accept(row, stamp)
         elif late <= ahead < 0:
-            self.counts[REPEATED] += 1
+            yield self._drop(row, REPEATED)
         else:
             self.waiting = row, stamp
 
-    def finish(self) -> Iterator[Place]:
+    def finish(self) -> Iterator[Place | Dropped]:
         waiting, self.waiting = self.waiting, None
         if waiting and 0 < self._ahead(waiting[1]) <= LONGEST_JUMP * self._grid.rate:
             yield self._accept(*waiting)
         elif waiting:
-            self.counts[STRAY] += 1
+            yield self._drop(waiting[0], STRAY)
+
+    def _drop(self, row: int, why: str) -> Dropped:
+        self.counts[why] += 1
+        return Dropped(row, {UNSTAMPED: "unstamped", STRAY: "stray", REPEATED: "repeated"}[why])
 
     def _is_coarse(self) -> bool:
         return self._step * self._grid.rate > 1.001 * SECOND
 
+    def _wrapped(self, span: int) -> int:
+        """A time of day starts again at midnight."""
+        half = self._period // 2
+        return (span + half) % self._period - half if self._period else span
+
     def _distance(self, stamp: int) -> int:
-        """Nanoseconds past the next frame's instant. A time of day starts again at midnight."""
-        distance, half = stamp - int(self._grid.nanoseconds(self._next)) - self._offset - self._shift, self._period // 2
-        return (distance + half) % self._period - half if self._period else distance
+        """Nanoseconds past the next frame's instant."""
+        return self._wrapped(stamp - int(self._grid.nanoseconds(self._next)) - self._offset - self._shift)
 
     def _ahead(self, stamp: int) -> int:
         distance = self._distance(stamp)
-        return 0 if self._is_coarse() and abs(distance) < self._step else round(distance * self._grid.rate / SECOND)
+        if self._is_coarse() and abs(distance) < self._step:
+            return 0
+        ahead = round(distance * self._grid.rate / SECOND)
+        # A row that is later than the last has a stamp of its own, however soon it comes.
+        return max(ahead, 0) if self._last != NO_TIME and self._wrapped(stamp - self._last) > 0 else ahead
+
+    def _new_rate(self, stamp: int) -> float:
+        """The opening rows may have lacked every other one, and a source may change its rate."""
+        steps, step = self._steps, self._wrapped(stamp - self._last) * self._grid.rate / SECOND
+        if self._last == NO_TIME or self._given or self._is_coarse() or step <= 0 or abs(step - 1) <= 0.1:
+            steps.clear()
+            return 0
+        if steps and ((step > 1) != (steps[-1] > 1) or abs(step / steps[-1] - 1) >= 0.35):
+            steps.clear()
+        steps.append(step)
+        faster = step < 1 and len(steps) >= _FASTER_STEPS
+        slower = len(steps) >= STEADY_STEPS and (sum(steps) - len(steps) >= MOST_INVENTED or len(steps) == steps.maxlen)
+        return usual_rate(self._grid.rate * len(steps) / sum(steps)) if faster or slower else 0
 
     def _accept(self, row: int, stamp: int) -> Place:
-        ahead = self._ahead(stamp)
-        if afresh := not 0 <= ahead <= LONGEST_JUMP * self._grid.rate:
-            self._next, ahead = self._next + ahead, 0
+        ahead, afresh = self._ahead(stamp), self._new_rate(stamp)
+        if afresh:
+            second, rest = divmod(stamp - self._offset, SECOND)
+            self._grid = Grid(afresh, 0, second * SECOND)
+            self._next, self._shift, ahead = round(rest * afresh / SECOND), 0, 0
+            self.counts[RETIMED] += 1
+        elif not 0 <= ahead <= LONGEST_JUMP * self._grid.rate:
+            self._next, ahead, afresh = self._next + ahead, 0, self._grid.rate
+            self.counts[JUMPED] += 1
+        if afresh:
             self._shift += self._distance(stamp) if abs(self._distance(stamp)) > self._step else 0
-        self.counts.update({JUMPED: afresh, ABSENT: ahead})
+            self._steps.clear()
+            self._frames.clear()
+        self.counts[ABSENT] += ahead
         absent = self._grid.nanoseconds(self._next + np.arange(ahead)) + self._shift
         self._next += ahead
         if abs(distance := self._distance(stamp)) > self._step:
             self._shift += int(_FOLLOW * distance)
-        self._next += 1
+        self._frames.append(self._next)
+        self._next, self._last = self._next + 1, stamp
+        if ahead and not self._given and len(self._steps) < 2:  # like steps are a lower rate, which is soon followed
+            try:
+                check_gaps(np.array(self._frames), self._grid.rate)
+            except InputError as error:
+                self.refusal = error
         return Place(row, absent, afresh)

@@ -13,12 +13,14 @@ import pyarrow as pa
 from banasdr.errors import InputError
 from banasdr.flags import Reason
 from banasdr.io import cells
+from banasdr.io.changes import Log, remark
 from banasdr.io.file import ExportFile, open_file
-from banasdr.io.formats.text import parse_rows
+from banasdr.io.formats.text import join_rows, parse_rows
+from banasdr.io.mending import restored_cells
 from banasdr.io.options import ReadOptions
+from banasdr.io.source import open_source
 from banasdr.io.time.clock import read_clock
-from banasdr.io.writing import restored_cells
-from banasdr.stream.placing import Place, Placer
+from banasdr.stream.placing import Dropped, Place, Placer
 
 
 class TextRows(NamedTuple):
@@ -44,8 +46,8 @@ class TextRows(NamedTuple):
 def read_opening(lines: Sequence[str], options: ReadOptions) -> ExportFile:
     with TemporaryDirectory() as folder:
         path = Path(folder, "stdin.csv")
-        path.write_text("".join(lines), options.encoding, "surrogateescape")
-        file = open_file(path, options)
+        path.write_text("".join(lines), options.encoding)
+        file = open_file(open_source(path, options), options, opening=True)
     if file.long_table is not None or file.source.rest is not None:
         raise InputError("a stream needs one row for each frame: repair a long table with banasdr recover")
     steps = np.diff(file.frame[file.frame >= 0])
@@ -55,9 +57,10 @@ def read_opening(lines: Sequence[str], options: ReadOptions) -> ExportFile:
 
 
 class LineReader:
-    """`read` and `finish` yield batches, and None where the stream must start afresh."""
+    """`read` and `finish` yield batches, and the rate wherever the stream must start afresh."""
 
-    def __init__(self, file: ExportFile) -> None:
+    def __init__(self, file: ExportFile, log: Log) -> None:
+        self._log = log
         self._file, self._placer = file, Placer(file) if file.clock else None
         self._held = self.nothing = self._decode(file.source.head[:0])
         self._rows = 0
@@ -67,7 +70,12 @@ class LineReader:
     def counts(self) -> Counter[str]:
         return +self._placer.counts if self._placer else Counter()
 
-    def read(self, text: str) -> list[TextRows | None]:
+    def check(self) -> None:
+        """Stop if the rows so far do not fit the grid."""
+        if self._placer and self._placer.refusal:
+            raise self._placer.refusal
+
+    def read(self, text: str) -> list[TextRows | float]:
         """Whole lines. If they are refused, nothing has changed."""
         source = self._file.source
         batch = self._decode(parse_rows(text, source.dialect, source.head.num_columns, None))
@@ -85,7 +93,7 @@ class LineReader:
             self._placer.waiting = last, stamp
         return batches
 
-    def finish(self) -> list[TextRows | None]:
+    def finish(self) -> list[TextRows | float]:
         return list(self._gather(list(self._placer.finish()))) if self._placer else []
 
     def _decode(self, table: pa.Table) -> TextRows:
@@ -101,25 +109,32 @@ class LineReader:
         options = replace(file.options, zone=file.options.zone or "UTC")  # a change of the hour is a jump, not an error
         return read_clock(file.source, file.layout.time, times, options)[0][-len(table) :].tolist()
 
-    def _gather(self, places: list[Place]) -> Iterator[TextRows | None]:
+    def _gather(self, places: list[Place | Dropped]) -> Iterator[TextRows | float]:
         """Runs of rows that follow one another pass as they are."""
         first = last = -1
-        for row, absent, afresh in places:
-            row -= self._rows
+        for place in places:
+            row = place.row - self._rows
+            if isinstance(place, Dropped):
+                line = join_rows(self._held.table[row : row + 1], self._file.source.dialect)
+                self._log(remark("", "dropped", place.reason, line.rstrip("\n")))
+                continue
+            _, absent, afresh = place
             if len(absent) or afresh or row != last:
                 yield self._held.cut(first, last)
                 first = row
             if afresh:
-                yield None
+                yield afresh
             elif len(absent):
                 yield self._restored(absent, row)
             last = row + 1
         yield self._held.cut(first, last)
 
     def _restored(self, instants: np.ndarray, following: int) -> TextRows:
-        """Absent rows. A column that was constant in the opening rows is copied from the row that follows."""
+        """Absent rows. They get a value that all opening rows had, if the row that follows has it too."""
         file, table, count = self._file, self._held.table, len(instants)
-        restored = restored_cells(file, instants, table, {k: table.column(k)[following] for k in file.constants})
+        restored = restored_cells(
+            file, instants, table, {k: own for k, own in file.constants.items() if table.column(k)[following] == own}
+        )
         columns = [restored.get(k, pa.nulls(count, column.type)) for k, column in enumerate(table.columns)]
         shape = (count, len(file.layout.measured))
         return TextRows(

@@ -34,7 +34,7 @@ def test_what_is_written_reads_back_the_same(seed, suffixes, tmp_path):
     first = export = io.open_export(path)
     for step, suffix in enumerate(suffixes):
         changed = rng.random(expected.shape) < 0.2
-        repaired = rng.normal(size=expected.shape)
+        repaired = rng.normal(size=expected.shape).round(6)
         io.write(export, repaired, changed, path := tmp_path / f"{step}{suffix}")
         expected = np.where(changed, repaired, expected)
         export = io.open_export(path)
@@ -52,7 +52,8 @@ def test_parquet_keeps_its_types_and_index_across_chunks(tmp_path, fill, monkeyp
     back = pd.read_parquet(fill(io.open_export(tmp_path / "in.parquet"), name="out.parquet"))
     assert back.index.equals(index) and back.index.dtype == index.dtype
     pd.testing.assert_series_equal(back["A:vm"], frame["A:vm"], check_freq=False)
-    assert back.iloc[2000].tolist() == [1.25, 1.25, "x", 0x0200]
+    assert back.iloc[2000].tolist() == [1.25, 1, "x", 0x0200]
+    assert back.dtypes.equals(frame.dtypes)
 
 
 def test_a_workbook_keeps_its_sheets_titles_and_text(tmp_path, fill):
@@ -94,7 +95,7 @@ def test_netcdf_keeps_its_variables(engine, tmp_path, fill):
     data.drop_isel(t=2).to_netcdf(tmp_path / "in.nc", engine=engine)
     export = io.open_export(tmp_path / "in.nc")
     assert sorted((c.quantity, c.unit) for c in export.channels) == [("f", ""), ("vm", "kV"), ("vm", "kV")]
-    xr.testing.assert_identical(xr.load_dataset(fill(export, name="out.nc"), engine="h5netcdf"), data)
+    xr.testing.assert_identical(xr.load_dataset(fill(export, name="out.nc"), engine=engine), data)
 
 
 SECONDS, READINGS = np.arange(6) / 30, np.arange(12.0).reshape(6, 2) + 20.5
@@ -176,7 +177,7 @@ def test_comtrade_cut_short(phasors):
 
 def test_inputs_are_never_overwritten_and_failures_leave_nothing(save, tmp_path):
     export = io.open_export(path := save(["t,A:vm", "0,1", "1,2"]))
-    for name, cause in (("in.csv", "never overwritten"), ("out.mat", "choose"), ("out.json", "choose")):
+    for name, cause in (("in.csv", "never overwritten"), ("out.mat", "only MATLAB"), ("out.json", "choose")):
         with pytest.raises(InputError, match=cause):
             io.write(export, export.values, np.ones((2, 1)), tmp_path / name)
     for suffix in WRITABLE:

@@ -59,7 +59,6 @@ def test_strays_repeats_and_disorder_are_counted():
     snapped = snap(time)
     assert snapped.frame.tolist() == [0, 1, 3, 2, 4, 4, 5, -1, -1, 8, 9]
     for count in (
-        "1 row without",
         "1 row with a stray",
         "1 row out of order",
         "1 row with a repeated",

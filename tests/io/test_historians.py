@@ -57,7 +57,7 @@ def test_a_lone_stamp_minutes_away_is_stray_but_a_late_last_row_is_not(save):
     rows = [f"{stamp(k)},{k}.5" for k in FRAMES]
     export = io.open_export(save(["Time,V", *rows[:20], "2024-03-01 14:32:00.000,7", *rows[20:]]))
     np.testing.assert_array_equal(export.values[:, 0], READINGS)
-    assert "1 row with a stray time stamp dropped, such as 2024-03-01T14:32:00" in export.notes
+    assert "1 row with a stray time stamp, such as 2024-03-01T14:32:00, not read, and passed through" in export.notes
     assert io.read(save(["Time,V", *rows, "2024-03-01 14:03:00.000,7"]))[-1, 0] == 7
 
 

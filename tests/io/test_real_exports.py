@@ -51,4 +51,4 @@ def test_comtrade_agrees_with_its_library(header, data, shared):
 
     header, data = (name and str(shared / "formats" / "comtrade" / f"sample_{name}") for name in (header, data))
     record = comtrade.load(header, data, use_double_precision=True, ignore_warnings=True, encoding="latin-1")
-    np.testing.assert_array_equal(io.read(data or header).T, record.analog)
+    np.testing.assert_array_equal(io.read(data or header, encoding="latin-1").T, record.analog)

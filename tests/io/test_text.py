@@ -30,13 +30,12 @@ KEPT = {
     "titles": joined(["sep=,", "# Exported 2024-01-31 10:00", "Rate,10", "", ",,,", *CLEAN]),
     "units": joined([CLEAN[0], "s,-,kV,deg", *CLEAN[1:]]),
     "trailing separator": joined(CLEAN, ",\n"),
-    "other encoding": joined(["Estação"]).decode().encode("cp1252") + joined(CLEAN),
+    "totals": joined([*CLEAN, "Total,,9630,-112"]),
     "typographic": joined(CLEAN).replace(b"-", "\u2212".encode()),
     "thousands": joined(CLEAN).replace(b",12", b',"1,2').replace(b"25,", b'25",'),
 }
 TIDIED = {
     "blank lines": joined([*CLEAN[:3], "", "  ", ",,,", *CLEAN[3:], "", ""]),
-    "totals": joined([*CLEAN, "Total,,9630,-112"]),
     "no final newline": joined(CLEAN)[:-1],
     "newest first": joined([CLEAN[0], *CLEAN[:0:-1]]),
     "two exports joined": joined([*CLEAN[:6], CLEAN[0], *CLEAN[5:]]),

@@ -59,7 +59,7 @@ def test_the_status_word_gives_its_reason(run, recording):
     data.to_csv("in.csv")
     run("recover in.csv")
     changes = pd.read_csv("in.repaired.changes.csv").value_counts(["frame", "flag", "reason"]).to_dict()
-    assert changes == {(50, "filled", "status_word"): 3, (60, "kept", "status_word"): 3}
+    assert changes == {(50, "filled", "status_word"): 3, (60, "kept", "status_word"): 3, (50, "marked", "repair"): 1}
 
 
 def test_each_option_has_its_flag(run, data):

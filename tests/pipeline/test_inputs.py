@@ -80,16 +80,19 @@ def test_the_changes_file_has_the_old_value_under_a_marker_or_a_stat_word(dated,
     (tmp_path / "~$in.xlsx").write_text("a lock")
     assert main(["recover", str(tmp_path), "--bad-data", "off"]) == 0
     changes = pd.read_csv(tmp_path / "in.repaired.changes.csv")
-    np.testing.assert_allclose(changes.old, [*data.iloc[20, :2], -9999], rtol=1e-14)
+    np.testing.assert_allclose(changes.query("flag == 'filled'").old, [*data.iloc[20, :2], -9999], rtol=1e-14)
+    assert changes.query("flag == 'marked'")[["old", "new"]].values.tolist() == [[0x8000, 0x200], [0, 0x200]]
 
 
 def test_every_real_export_goes_through_and_reads_back(shared, tmp_path, line, monkeypatch):
     monkeypatch.setattr("banasdr.cli.recover.make_engine", lambda **options: line())
-    folder, out = shared / "formats", tmp_path / "out.csv"
+    folder = shared / "formats"
     for path in [path for pattern in ("*.csv", "*.mat", "*/*.cf?", "*/*missing.dat") for path in folder.glob(pattern)]:
-        rate = 30 if "mangled" in path.name else None
-        assert main(["recover", str(path), "-o", str(out), "--bad-data", "off", *["--rate", "30"] * bool(rate)]) == 0
-        before, after = read(path, rate=rate).values, read(out, rate=rate).values
+        options = {"rate": 30} if "mangled" in path.name else {"encoding": "latin-1"} if "8859" in path.name else {}
+        flags = [text for key, value in options.items() for text in (f"--{key}", str(value))]
+        out = tmp_path / f"out{path.suffix}"
+        assert main(["recover", str(path), "-o", str(out), "--bad-data", "off", *flags]) == 0
+        before, after = read(path, **options).values, read(out, **options).values
         np.testing.assert_array_equal(np.where(np.isnan(before), np.nan, after), before)
 
 

@@ -162,7 +162,7 @@ def test_nee_skips_missing_truth_and_takes_a_span():
         (lambda data: xr.Dataset(data), {}, "cannot repair a Dataset"),
         (lambda data: [[1, 2], [3]], {}, "differ in length"),
         (lambda data: data.assign(x=np.inf), {}, "'x' is infinite"),
-        (lambda data: data.assign(note="ok"), {}, "'note' holds text"),
+        (lambda data: data.assign(note="ok")[["note"]], {}, "no channels"),
         (lambda data: data.to_numpy() * 1j, {}, "complex"),
         (lambda data: data * np.nan, {}, "nothing was observed"),
         (lambda data: data.iloc[:3], {}, "too short"),

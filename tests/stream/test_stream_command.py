@@ -69,7 +69,7 @@ def test_good_cells_keep_their_text_and_fills_match_the_library(stream, tmp_path
     assert [row for row, line in enumerate(lines) if line != out[row]] == [61, 71, 81]
     assert with_cell(out[61], 1, "") == lines[61]
     frames, log = Stream(data.columns, 30, 4).push(data), pd.read_csv(tmp_path / "log.csv")
-    assert float(out[61].split(",")[1]) == frames.repaired[60, 0]
+    assert float(out[61].split(",")[1]) == round(frames.repaired[60, 0], 6) == log.new[0]
     assert log.reason.tolist() == ["missing", "missing_marker", "missing_marker"]
     assert log.time.tolist() == [2, 2.333, 2.667]
     np.testing.assert_allclose(log.upper_90, frames.upper[log.frame, 0], rtol=1e-12)

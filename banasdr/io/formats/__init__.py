@@ -1,1 +1,5 @@
-"""One module for each family of files: `read` gives a Source, and `sink`, where it exists, takes repaired rows."""
+"""One module for each family of files.
+
+`read` gives a Source. `sink` writes a new file from rows. A format that holds more than a table also has `revise`,
+which writes a copy of the input with only the changed cells and rows replaced, and `check`, which refuses beforehand.
+"""

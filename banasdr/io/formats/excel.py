@@ -1,77 +1,117 @@
-"""Workbooks: calamine reads xlsx and xls, and openpyxl writes xlsx."""
+"""Workbooks: calamine reads them, openpyxl starts a new one, and `workbook` writes the rows."""
 
+import io
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from banasdr.errors import InputError
 from banasdr.io import cells
+from banasdr.io.formats.workbook import MOST_COLUMNS, MOST_ROWS, Sheet
 from banasdr.io.header import SAMPLE_ROWS, Dialect, decimal_mark, find_header
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source, require
 
 if TYPE_CHECKING:
-    from openpyxl.worksheet._write_only import WriteOnlyWorksheet
+    from banasdr.io.target import Put, Revision, Target
 
-    from banasdr.io.writing import Put, Target
-
-_MOST_ROWS, _MOST_COLUMNS = 1_048_576, 16_384
-_TIME_FORMATS = {datetime: "yyyy-mm-dd hh:mm:ss.000", time: "hh:mm:ss.000", timedelta: "[h]:mm:ss.000"}
+_TIME_FORMATS = {
+    datetime: "yyyy-mm-dd hh:mm:ss.000",
+    date: "yyyy-mm-dd",
+    time: "hh:mm:ss.000",
+    timedelta: "[h]:mm:ss.000",
+}
 
 
 def read(path: Path, options: ReadOptions) -> Source:
-    sheets = _sheets(path, options.sheet)
-    name = max(sheets, key=lambda name: sum(map(_could_be_reading, _sample(sheets[name]))) * len(sheets[name]))
+    sheets = _sheets(path)[0]
+    names = [name for name in sheets if name.lower() == (options.sheet or name).lower()]
+    if not names:
+        raise InputError(f"it has no sheet {options.sheet!r}, only {', '.join(sheets)}")
+    name = max(names, key=lambda name: sum(map(_could_be_reading, _sample(sheets[name]))) * len(sheets[name]))
     rows = sheets[name]
     header = find_header([list(map(_text, row)) for row in rows[:SAMPLE_ROWS]])
     data = rows[len(header.rows) :]
     mark = options.decimal or decimal_mark({cell.strip() for cell in _sample(data[:60]) if isinstance(cell, str)})
     table = cells.table_of(_column(column, mark) for column in zip(*data, strict=True))
     notes = (f"the table is on sheet {name!r} (--sheet)",) if len(sheets) > 1 else ()
-    return Source(path, "excel", header, table, dialect=Dialect(decimal=mark), sheet=name, notes=notes)
+    other = tuple(f"sheet {each!r}" for each, content in sheets.items() if each != name and content)
+    return Source(
+        path, "excel", header, table, dialect=Dialect(decimal=mark), sheet=name, notes=notes, other_data=other
+    )
+
+
+def check(target: "Target") -> None:
+    file, header = target.file, target.source.header
+    rows = (
+        file.grid.frames * (len(file.long_table.columns) if file.long_table else 1) + file.apart_of_original.rows.size
+    )
+    if rows + len(header.rows) > MOST_ROWS or len(header.names) > MOST_COLUMNS:
+        raise InputError(f"a sheet holds {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns: write .csv or .parquet")
+
+
+def revise(target: "Target", revision: "Revision") -> None:
+    source, layout = target.source, target.layout
+    sheet = Sheet(source.path, source.sheet, len(source.header.rows), source.head.num_rows)
+    changes: list[dict[int, object] | None] = [None] * len(revision.origin)
+    for k in range(source.head.num_columns):
+        rows, column = revision.changed(k)
+        values = column.to_pylist()
+        # A column that mixes types is text here, but a new cell gets the usual type.
+        if cells.is_text(column) and k not in layout.cell_units and (k in layout.measured or not sheet.holds_text(k)):
+            values = [value and _untext(value, source.dialect.decimal) for value in values]
+        for row, value in zip(rows.tolist(), values, strict=True):
+            changes[row] = (changes[row] or {}) | {k: value}
+    sheet.save(target.only, revision.origin, changes)
 
 
 @contextmanager
-def sink(target: "Target", path: Path) -> Iterator["Put"]:
-    """The table takes the place of its own sheet. Other sheets keep their values."""
-    source, long_table = target.source, target.file.long_table
-    rows = target.file.grid.frames * (len(long_table.columns) if long_table else 1) + len(source.header.rows)
-    if rows > _MOST_ROWS or len(source.header.names) > _MOST_COLUMNS:
-        raise InputError(f"a sheet holds {_MOST_ROWS:,} rows and {_MOST_COLUMNS:,} columns: write .csv or .parquet")
-    book, own = (
-        require("openpyxl", "excel").Workbook(write_only=True),
-        source.sheet if source.format == "excel" else "data",
-    )
-    contents: dict[str, Sequence[Sequence[object]]] = {own: source.header.rows}
-    if source.format == "excel":
-        contents = {**_sheets(source.path, None)}
-    contents[own] = contents[own][: len(source.header.rows)]
-    sheets = {name: book.create_sheet(name) for name in contents}
+def sink(target: "Target") -> Iterator["Put"]:
+    """A new workbook. That of an .xls also has the values of its other sheets."""
+    check(target)
+    source, tables, book = target.source, list[pa.Table](), require("openpyxl", "excel").Workbook()
+    yield lambda rows: tables.append(target.typed(rows.table))
+    columns = [_values(column) for column in pa.concat_tables(tables).columns]
+    own, top = source.sheet or "data", len(source.header.rows)
+    contents, states = _sheets(source.path) if source.format == "excel" else ({own: list(source.header.rows)}, {})
+    # One row of the table shows how each column is formatted.
+    contents[own][top:] = [
+        [next((cell if type(cell) in _TIME_FORMATS else 0 for cell in column if cell), 0) for column in columns]
+    ]
+    book.remove(book.active)
+    for name, content in contents.items():
+        page = book.create_sheet(name)
+        page.sheet_state = states.get(name, "visible")
+        for row, line in enumerate(content, 1):
+            for k, value in ((k, value) for k, value in enumerate(line, 1) if value != ""):
+                cell = page.cell(row, k, re.sub(r"[\0-\x08\x0b-\x1f]", " ", value) if isinstance(value, str) else value)
+                cell.data_type = "s" if isinstance(value, str) else cell.data_type  # never a formula
+                cell.number_format = _TIME_FORMATS.get(type(value), "General")
+    book.active = next(page for page in book if page.sheet_state == "visible")
+    book.save(template := io.BytesIO())
+    rows = [dict(enumerate(row)) for row in zip(*columns, strict=True)]
+    Sheet(template, own, top, 1).save(target.only, np.full(len(rows), -1), rows)
 
-    def put(table: pa.Table) -> None:
-        columns = [_values(column) for column in target.typed(table).columns]
-        _append(sheets[own], list(zip(*columns, strict=True)))
 
-    try:
-        for name, content in contents.items():
-            _append(sheets[name], content)
-        yield put
-    finally:  # saving is also what removes openpyxl's own scratch files
-        book.save(path)
-
-
-def _sheets(path: Path, only: str | None) -> dict[str, list[list[object]]]:
+def _sheets(path: Path) -> tuple[dict[str, list[Sequence[object]]], dict[str, str]]:
+    """The rows of each sheet, and whether it is hidden."""
+    calamine = require("python_calamine", "excel")
     with path.open("rb") as file:
-        book = require("python_calamine", "excel").CalamineWorkbook.from_filelike(file)
-    names = [name for name in book.sheet_names if only is None or name.lower() == only.lower()]
-    if not names:
-        raise InputError(f"it has no sheet {only!r}, only {', '.join(book.sheet_names)}")
-    return {
-        name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False) for name in names
+        book = calamine.CalamineWorkbook.from_filelike(file)
+    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
+    states = {str(calamine.SheetVisibleEnum.Hidden): "hidden", str(calamine.SheetVisibleEnum.VeryHidden): "veryHidden"}
+    rows = (
+        book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(skip_empty_area=False) for sheet in sheets
+    )
+    return dict(zip((sheet.name for sheet in sheets), rows, strict=True)), {
+        sheet.name: states.get(str(sheet.visible), "visible") for sheet in sheets
     }
 
 
@@ -100,32 +140,20 @@ def _column(column: Sequence[object], decimal: str) -> pa.Array:
     return pa.array([None if cell is None else str(cell) for cell in texts], pa.string())
 
 
+def _untext(text: str, decimal: str) -> object:
+    with suppress(ValueError):
+        return float(text.replace(decimal, "."))
+    with suppress(ValueError):
+        return time.fromisoformat(text) if text[2:3] == ":" else datetime.fromisoformat(text)
+    return text
+
+
 def _values(column: cells.Column) -> list:
-    if pa.types.is_timestamp(column.type):  # a sheet knows neither zones nor nanoseconds
-        column = column.cast(pa.timestamp("us"), safe=False)
-    return column.to_pylist()
-
-
-def _append(sheet: "WriteOnlyWorksheet", rows: Sequence[Sequence[object]]) -> None:
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
-
-    def cell(value: object) -> object:
-        if value is None or value == "" or value != value:
-            return None
-        if isinstance(value, float) and float(f"{value:.16g}") == value and abs(value) < 1e300:
-            return value
-        if isinstance(value, str) or (isinstance(value, int | float) and abs(value) > 2**53):
-            made = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("", str(value)))
-            made.data_type = "s"  # never a formula, and never a number too long for a sheet
-        elif isinstance(value, float):
-            made = WriteOnlyCell(sheet, repr(value))
-            made.data_type = "n"  # openpyxl would drop the 17th digit
-        elif type(value) in _TIME_FORMATS:
-            made = WriteOnlyCell(sheet, value)
-            made.number_format = _TIME_FORMATS[type(value)]
+    """A sheet knows no zone, and no less than a millisecond. Times that have either go as text."""
+    kind = column.type
+    if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
+        if getattr(kind, "tz", None) or cells.differ(pc.floor_temporal(column, unit="millisecond"), column).any():
+            column = column.cast(pa.string())
         else:
-            return value
-        return made
-
-    for row in rows:
-        sheet.append([cell(value) for value in row])
+            column = column.cast(pa.timestamp("ms") if pa.types.is_timestamp(kind) else pa.time32("ms"))
+    return (column.cast(pa.duration("us"), safe=False) if pa.types.is_duration(kind) else column).to_pylist()

@@ -1,64 +1,177 @@
 """MATLAB files: every array that runs along the time axis gives columns, named by a matching array of text."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import scipy.io
 
 from banasdr.errors import InputError
 from banasdr.io import cells
+from banasdr.io.changes import remark
+from banasdr.io.formats.matlab_arrays import Array, read_arrays, revised
 from banasdr.io.header import Header, find_header, names_time
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 from banasdr.naming import listing
 
 if TYPE_CHECKING:
-    import h5py
+    from banasdr.io.target import Revision, Target
+
+
+class _Place(NamedTuple):
+    """Where a column of the table lies: in an array, and at an index across its time axis."""
+
+    array: str
+    across: int = 0
+    part: str = ""
+    """Of a complex number: "magnitude" or "angle"."""
+
+
+class _Table(NamedTuple):
+    header: Header
+    places: list[_Place]
+    along: dict[str, tuple[int, slice]]
+    """Each array that runs along time: that axis, and the stretch of it that the frames take."""
+    labels: set[str]
+    """The arrays that gave the header."""
+    notes: list[str]
 
 
 def read(path: Path, options: ReadOptions) -> Source:
-    if scipy.io.matlab.matfile_version(path)[0] == 2:
-        import h5py
+    found = read_arrays(path)
+    arrays, table = {array.name: array.values for array in found}, _table(found, options.sheet)
+    columns = []
+    for name, index, part in table.places:
+        values = _rows(arrays[name], *table.along[name])[:, index]
+        if part:
+            values = np.abs(values) if part == "magnitude" else np.angle(values, deg=True)
+        columns.append(pa.array([text.strip() or None for text in values] if values.dtype.kind == "U" else values))
+    used = {place.array for place in table.places} | table.labels
+    rest = [array for array in found if array.name not in used]
+    other = tuple(own.name for own in rest if own.opaque or (own.values.dtype.kind != "U" and own.values.size > 10))
+    told = {own.name: " ".join(str(each).strip() for each in own.values.flat) for own in rest if own.name not in other}
+    return Source(
+        path,
+        "matlab",
+        table.header,
+        cells.table_of(columns),
+        notes=tuple(table.notes),
+        other_data=other,
+        attributes=told,
+    )
 
-        with h5py.File(path) as file:
-            found = dict(_flatten("", _from_hdf5(file)))
-    else:
-        found = dict(_flatten("", scipy.io.loadmat(path, simplify_cells=True)))
-    texts = {name: array for name, array in found.items() if array.dtype.kind == "U"}
-    arrays = {name: array for name, array in found.items() if array.dtype.kind in "fiucb" and array.size > 1}
-    if options.sheet:
-        arrays = {name: array for name, array in arrays.items() if name.startswith(options.sheet) or _is_time(name)}
-    if not any(not _is_time(name) for name in arrays):
-        raise InputError("it has no array of readings" + (f" named {options.sheet!r}" if options.sheet else ""))
-    main = max(arrays, key=lambda name: (not _is_time(name), arrays[name].size))
-    frames = _frames(arrays[main], {**texts, **arrays}, texts)
-    arrays = {
-        name: array.T if len(array) != frames else array for name, array in arrays.items() if frames in array.shape
-    }
-    stamps = [name for name, array in texts.items() if array.shape == (frames,) and _is_time(name)][:1]
-    heads: list[tuple[str, str, str]] = [(name, "", "") for name in stamps]
-    columns: list[np.ndarray] = [texts[name] for name in stamps]
-    for name in sorted(arrays, key=lambda name: not _is_time(name)):
-        matrix = list(arrays[name].reshape(frames, -1).T)
-        header, matrix = _name_columns(name, matrix, texts, name == main)
-        if len(arrays) == 1 and not stamps and arrays[name].dtype.kind != "c":
-            return Source(path, "matlab", header, cells.table_of(matrix), notes=(f"the readings are in {name}",))
-        for *head, column in zip(header.names, header.units, header.types, matrix, strict=True):
-            if np.iscomplexobj(column):
-                heads += [(f"{head[0]} magnitude", head[1], ""), (f"{head[0]} angle", "deg", "")]
-                columns += [np.abs(column), np.angle(column, deg=True)]
-            else:
-                heads.append((head[0], head[1], head[2]))
-                columns.append(column)
-    note = f"the readings are in {listing(list(arrays))} (--sheet)"
-    return Source(path, "matlab", Header.of(*zip(*heads, strict=True)), cells.table_of(columns), notes=(note,))
+
+def check(target: "Target") -> None:
+    found = read_arrays(target.source.path)
+    variables = {name.partition(".")[0] for name in _table(found, target.file.options.sheet).along}
+    for array in found:
+        if array.opaque and array.name.partition(".")[0] in variables:
+            raise InputError(
+                f"only MATLAB can write {array.name}, a {array.opaque}: take it out of the readings' struct"
+            )
+
+
+def revise(target: "Target", revision: "Revision") -> None:
+    with revised(target.source.path, target.only) as found:
+        table, columns = _table(found, target.file.options.sheet), dict[str, list[int]]()
+        for k, place in enumerate(table.places):
+            columns.setdefault(place.array, []).append(k)
+        for array in (array for array in found if array.name in table.along):
+            (axis, span), own = table.along[array.name], columns.get(array.name, [])
+            changes = [(k, *revision.changed(k)) for k in own]
+            if not (revision.moved or any(rows.size for _, rows, _ in changes)):
+                continue
+            whole = np.moveaxis(array.values, axis, 0)
+            whole = whole.astype(object) if whole.dtype.kind == "U" else whole
+            known = own and all(not revision.table.column(k).null_count for k in own)
+            if (
+                whole.dtype.kind in "iub"
+                and not known
+                and ((revision.origin < 0).any() or any(new.null_count for *_, new in changes))
+            ):
+                whole = _with_room_for_nan(whole, array.name, target)
+            rows = revision.spread(
+                whole[span], 0, {"O": "", "f": np.nan, "c": complex(np.nan, np.nan)}.get(whole.dtype.kind, 0)
+            )
+            for k, at, new in changes:
+                _, index, part = table.places[k]
+                values = (new.fill_null("") if cells.is_text(new) else new).to_numpy()
+                if part:
+                    size, angle = (
+                        revision.table.column(k - (part == "angle") + step).take(at).to_numpy() for step in (0, 1)
+                    )
+                    values = size * np.exp(1j * np.radians(angle))
+                rows.reshape(len(rows), -1)[at, index] = values
+            whole = np.concatenate([whole[: span.start], rows, whole[span.stop :]])
+            array.store(np.moveaxis(whole.astype(str) if whole.dtype == object else whole, 0, axis))
+
+
+def _with_room_for_nan(values: np.ndarray, name: str, target: "Target") -> np.ndarray:
+    """MATLAB's whole numbers cannot be empty. Past a double's precision they stay, and an empty cell is 0."""
+    exact = values.dtype.kind == "b" or cells.fits_a_float(pa.array(values.ravel()))
+    target.log(remark(name, "rewritten", "format", f"{values.dtype} to double" if exact else "0 where empty"))
+    return values.astype(np.float64) if exact else values
+
+
+def _rows(values: np.ndarray, axis: int, span: slice) -> np.ndarray:
+    rows = np.moveaxis(values, axis, 0)[span]
+    return rows.reshape(len(rows), -1)
 
 
 def _is_time(name: str) -> bool:
     return names_time(name.rpartition(".")[2])
+
+
+def _table(found: list[Array], only: str | None) -> _Table:
+    flat = {array.name: array.values.squeeze() for array in found if 0 < array.values.squeeze().ndim <= 2}
+    texts = {name: np.char.strip(values) for name, values in flat.items() if values.dtype.kind == "U"}
+    arrays = {name: values for name, values in flat.items() if values.dtype.kind in "fiucb" and values.size > 1}
+    arrays = {name: values for name, values in arrays.items() if name.startswith(only or "") or _is_time(name)}
+    readings, objects = [name for name in arrays if not _is_time(name)], [array for array in found if array.opaque]
+    for array in objects:
+        if not readings or (array.opaque.endswith("table") and not only):
+            raise InputError(
+                f"{array.name} is a {array.opaque}, which only MATLAB can read: save its columns as plain arrays"
+            )
+    if not readings:
+        raise InputError("it has no array of readings" + (f" named {only!r}" if only else ""))
+    main = max(readings, key=lambda name: arrays[name].size)
+    frames = _frames(arrays[main], {**texts, **arrays}, texts)
+    along = {
+        array.name: (array.values.shape.index(frames), slice(0, frames))
+        for array in found
+        if frames in array.values.shape
+    }
+    notes = [f"{array.name} is a {array.opaque}, which only MATLAB can read" for array in objects]
+    for array in found if not any(map(_is_time, along)) else ():
+        if _is_time(array.name) and array.name in arrays and array.values.size == frames + 1:  # it includes the end
+            along[array.name] = array.values.shape.index(frames + 1), slice(0, frames)
+            notes.append(f"{array.name} is one longer than the readings, so its last value is not used")
+        elif _is_time(array.name) and array.name in flat:
+            notes.append(f"{array.name} is not used, as it has {array.values.size:,} values for {frames:,} frames")
+    shaped = {array.name: array.values for array in found}
+    stamps = [name for name, values in texts.items() if values.shape == (frames,) and _is_time(name)][:1]
+    heads, places, labels = [(name, "", "") for name in stamps], [_Place(name) for name in stamps], set[str]()
+    chosen = sorted((name for name in arrays if name in along), key=lambda name: not _is_time(name))
+    for name in chosen:
+        matrix = _rows(shaped[name], *along[name])
+        header, own, used = _name_columns(name, matrix, texts, name == main)
+        labels |= used
+        along = {key: value for key, value in along.items() if key not in used}
+        if own[0].array != name:
+            along[own[0].array] = 0, slice(len(shaped[own[0].array]) - frames, len(shaped[own[0].array]))
+        if len(chosen) == 1 and not stamps and matrix.dtype.kind != "c":
+            return _Table(header, own, along, labels, [f"the readings are in {name}", *notes])
+        for *head, place in zip(header.names, header.units, header.types, own, strict=True):
+            if matrix.dtype.kind == "c" and place.array == name:
+                heads += [(f"{head[0]} magnitude", head[1], ""), (f"{head[0]} angle", "deg", "")]
+                places += [place._replace(part="magnitude"), place._replace(part="angle")]
+            else:
+                heads.append((head[0], head[1], head[2]))
+                places.append(place)
+    notes.insert(0, f"the readings are in {listing(chosen)} (--sheet)")
+    return _Table(Header.of(*zip(*heads, strict=True)), places, along, labels, notes)
 
 
 def _frames(main: np.ndarray, everything: dict[str, np.ndarray], texts: dict[str, np.ndarray]) -> int:
@@ -71,57 +184,30 @@ def _frames(main: np.ndarray, everything: dict[str, np.ndarray], texts: dict[str
 
 
 def _name_columns(
-    name: str, matrix: list[np.ndarray], texts: dict[str, np.ndarray], main: bool
-) -> tuple[Header, list[np.ndarray]]:
-    width, frames, scope = len(matrix), len(matrix[0]), name.rpartition(".")[0]
-    near = {key.lower(): array for key, array in texts.items() if key.rpartition(".")[0] == scope and width > 1}
-    for array in near.values():  # xlsread splits a sheet into numbers and text, and the text may hold the stamps
+    name: str, matrix: np.ndarray, texts: dict[str, np.ndarray], main: bool
+) -> tuple[Header, list[_Place], set[str]]:
+    """The header of a matrix, the place of each column, and the arrays of text that were used."""
+    (frames, width), scope = matrix.shape, name.rpartition(".")[0]
+    places = [_Place(name, k) for k in range(width)]
+    near = {key: array for key, array in texts.items() if key.rpartition(".")[0] == scope and width > 1}
+    for key, array in near.items():  # xlsread splits a sheet into numbers and text, and the text may hold the stamps
         if array.ndim == 2 and main and array.shape[1] in (width, width + 1):
             if array.shape[1] > width and len(array) < frames:
                 continue
-            above = array[: len(array) - frames] if len(array) > frames else array
+            above, first = array[: len(array) - frames] if len(array) > frames else array, matrix[:20].astype(str)
             if len(array) > frames and array[-1, 0]:
-                matrix = [pa.array(array[-frames:, 0]), *matrix[len(matrix) + 1 - array.shape[1] :]]
-            first = [[str(column[row]) for column in matrix] for row in range(min(frames, 20))]
-            return find_header([*above.tolist(), *first]), matrix
+                skip = width + 1 - array.shape[1]
+                places, first = [_Place(key), *places[skip:]], np.c_[array[-frames:, 0][:20], first[:, skip:]]
+            return find_header([*above.tolist(), *first.tolist()]), places, {key}
     lists = {key: array.tolist() for key, array in near.items() if array.shape == (width,)}
-    units, types = (next((lists.pop(key) for key in list(lists) if word in key), ()) for word in ("unit", "type"))
+    keys = [next((key for key in lists if word in key.lower()), "") for word in ("unit", "type")]
+    units, types = (lists.pop(key, ()) for key in keys)
     if not lists:
-        return Header.of([name] if width == 1 else [f"{name} {k + 1}" for k in range(width)], units, types), matrix
-    names = lists[min(lists, key=lambda key: "name" not in key)]
-    return Header.of(names if main or scope else [f"{each}:{name}" for each in names], units, types), matrix
-
-
-def _flatten(name: str, value: object) -> Iterator[tuple[str, np.ndarray]]:
-    """Each array of numbers or of text, under its dotted path."""
-    value = vars(value) if isinstance(value, scipy.io.matlab.mat_struct) else value
-    if isinstance(value, dict):
-        for key, item in value.items():
-            if not key.startswith(("_", "#")):
-                yield from _flatten(f"{name}.{key}".lstrip("."), item)
-    elif isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object):
-        items = value if isinstance(value, list) else list(value.ravel())
-        if all(isinstance(item, str) or (isinstance(item, np.ndarray) and not item.size) for item in items):
-            text = np.array([item.strip() if isinstance(item, str) else "" for item in items], str)
-            yield name, text if isinstance(value, list) else text.reshape(value.shape)
-        elif isinstance(value, list) or value.ndim == 1:
-            for k, item in enumerate(items):
-                yield from _flatten(f"{name}{k + 1}", item)
-    elif isinstance(value, np.ndarray) and 0 < value.ndim <= 2:
-        yield name, np.char.strip(value) if value.dtype.kind == "U" else value.astype(value.dtype.newbyteorder("="))
-
-
-def _from_hdf5(node: "h5py.Group | h5py.Dataset") -> object:
-    """Version 7.3 is HDF5, with its axes reversed. Give it the shape that SciPy gives older files."""
-    if hasattr(node, "items"):
-        return {key: _from_hdf5(item) for key, item in node.items() if not key.startswith("#")}
-    if node.attrs.get("MATLAB_empty"):
-        return np.empty(0)
-    array = node[()].T
-    if node.attrs.get("MATLAB_class") == b"char":
-        rows = ["".join(map(chr, row)) for row in array]
-        return rows[0] if len(rows) == 1 else np.array(rows)
-    if array.dtype == object:
-        for index, reference in np.ndenumerate(array):
-            array[index] = _from_hdf5(node.file[reference])
-    return (array["real"] + 1j * array["imag"] if array.dtype.names else array).squeeze()
+        return (
+            Header.of([name] if width == 1 else [f"{name} {k + 1}" for k in range(width)], units, types),
+            places,
+            set(keys),
+        )
+    key = min(lists, key=lambda key: "name" not in key.lower())
+    names = lists[key] if main or scope else [f"{each}:{name}" for each in lists[key]]
+    return Header.of(names, units, types), places, {key, *keys}

@@ -1,109 +1,167 @@
-"""netCDF, through xarray: every variable along the time dimension gives one column or several."""
+"""netCDF: every vector and matrix along the time dimension gives one column or several."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import xarray as xr
 
 from banasdr.errors import InputError
 from banasdr.io import cells
+from banasdr.io.digits import Packing
 from banasdr.io.export import labelled
+from banasdr.io.formats.netcdf_variables import Variable, store, variables_of
 from banasdr.io.header import Header, names_time
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
+from banasdr.naming import listing, unique
 
 if TYPE_CHECKING:
-    from banasdr.io.writing import Put, Target
+    from banasdr.io.target import Put, Revision, Target
+
+_FACTS = ("unit", "quantity", "station")
+_UNDERSTOOD = {"units", "role", "coordinates", "calendar", "_FillValue", "scale_factor", "add_offset", "rate", "zone"}
 
 
 def read(path: Path, options: ReadOptions) -> Source:
-    data = _load(path)
-    dimension, variables = _variables(data, options.sheet)
-    tables = sum(data[name].ndim == 2 for name in variables)
     heads: list[tuple[str, ...]] = []
-    columns, roles = [], dict[int, str]()
-    for name in variables:
-        variable = data[name].transpose(dimension, ...)
-        unit = str(variable.attrs.get("units", ""))
-        if variable.ndim == 1:
-            roles |= {len(heads): variable.attrs["role"]} if variable.attrs.get("role") in ("other", "status") else {}
-            heads.append((name, unit, "", ""))
-        else:
-            labels = [f"{label}:{name}" if tables > 1 else str(label) for label in variable[variable.dims[1]].values]
-            facts = (
-                np.broadcast_to(variable.coords.get(key, default), len(labels)).astype(str).tolist()
-                for key, default in (("unit", unit), ("quantity", ""), ("station", ""))
-            )
-            roles |= dict.fromkeys(range(len(heads), len(heads) + len(labels)), "channel") if "quantity" in data else {}
-            heads += zip(labels, *facts, strict=True)
-        columns += [pa.array(column, from_pandas=True) for column in variable.values.reshape(len(variable), -1).T]
-    if data.attrs.get("zone") == "UTC" and pa.types.is_timestamp(columns[0].type):
+    columns, roles, packing = list[pa.Array](), dict[int, str](), dict[int, Packing]()
+    with variables_of(path, options.encoding) as (variables, attributes):
+        dimension, length, chosen = _table(variables, options.sheet)
+        used, matrices = {variable.path for variable in chosen}, sum(len(own.axes) == 2 for own in chosen)
+        for variable in chosen:
+            name, unit = variable.path[1:].replace("/", ":"), "" if variable.epoch else variable.text("units")
+            own = _along(variable, dimension, length)
+            if len(variable.axes) == 1:
+                role, vectors = variable.text("role"), [own]
+                roles |= {len(heads): role} if role in ("other", "status") else {}
+                heads.append((name, unit, "", ""))
+            else:
+                across, vectors = next(axis for axis in variable.axes if axis != dimension), list(own.swapaxes(0, 1))
+                beside = [across, *(f"{across.rpartition('/')[0]}/{key}" for key in (*_FACTS, "terminal"))]
+                labels, *facts, _ = (_labels(variables.get(each), across, len(vectors)) for each in beside)
+                used |= {each for each in beside if _labels(variables.get(each), across, len(vectors))}
+                labels = [f"{label}:{name}" if matrices > 1 else str(label) for label in labels or range(len(vectors))]
+                roles |= dict.fromkeys(range(len(heads), len(heads) + len(labels)), "channel") if facts[1] else {}
+                heads += zip(
+                    labels,
+                    *(own or [default] * len(labels) for own, default in zip(facts, (unit, "", ""), strict=True)),
+                    strict=True,
+                )
+            if not variable.is_text:
+                packing |= dict.fromkeys(range(len(columns), len(heads)), variable.packing)
+            columns += map(variable.column, vectors)
+        rest = [own for own in variables.values() if own.path not in used and not own.bare]
+        told = {own.path[1:]: _shown(own.load()) for own in rest if not own.shape}
+        for prefix, stated in {
+            "": attributes,
+            **{f"{each.path[1:]}:": each.attributes for each in variables.values()},
+        }.items():
+            told |= {prefix + key: _shown(value) for key, value in stated.items() if key not in _UNDERSTOOD}
+    if _shown(attributes.get("zone")) == "UTC" and pa.types.is_timestamp(columns[0].type):
         columns[0] = columns[0].cast(pa.timestamp("ns", "UTC"))
     names, units, types, stations = zip(*heads, strict=True)
-    header = Header.of(names, units, types, stations=stations)
-    return Source(path, "netcdf", header, cells.table_of(columns), sheet=options.sheet or "", roles=roles)
+    other = tuple(own.path[1:] for own in rest if own.shape)
+    notes = (f"variables that are not read (--sheet): {listing(other)}",) if other else ()
+    header, table = Header.of(names, units, types, stations=stations), cells.table_of(columns)
+    return Source(
+        path, "netcdf", header, table, notes=notes, roles=roles, packing=packing, other_data=other, attributes=told
+    )
+
+
+def check(target: "Target") -> None:
+    """Whatever a netCDF file held, it can hold again."""
+
+
+def revise(target: "Target", revision: "Revision") -> None:
+    options, arrays, column = target.file.options, {}, 0
+    with variables_of(target.source.path, options.encoding) as (variables, _):
+        dimension, length, chosen = _table(variables, options.sheet)
+        for variable in variables.values() if revision.moved else ():
+            if dimension in variable.dimensions:
+                values = np.moveaxis(_along(variable, dimension, length), 0, variable.dimensions.index(dimension))
+                for axis in np.flatnonzero(np.array(variable.dimensions) == dimension).tolist():
+                    values = revision.spread(values, axis, variable.blank)
+                arrays[variable.path] = values
+        for variable in chosen:
+            axis = variable.dimensions.index(dimension)
+            for k in range(1 if len(variable.axes) == 1 else variable.shape[1 - axis]):
+                (rows, changed), column = revision.changed(column), column + 1
+                if rows.size:
+                    if variable.path not in arrays:
+                        arrays[variable.path] = np.moveaxis(_along(variable, dimension, length), 0, axis)
+                    where = rows if len(variable.axes) == 1 else (rows, k)
+                    np.moveaxis(arrays[variable.path], axis, 0)[where] = variable.stored(changed)
+    store(target.source.path, target.only, arrays, dimension, len(revision.origin))
 
 
 @contextmanager
-def sink(target: "Target", path: Path) -> Iterator["Put"]:
-    tables: list[pa.Table] = []
-    yield lambda table: tables.append(target.typed(table))
-    table = pa.concat_tables(tables)
-    columns = [(column.fill_null("") if cells.is_text(column) else column).to_numpy() for column in table.columns]
-    same = target.source.format == "netcdf" and target.file.long_table is None
-    data = _refill(target, columns) if same else _arrange(target, columns)
-    data.to_netcdf(path, engine="h5netcdf")
-
-
-def _load(path: Path) -> xr.Dataset:
-    with path.open("rb") as file:
-        classic = file.read(3) == b"CDF"
-    return xr.load_dataset(path, engine="scipy" if classic else "h5netcdf", decode_timedelta=False)
-
-
-def _variables(data: xr.Dataset, only: str | None) -> tuple[str, list[str]]:
-    """The time dimension, and the variables along it, the time itself first."""
-    if only and only not in data.data_vars:
-        raise InputError(f"it has no variable {only!r}, only {', '.join(map(str, data.data_vars))}")
-    if not data.sizes:
-        raise InputError("it has no rows of numbers")
-    dimension = str(
-        max(data.sizes, key=lambda name: (names_time(str(name)) or data[name].dtype.kind == "M", data.sizes[name]))
-    )
-    along = [
-        str(name) for name, variable in data.variables.items() if dimension in variable.dims and variable.ndim <= 2
-    ]
-    along = [name for name in along if only in (None, "", name) or name in data.coords]
-    return dimension, sorted(along, key=lambda name: name != dimension)
-
-
-def _refill(target: "Target", columns: list[np.ndarray]) -> xr.Dataset:
-    """The input's own variables and attributes, on the full grid."""
-    data = _load(target.source.path)
-    dimension, variables = _variables(data, target.source.sheet)
-    result, remaining = data.drop_dims(dimension), iter(columns)
-    result = result.assign_coords({name: own for name, own in data.coords.items() if dimension not in own.dims})
-    for name in variables:
-        old = data[name].transpose(dimension, ...)
-        values = next(remaining) if old.ndim == 1 else np.stack([next(remaining) for _ in range(old.shape[1])], axis=1)
-        result[name] = xr.Variable(old.dims, values, old.attrs).transpose(*data[name].dims)
-    return result.set_coords([name for name in variables if name in data.coords])
-
-
-def _arrange(target: "Target", columns: list[np.ndarray]) -> xr.Dataset:
+def sink(target: "Target") -> Iterator["Put"]:
     """The layout that `banasdr.read` gives, with the other columns as variables along time."""
-    part, layout = target.file, target.layout
-    values = np.stack([columns[k] for k in layout.measured], axis=1)
-    array = labelled(values, part.grid.times() if part.rate else None, layout.channels, part.rate, part.zone)
+    tables: list[pa.Table] = []
+    yield lambda rows: tables.append(target.typed(rows.table))
+    table, file, layout = pa.concat_tables(tables), target.file, target.layout
+    values = np.stack([cells.parse(table[k])[0] for k in layout.measured], axis=1)
+    array = labelled(values, file.grid.times() if file.rate else None, layout.channels, file.rate, file.zone)
     data = array.to_dataset(name="readings", promote_attrs=True)
-    words = {stat.column for stat in layout.status}
-    for k in layout.others:
-        name = layout.names[k].replace("/", "_")
-        column = columns[k].astype(str) if columns[k].dtype == object else columns[k]
-        name = f"{name}_" if name in data or name == "time" else name
-        data[name] = ("time", column, {"role": "status" if k in words else "other"})
-    return data
+    words, taken = {stat.column for stat in layout.status}, ["time", *map(str, data.variables)]
+    names = unique([*dict.fromkeys(taken), *(layout.names[k].replace("/", "_") for k in layout.others)])
+    others = {}
+    for k, name in zip(layout.others, names[len(set(taken)) :], strict=True):
+        column, attributes = table[k], dict[str, object](role="status" if k in words else "other")
+        if column.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
+            column = column.cast(pa.int8()) if pa.types.is_boolean(column.type) else column
+            limits = np.iinfo(column.type.to_pandas_dtype())
+            attributes["_FillValue"] = fill = limits.dtype.type(limits.min or limits.max)
+            column = column.fill_null(fill)
+        elif column.to_numpy().dtype == object:
+            column = column.cast(pa.string()).fill_null("")
+        others[name] = ("time", column.to_numpy(), attributes)
+    target.only.write_bytes(data.assign(others).to_netcdf(engine="h5netcdf"))  # HDF5 crashes when a disk is full
+
+
+def _table(variables: dict[str, Variable], only: str | None) -> tuple[str, int, list[Variable]]:
+    """The time dimension, its length, and the variables that give columns, the time itself first."""
+    flat = [own for own in variables.values() if 0 < len(set(own.axes)) == len(own.axes) <= 2 and not own.bare]
+    flat = [own for own in flat if own.is_text or own.dtype.kind in "iuf"]
+    wanted = [own for own in flat if not only or f"{own.path}/".startswith(f"/{only.strip('/')}/")]
+    if not wanted:
+        names = listing([own.path[1:] for own in flat])
+        raise InputError(f"it has no variable or group {only!r}, only {names}" if flat else "it has no rows of numbers")
+    sizes, lengths = Counter[str](), Counter[str]()
+    for own in flat:
+        for axis, length in zip(own.axes, own.shape, strict=False):
+            sizes[axis] += prod(own.shape) * (own in wanted if only else 1)
+            lengths[axis] = max(lengths[axis], length)
+    times = {own.path for own in flat if len(own.axes) == 1 and (own.epoch or names_time(own.path.rpartition("/")[2]))}
+    timed = {variables[path].axes[0] for path in times} | {
+        axis for axis in sizes if names_time(axis.rpartition("/")[2])
+    }
+    dimension = max(+sizes or sizes, key=lambda axis: (axis in timed, sizes[axis], lengths[axis]))
+    paths = {own.path for own in wanted} | times | {dimension}
+    chosen = [own for own in flat if dimension in own.axes and own.path in paths]
+    return dimension, lengths[dimension], sorted(chosen, key=lambda own: own.path != dimension)
+
+
+def _along(variable: Variable, dimension: str, length: int) -> np.ndarray:
+    """The stored values with time first. A variable may stop short of an unlimited dimension."""
+    values = np.moveaxis(variable.load(), variable.dimensions.index(dimension), 0)
+    if len(values) >= length:
+        return values
+    return np.concatenate([values, np.full((length - len(values), *values.shape[1:]), variable.blank, values.dtype)])
+
+
+def _labels(variable: Variable | None, dimension: str, count: int) -> list[str]:
+    if variable is None or variable.bare or variable.axes not in ((dimension,), ()):
+        return []
+    cells = variable.column(np.atleast_1d(variable.load())).to_pylist()
+    return ["" if cell is None else str(cell) for cell in cells] * (1 if variable.axes else count)
+
+
+def _shown(value: object) -> str:
+    value = np.squeeze(np.asarray(value)).tolist()
+    return repr(value)[2:-1] if isinstance(value, bytes) else str(value)

@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,12 +19,12 @@ import pyarrow.csv
 
 from banasdr.errors import InputError
 from banasdr.io import cells
-from banasdr.io.header import SAMPLE_ROWS, Dialect, Header, parse_lines
+from banasdr.io.header import COMMENT, SAMPLE_ROWS, Dialect, parse_lines
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 
 if TYPE_CHECKING:
-    from banasdr.io.writing import Put, Target
+    from banasdr.io.target import Put, Target
 
 CHUNK = 1 << 23
 """Characters that are parsed at a time."""
@@ -34,6 +33,8 @@ _LONGEST_LINE = 1 << 22
 
 
 def read(path: Path, options: ReadOptions) -> Source:
+    if path.suffix.lower() == ".dat" and not options.time and _is_comtrade(path):
+        raise InputError(f"it looks like COMTRADE data, but there is no {path.stem}.cfg beside it")
     with _open(path, "rt", options.encoding) as file:
         lines = _first_lines(file)
         newline = file.newlines if isinstance(file.newlines, str) else "\r\n" if file.newlines else "\n"
@@ -50,11 +51,6 @@ def read(path: Path, options: ReadOptions) -> Source:
     empty = re.search(r"(?i)(?<=[,;\t|])(nan|n/?a|null)(?=[,;\t|\n])", text[:_SAMPLE])
     dialect = replace(dialect, empty=empty[0] if empty else None)
     rest = partial(_later_chunks, path, dialect, width, skip + len(text)) if more else None
-    # Bytes that are not text stay as they are in the preamble, but a name must be fit to print.
-    names, units, types, *rows = (
-        tuple(map(_printable, row)) for row in (header.names, header.units, header.types, *header.rows)
-    )
-    header = Header(names, units, types, rows)
     notes = [] if dialect.separator == "," else [f"fields are separated by {dialect.separator!r}"]
     if dialect.decimal == ",":
         notes.append("the decimal mark is a comma")
@@ -62,8 +58,8 @@ def read(path: Path, options: ReadOptions) -> Source:
 
 
 @contextmanager
-def sink(target: "Target", path: Path) -> Iterator["Put"]:
-    source = target.source
+def sink(target: "Target") -> Iterator["Put"]:
+    source, path = target.source, target.only
     dialect = source.dialect
     suffix, own = (Path(p.name.lower().removesuffix(".gz")).suffix for p in (path, source.path))
     separator = dialect.separator if suffix == own else {".tsv": "\t", ".tab": "\t"}.get(suffix, dialect.separator)
@@ -76,16 +72,18 @@ def sink(target: "Target", path: Path) -> Iterator["Put"]:
     dialect = replace(dialect, separator=separator)
     with _open(path, "wt", dialect.encoding, dialect.newline) as file:
         file.write(preamble)
-        yield lambda table: file.write(join_rows(table, dialect))
+        yield lambda rows: file.write(join_rows(rows.table, dialect))
 
 
 def _open(path: Path, mode: str, encoding: str, newline: str | None = None) -> io.TextIOWrapper:
     raw = gzip.open(path, mode[0] + "b", compresslevel=3) if path.suffix.lower() == ".gz" else path.open(mode[0] + "b")  # noqa: SIM115
-    return io.TextIOWrapper(raw, encoding, "surrogateescape", newline)  # type: ignore[arg-type]
+    return io.TextIOWrapper(raw, encoding, newline=newline)  # type: ignore[arg-type]
 
 
-def _printable(text: str) -> str:
-    return text.encode(errors="surrogateescape").decode(errors="replace").replace("\0", "")
+def _is_comtrade(path: Path) -> bool:
+    """Its rows start with a sample number and a time stamp, as bytes or as text."""
+    with path.open("rb") as file:
+        return bool(re.match(rb"(?s)[^\0]?\0\0|..\0\0|\s*\d{1,6}\s*,\s*\d*\s*,", file.read(40)))
 
 
 def _first_lines(file: IO[str]) -> list[str]:
@@ -112,13 +110,10 @@ def _next_chunk(file: IO[str]) -> str:
 def _later_chunks(
     path: Path, dialect: Dialect, width: int, skip: int, columns: Sequence[int] | None
 ) -> Iterator[pa.Table]:
-    try:
-        with _open(path, "rt", dialect.encoding) as file:
-            file.read(skip)
-            while text := _next_chunk(file):
-                yield parse_rows(text, dialect, width, columns)
-    except (EOFError, OSError, zlib.error) as error:
-        raise InputError(f"it is damaged or cut short ({error})") from error
+    with _open(path, "rt", dialect.encoding) as file:
+        file.read(skip)
+        while text := _next_chunk(file):
+            yield parse_rows(text, dialect, width, columns)
 
 
 def parse_rows(text: str, dialect: Dialect, width: int, columns: Sequence[int] | None) -> pa.Table:
@@ -128,11 +123,7 @@ def parse_rows(text: str, dialect: Dialect, width: int, columns: Sequence[int] |
         text = re.sub(r"(?m)^ +| +$|(?<= ) +", "", text)
 
     def arrow(text: str) -> pa.Table:
-        try:
-            data = text.encode() or b"\n"
-        except UnicodeEncodeError as error:
-            where = _printable(text[max(error.start - 20, 0) : error.end])
-            raise InputError(f"{where!r} is not {dialect.encoding}: name the encoding with --encoding") from error
+        data = text.encode() or b"\n"
         return pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
@@ -156,8 +147,9 @@ def parse_rows(text: str, dialect: Dialect, width: int, columns: Sequence[int] |
 def _square(text: str, separator: str, width: int) -> str:
     """Give every row the same number of fields. Some writers leave out trailing empty ones, and some add them."""
     rows = [row for row in csv.reader(io.StringIO(text), delimiter=separator) if len(row) > 1 or "".join(row).strip()]
-    rows = [row for row in rows if not row[0].startswith(("#", "```", "\x1a")) or len(row) == width]
-    if rows and len(rows[-1]) < width and not text.endswith("\n") and re.search(r"\d", rows[-1][0]):
+    rows = [[separator.join(row)] if re.match(COMMENT, row[0]) and len(row) != width else row for row in rows]
+    rows = [row for row in rows if row != ["\x1a"]]  # the end of a file, under DOS
+    if rows and len(rows[-1]) < width and not text.endswith("\n") and re.match(r"[^#]*\d", rows[-1][0]):
         raise InputError(f"it is cut short: its last line has {len(rows[-1])} of {width} fields; remove that line")
     for row in rows:
         if any(map(str.strip, row[width:])):

@@ -13,8 +13,19 @@ from banasdr.io import cells
 from banasdr.io.header import cell_kind, names_time
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
+from banasdr.io.time.fields import DATE, FIELDS, HANDS, are_fields, field_of, read_date, spell_date, time_base
 from banasdr.io.time.grid import NO_TIME, SECOND, Ints, to_nanoseconds
-from banasdr.io.time.stamps import COMPACT, DAY, UNITS, Numbers, Spelling, read_numbers, read_typed, read_words
+from banasdr.io.time.stamps import (
+    COMPACT,
+    DAY,
+    UNITS,
+    Numbers,
+    Spelling,
+    offset_in,
+    read_numbers,
+    read_typed,
+    read_words,
+)
 from banasdr.io.time.zones import HOUR, check_local, leap_second, local_offsets, offsets_at
 from banasdr.naming import describe, split_unit, words
 
@@ -28,9 +39,7 @@ _COUNTERS = {"index", "sample", "frame", "counter"}
 _SERIALS = {"sample", "frame", "counter", "packet", "seq", "sequence"}
 _ARRIVAL = {"arrival", "arrived", "received", "receive", "recv", "rx", "logged", "ingest", "inserted"}
 """Words for when a frame reached the historian, which is not when it was measured."""
-_HANDS = {"hour": (HOUR, DAY), "minute": (60 * SECOND, HOUR), "second": (SECOND, 60 * SECOND)}
-"""For a time of day that is spread over columns, each one's unit and span."""
-_UNIT_WORDS |= {"min": 60 * SECOND, "minutes": 60 * SECOND} | {name: unit for name, (unit, _) in _HANDS.items()}
+_UNIT_WORDS |= {"min": 60 * SECOND, "minutes": 60 * SECOND} | {name: unit for name, (unit, _) in HANDS.items()}
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,8 @@ class Clock:
     """What the written time is ahead of its zone's, from each instant in `changes` on."""
     zone: str
     notes: tuple[str, ...]
+    date: tuple[cells.Column, ...] = ()
+    """Some cells of the year, the month and the day, if the first three columns are those. They count as one."""
 
     def spell(self, instants: Ints, types: Sequence[pa.DataType]) -> list[pa.Array]:
         """The cells that the file would have for these instants."""
@@ -60,7 +71,10 @@ class Clock:
             span = self.spans[k - 1] if k else spelling.period
             part = written % span if span else written
             part = part - part % self.spans[k] if k < len(self.spans) else part
-            result.append(spelling.spell(part, offsets, types[k]))
+            if self.date and not k:
+                result += spell_date(part, self.date)
+            else:
+                result.append(spelling.spell(part, offsets, types[len(result)]))
         return result
 
 
@@ -70,10 +84,16 @@ def find_time_columns(source: Source) -> list[int]:
     kinds += [_kind(column) for column in head.columns[len(kinds) :]]
     named = [k for k, name in enumerate(names) if (k < 20 or kinds[k]) and names_time(name)]
     fractions = [k for k, name in enumerate(names[:20]) if kinds[k] == "number" and _is_fraction(name)]
-    lowered = [name.lower() for name in names[:20]]
-    stamped = any(kind == "stamp" and name != "date" for kind, name in zip(kinds, lowered, strict=False))
-    if all(hand in lowered for hand in _HANDS) and not stamped:
-        return [*map(lowered.index, _HANDS), *fractions[:1]]
+    if not any(names) and are_fields(head.columns[:6], source.dialect.decimal):
+        return list(range(6))
+    fields = {field_of(name): k for k, name in reversed(list(enumerate(names[:20]))) if kinds[k] == "number"}
+    date, hands = ([fields[each] for each in group] if fields.keys() >= set(group) else [] for group in (DATE, HANDS))
+    written = {k: _read(source, k, head.column(k), ReadOptions())[0] for k in named[:4] if kinds[k] == "stamp"}
+    days = [k for k, stamps in written.items() if _whole_days(stamps)]
+    if hands and kinds.count("stamp") == len(days):
+        return [*(date or days[:1]), *hands, *fractions[:1]]
+    if date and len(written) == 1 and (only := next(iter(written.values()))).max() < DAY:
+        return [*date, *written, *([] if (only[only != NO_TIME] % SECOND).any() else fractions[:1])]
     found = [k for k, kind in enumerate(kinds) if kind == "stamp"] or [k for k in named if kinds[k] == "number"]
     if not found:
         if named and kinds[named[0]] == "text":
@@ -83,8 +103,8 @@ def find_time_columns(source: Source) -> list[int]:
     first = min(found, key=lambda k: (bool(_ARRIVAL & set(words(names[k]))), k not in named, k))
     # A date needs its time of day, and a time of day its date, whichever comes first.
     pair = sorted({*found, *(k for k in named if kinds[k] == "number")}, key=lambda k: (k != first, k))[:2]
-    stamps = [_read(source, k, head.column(k), None, ReadOptions())[0] for k in pair]
-    whole_days = [not (column[column != NO_TIME] % DAY).any() and column.max() > 3650 * DAY for column in stamps]
+    stamps = [_read(source, k, head.column(k), ReadOptions())[0] for k in pair]
+    whole_days = list(map(_whole_days, stamps))
     if len(pair) == 2 and any(whole_days) and not all(whole_days):
         columns = pair if whole_days[0] else pair[::-1]
     else:
@@ -100,23 +120,29 @@ def find_time_columns(source: Source) -> list[int]:
 
 def read_clock(source: Source, columns: Sequence[int], table: pa.Table, options: ReadOptions) -> tuple[Ints, Clock]:
     """The instant of every row, in UTC where the zone is known. `table` holds the time columns, whole."""
-    stamps, offsets, first = _read(source, columns[0], table.column(0), None, options)
+    names, date = [source.header.names[k] for k in columns], tuple(table.columns[:3])
+    fields = [field_of(name) for name in names]
+    if not any(fields) and are_fields(table.columns, source.dialect.decimal):
+        fields[: len(FIELDS)] = FIELDS
+    first: Spelling
+    if tuple(fields[:3]) == DATE:
+        stamps, offsets, first = read_date(date, source.dialect.decimal), None, Numbers(DAY, dated=True)
+    else:
+        date, (stamps, offsets, first) = (), _read(source, columns[0], table.column(0), options)
     spellings, spans = [first], list[int]()
-    for k, column in zip(columns[1:], table.columns[1:], strict=True):
-        name = source.header.names[k]
+    for k, name, field, column in list(zip(columns, names, fields, table.columns, strict=True))[len(date) or 1 :]:
         whole_day = not (stamps[stamps != NO_TIME] % DAY).any() and not spans and not _is_fraction(name)
-        spans.append(
-            _HANDS[name.lower()][1]
-            if name.lower() in _HANDS and not first.dated
-            else DAY
-            if whole_day or _kind(column) == "stamp"
-            else SECOND
-        )
-        part, own_offsets, spelling = _read(source, k, column, spans[-1], options)
+        spelling: Spelling
+        if field in HANDS and (fields[0] in FIELDS or "hour" in fields):
+            unit, span = HANDS[field]
+            (part, spelling), own_offsets = read_numbers(column, source.dialect.decimal, unit), None
+        else:
+            span = DAY if whole_day or _kind(column) == "stamp" else SECOND
+            part, own_offsets, spelling = _read(source, k, column, options, span, stamps)
         known = (stamps != NO_TIME) & (part != NO_TIME)
-        stamps = np.where(known, stamps - stamps % spans[-1] + part % spans[-1], NO_TIME)
+        stamps = np.where(known, stamps - stamps % span + part % span, NO_TIME)
         offsets = offsets if own_offsets is None else own_offsets
-        spellings.append(spelling)
+        spellings, spans = [*spellings, spelling], [*spans, span]
     known = stamps != NO_TIME
     if not known.any():
         raise InputError(f"column {source.header.names[columns[0]]!r} holds no time stamps: name another with --time")
@@ -129,10 +155,15 @@ def read_clock(source: Source, columns: Sequence[int], table: pa.Table, options:
     elif not dated and any(source.header.types) and (start := _start_in_name(source.path.name)):
         written, dated = written + start, True
         notes.append(f"time counts from {np.datetime64(start // SECOND, 's')}, as the file's name says")
-    zone = "UTC" if any(spelling.utc for spelling in spellings) else (options.zone or "") if dated else ""
+    stated = any(spelling.utc for spelling in spellings)
     shift = offsets[known] if offsets is not None else np.zeros(1, np.int64)
-    if dated and not any(spelling.utc for spelling in spellings):
+    if dated and not stated and (named := _offset_named([*names, *(source.header.units[k] for k in columns)])):
+        stated, shift = True, np.array(named[:1])
+    zone = "UTC" if stated else (options.zone or "") if dated else ""
+    if dated and not stated:
         shift = local_offsets(written, options.zone) if options.zone else check_local(written)
+    elif options.zone not in (None, "", "UTC"):
+        notes.append("--zone is not used, as the file " + ("states its offset from UTC" if dated else "has no dates"))
     if shift.any():
         notes.append("times are converted to UTC")
     if dated and (row := leap_second(written - shift)):
@@ -144,8 +175,33 @@ def read_clock(source: Source, columns: Sequence[int], table: pa.Table, options:
     at = np.flatnonzero(np.r_[True, np.diff(shift) != 0])
     at = at[np.argsort(written[at])]
     return stamps, Clock(
-        tuple(columns), tuple(spellings), tuple(spans), dated, start, written[at], shift[at], zone, tuple(notes)
+        tuple(columns),
+        tuple(spellings),
+        tuple(spans),
+        dated,
+        start,
+        written[at],
+        shift[at],
+        zone,
+        tuple(notes),
+        tuple(column[:5000] for column in date),
     )
+
+
+def holds_stamps(source: Source, index: int) -> bool:
+    """Whether a column may tell when the frame was measured."""
+    name = source.header.names[index]
+    return not _ARRIVAL & set(words(name)) and (names_time(name) or _kind(source.head.column(index)[:200]) == "stamp")
+
+
+def _whole_days(stamps: Ints) -> bool:
+    return bool(not (stamps[stamps != NO_TIME] % DAY).any() and stamps.max() > 3650 * DAY)
+
+
+def _offset_named(names: Sequence[str]) -> list[int]:
+    """A header may state the offset from UTC, as in "Time (UTC)" or "Time UTC-05:00"."""
+    found = (re.search(r"(?i)(?<![a-z])(UTC|GMT)(\s*[+-]\d\d?(:?\d\d)?)?(?![a-z])", name) for name in names)
+    return [offset_in(match[0]) or 0 for match in found if match]
 
 
 def _kind(column: cells.Column) -> str:
@@ -191,9 +247,9 @@ def _counts_time(source: Source) -> bool:
 
 
 def _read(
-    source: Source, index: int, column: cells.Column, span: int | None, options: ReadOptions
+    source: Source, index: int, column: cells.Column, options: ReadOptions, span: int = 0, before: Ints | None = None
 ) -> tuple[Ints, Ints | None, Spelling]:
-    """One column. `span` is the part of the instant that it gives, if other columns come before it."""
+    """One column. `span` is the part of the instant that it gives, and `before` what the earlier columns gave."""
     if pa.types.is_temporal(column.type):
         stamps, typed = read_typed(column)
         return stamps, None, typed
@@ -202,7 +258,7 @@ def _read(
         return read_words(column, options.day_first)
     said = [*words(name), split_unit(name)[1].lower(), source.header.units[index].strip("[]() ").lower()]
     unit: float | None = next((_UNIT_WORDS[word] for word in said if word in _UNIT_WORDS), None)
-    if span is None:
+    if before is None:
         unit = UNITS[options.time_unit] if options.time_unit else unit
     elif span == SECOND and _COUNTERS & set(said):
         values = cells.parse(column)[0]
@@ -211,9 +267,9 @@ def _read(
         return to_nanoseconds(values - zero, counter.unit), None, counter
     elif unit is None:
         column = _without_flags(column, decimal) if span == SECOND else column
-        top = np.nanmax(cells.parse(column, decimal)[0], initial=0)
-        bases = (1, 10**3, 10**6, 2**24, 10**9) if span == SECOND else (1, 86_400, 86_400_000)
-        base = next((base for base in bases if top < base), bases[-1])
+        values = cells.parse(column, decimal)[0]
+        base = next((base for base in (1, 86_400) if np.nanmax(values, initial=0) < base), 86_400_000)
+        base = time_base(values, before // SECOND, options.rate) if span == SECOND else base
         unit = span // base if span % base == 0 else span / base
     stamps, spelling = read_numbers(column, decimal, unit)
     spelling.period = DAY if unit == HOUR else 0

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from banasdr.errors import InputError
+from banasdr.io.time import fit
 from banasdr.naming import plural
 
 Ints = NDArray[np.int64]
@@ -16,8 +17,9 @@ NO_TIME = np.iinfo(np.int64).min
 MAX_FRAMES = 100_000_000
 MAX_SPARSE_FRAMES = 1_000_000
 """Past this size, at least one frame in a hundred must have a row."""
-_RATES = (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 24, 25, 30, 40, 48, 50, 60, 100, 120, 200, 240)
+RATES = (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 24, 25, 30, 40, 48, 50, 60, 100, 120, 200, 240)
 ABSENT = "absent, read as gaps"
+APART = "not read, and passed through"
 _ASK_RATE = "give the frames per second with --rate"
 
 
@@ -52,10 +54,11 @@ class Snapped:
     row_counts: tuple[str, ...] = ()
 
 
-def snap(time: ArrayLike, rate: float | None = None, *, copies: bool = False) -> Snapped:
+def snap(time: ArrayLike, rate: float | None = None, *, copies: bool = False, opening: bool = False) -> Snapped:
     """Find the rate behind a vector of times (datetime64, timedelta64 or seconds), and the frame of each.
 
     `copies` says that rows with equal stamps are known to be copies, and not frames closer than the stamps resolve.
+    `opening` says that these are a stream's first rows, whose rate may yet change.
     """
     time = np.asarray(time)
     if time.dtype.kind in "Mm":
@@ -65,11 +68,10 @@ def snap(time: ArrayLike, rate: float | None = None, *, copies: bool = False) ->
     rows = np.flatnonzero(stamps != NO_TIME)
     if not rows.size:
         raise InputError("no row has a time stamp that can be read")
-    counts = count_rows(stamps.size - rows.size, "without a time stamp dropped")
-    stray = _strays(stamps[rows])
+    counts, stray = [], _strays(stamps[rows])
     if stray.any():
         counts += count_rows(
-            int(stray.sum()), f"with a stray time stamp dropped, such as {_spell(time[rows[stray][0]])}"
+            int(stray.sum()), f"with a stray time stamp, such as {_spell(time[rows[stray][0]])}, {APART}"
         )
         rows = rows[~stray]
     if backward := int((np.diff(stamps[rows]) < 0).sum()):
@@ -78,14 +80,28 @@ def snap(time: ArrayLike, rate: float | None = None, *, copies: bool = False) ->
         rows = rows[::-1] if newest_first else rows
         rows = rows[np.argsort(stamps[rows], kind="stable")]
     origin = int(stamps[rows[0]]) // SECOND * SECOND
-    rate, phase, index, remarks = _place(stamps[rows] - origin, rate, copies)
+    found, phase, index, remarks = _place(stamps[rows] - origin, rate, copies)
     frames, distinct = int(index[-1]) + 1, int(np.count_nonzero(np.diff(index))) + 1
-    check_size(frames, distinct, rate, f" (from {_spell(time[rows[0]])} to {_spell(time[rows[-1]])})")
+    check_size(frames, distinct, found, f" (from {_spell(time[rows[0]])} to {_spell(time[rows[-1]])})")
+    # Only rows with the same stamp share a frame. Another that falls in it has no place on the grid.
+    between = stamps[rows] != stamps[rows[np.searchsorted(index, index)]]
+    if rate is None:
+        if not (remarks or opening) and (row := fit.rate_change(stamps[rows] - origin, found, frames)) is not None:
+            raise InputError(fit.changes_at(stamps[rows] - origin, row, _spell(time[rows[row]])))
+        fit.check_gaps(index, found)
+    if between.sum() > max(3, 0.01 * rows.size):
+        raise InputError(
+            f"{between.sum():,} rows lie between the frames at {found:g}/s: {_ASK_RATE}, "
+            "or use --time none for row order"
+        )
     frame = np.full(stamps.size, -1)
-    frame[rows] = index
-    counts += count_rows(rows.size - distinct, "with a repeated time stamp merged; the first reading is kept")
+    frame[rows] = np.where(between, -1, index)
+    counts += count_rows(int(between.sum()), f"between two frames {APART}")
+    counts += count_rows(
+        int((~between).sum()) - distinct, "with a repeated time stamp merged; the first reading is kept"
+    )
     counts += count_rows(frames - distinct, ABSENT)
-    return Snapped(Grid(rate, frames, origin, phase, time.dtype.kind == "M"), frame, tuple(remarks), tuple(counts))
+    return Snapped(Grid(found, frames, origin, phase, time.dtype.kind == "M"), frame, tuple(remarks), tuple(counts))
 
 
 def to_nanoseconds(values: NDArray, unit: float) -> Ints:
@@ -122,6 +138,16 @@ def count_rows(rows: int, what: str) -> list[str]:
     return [f"{plural(rows, 'row')} {what}"] if rows else []
 
 
+def count_unstamped(rows: int, total: int, lacking: str = "a time stamp") -> list[str]:
+    """A few rows of readings may lack a stamp, as totals do. With more, the time was misread."""
+    if rows > max(10, 0.05 * total):
+        raise InputError(
+            f"{rows:,} rows have readings but lack {lacking} that can be read: correct them, name the time with "
+            "--time, or use --time none for row order"
+        )
+    return count_rows(rows, f"without {lacking} {APART}")
+
+
 def _spell(moment: np.generic) -> str:
     if isinstance(moment, np.datetime64):
         return str(moment.astype("datetime64[s]"))
@@ -141,7 +167,13 @@ def _strays(stamps: Ints) -> NDArray[np.bool_]:
     steps = np.diff(seconds)
     jump = max(5, 100 * np.median(np.abs(steps)))
     lone = np.r_[False, (np.abs(steps[1:]) > jump) & (np.abs(steps[:-1] + steps[1:]) < jump / 10), False]
-    others = seconds[~lone & ~far]
+    others = np.sort(seconds[~lone & ~far])
+    # So are a few rows at either end, past a gap that is longer than all the rest.
+    few, gaps = max(2, stamps.size // 1000), np.diff(others)
+    wide = np.flatnonzero(gaps > max(60, jump))
+    head, tail = wide[wide < few] + 1, wide[wide >= gaps.size - few] + 1
+    rest = np.ptp(others[head.max(initial=0) : tail.min(initial=others.size)]) if others.size > 10 * few else np.inf
+    others = others[head[gaps[head - 1] > rest].max(initial=0) : tail[gaps[tail - 1] > rest].min(initial=others.size)]
     return far | (seconds > others.max(initial=high) + jump) | (seconds < others.min(initial=low) - jump)
 
 
@@ -174,8 +206,14 @@ def _place(stamps: Ints, rate: float | None, copies: bool) -> tuple[float, float
         aligned = abs(shift) <= max(0.6 * resolution(ticks), 1000) * found / SECOND and abs(shift) < 0.3
         _spread(index, hops)
         phase, index = float(index[0]) + (0.0 if aligned else shift), index - index[0]
-    if rate is None and (np.mean(np.diff(index) == 0) > 0.05 or (abs(lock) < 0.3 and not drifts)):
-        raise InputError(f"the time stamps are not evenly spaced: {_ASK_RATE}, or use --time none for row order")
+    crowded = np.mean(np.diff(index) == 0) > 0.05 if index.size > 1 else False
+    if crowded and rate is not None and np.unique(stamps // SECOND, return_counts=True)[1].max() <= rate:
+        seconds = stamps - stamps % SECOND  # stamped in bunches, as they arrived: only the second can be believed
+        return _place_coarse(seconds, np.r_[True, np.diff(seconds) > 0], SECOND, rate)
+    if rate is None and (crowded or (abs(lock) < 0.3 and not drifts)):
+        raise InputError(
+            f"the time stamps are not evenly spaced, or the rate changes: {_ASK_RATE}, or use --time none for row order"
+        )
     return float(found), phase, index[np.cumsum(fresh) - 1], []
 
 
@@ -188,10 +226,16 @@ def _spread(index: Ints, hops: NDArray[np.float64]) -> None:
             index[row + 1] += 1
 
 
+def usual_rate(rate: float) -> float:
+    """The rate at which PMUs report, if one is near."""
+    near = min(RATES, key=lambda standard: abs(standard - rate))
+    return float(near) if abs(near / rate - 1) < 0.06 else rate
+
+
 def _standard_rate(seconds: NDArray[np.float64]) -> float | None:
     """The lowest usual rate on whose grid the stamps lie, one to a frame; or a near one that fits them better."""
     fits: dict[int, float] = {}
-    for rate in _RATES:
+    for rate in RATES:
         if fits and rate > 1.3 * min(fits):
             break
         if np.mean(np.diff(seconds) * rate < 0.4) > 0.05:
@@ -209,7 +253,7 @@ def _measured_rate(steps: NDArray[np.float64]) -> float:
     hops = np.rint(steps * rate)
     short = hops < 10
     rate = hops[short].sum() / steps[short].sum()
-    near = min((*_RATES, round(rate) or 1), key=lambda standard: abs(standard - rate))
+    near = min((*RATES, round(rate) or 1), key=lambda standard: abs(standard - rate))
     return float(near if abs(near / rate - 1) < (2e-4 if near > 240 else 5e-4) else rate)
 
 
@@ -225,7 +269,7 @@ def _place_coarse(
             raise InputError(f"the time stamps are too coarse to give the rate: {_ASK_RATE}")
         usual = np.median(inner)
         measured = inner[np.abs(inner - usual) <= max(1, 0.1 * usual)].mean() * SECOND / step
-        rate = min(_RATES, key=lambda standard: abs(np.log(standard / measured)))
+        rate = min(RATES, key=lambda standard: abs(np.log(standard / measured)))
         if not 0.85 < measured / rate < 1.05:
             raise InputError(f"the time stamps repeat, and fit no usual rate: {_ASK_RATE}")
 

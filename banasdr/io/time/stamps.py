@@ -42,8 +42,14 @@ class Numbers:
     decimal: str = "."
     period: int = 0
     note: str = ""
+    width: int = 0
+    """To which cells are padded with zeros."""
 
     def spell(self, stamps: Ints, offsets: Ints, like: pa.DataType) -> pa.Array:
+        spelled = self._spell(stamps, like)
+        return pc.ascii_lpad(spelled, self.width, "0") if self.width else spelled
+
+    def _spell(self, stamps: Ints, like: pa.DataType) -> pa.Array:
         if pa.types.is_temporal(like):
             return (
                 pa.array(stamps // int(self.unit)).cast(pa.int64() if like.bit_width == 64 else pa.int32()).cast(like)
@@ -135,6 +141,8 @@ def read_numbers(column: cells.Column, decimal: str, unit: float | None) -> tupl
         text = pc.ascii_trim_whitespace(column.filter(pa.array(known)))
         lengths = {len(re.sub(r"^[^.,]*[.,]?", "", cell)) for cell in text[:300].to_pylist()}
         spelling.digits, spelling.decimal = lengths.pop() if len(lengths) == 1 else None, decimal
+        if spelling.digits is not None and len(padded := text.filter(pc.match_substring_regex(text, r"^0\d"))):
+            spelling.width = len(padded[0].as_py())
         if cells.all_match(text, cells.INTEGER):
             exact = np.zeros(len(values), np.int64)
             exact[known] = text.cast(pa.int64()).to_numpy()
@@ -202,7 +210,7 @@ def _match_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | No
     hour = np.where(halves, hour % 12 + 12 * (halves > 0), hour).astype(np.int64)
     stamps = (hour * 3600 + minute * 60 + second) * SECOND
     stamps += _fractions(part["fraction"], stamps, words)
-    shifts = [_offset(tail) for tail in tails]
+    shifts = [offset_in(tail) for tail in tails]
     words.tails = {shift or 0: tail for shift, tail in sorted(zip(shifts, tails, strict=True), key=lambda x: len(x[1]))}
     words.utc = any(shift is not None for shift in shifts)
     offsets = np.array([shift or 0 for shift in shifts], np.int64)[which] if words.utc else None
@@ -225,10 +233,10 @@ def _fractions(digits: cells.Column, seconds: Ints, words: Words) -> Ints:
     return counts if words.counted else decimals
 
 
-def _offset(tail: str) -> int | None:
+def offset_in(tail: str) -> int | None:
     """pandas reads UTC+1 as an hour behind UTC, and knows neither EST nor CEST."""
     text = re.sub(r"[AP]M\b", "", tail.upper()).strip()
-    if match := re.fullmatch(r"(?:UTC|GMT)?\s*([+-])(\d\d?):?(\d\d)?(?:\s*\w+)?", text):
+    if match := re.fullmatch(r"(?:UTC|GMT)?\s*([+-])(\d\d?)[:H]?(\d\d)?(?:\s*\(?\w+\)?)?", text):
         return int(match[1] + "1") * (int(match[2]) * 60 + int(match[3] or 0)) * 60 * SECOND
     return _ZONES[text] * 3600 * SECOND if text and text in _ZONES else None
 

@@ -1,0 +1,212 @@
+"""The variables of a netCDF file as it stores them, and what the CF conventions say that they mean."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy.io
+
+from banasdr.errors import InputError
+from banasdr.io import cells
+from banasdr.io.digits import Packing
+from banasdr.io.formats import hdf5
+from banasdr.io.time.grid import NO_TIME, to_nanoseconds
+from banasdr.naming import STATUS_WORDS, words
+
+_INTERNAL = re.compile(r"CLASS|NAME|\w+_LIST|_Netcdf4\w+|_NCProperties|_nc3_strict")
+_DEFAULT_FILL: dict[str, float] = {"i1": -127, "u1": 255, "i2": -32767, "u2": 65535, "i4": 1 - 2**31, "u4": 2**32 - 1}
+_DEFAULT_FILL |= {"i8": 2 - 2**63, "u8": 2**64 - 2, "f4": 9.969209968386869e36, "f8": 9.969209968386869e36}
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    path: str
+    dimensions: tuple[str, ...]
+    """Each by its path, as groups may have their own."""
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    attributes: dict[str, object]
+    load: Callable[[], np.ndarray]
+    encoding: str
+    bare: bool = False
+    """Whether it is only a dimension, with no values."""
+
+    def text(self, name: str) -> str:
+        value = self.attributes.get(name, "")
+        return (
+            value.decode(self.encoding)
+            if isinstance(value, bytes)
+            else ""
+            if isinstance(value, h5py.Empty)
+            else str(value)
+        )
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """The dimensions, but for that of the letters of a text."""
+        return self.dimensions[:-1] if self.dtype == "S1" and len(self.shape) > 1 else self.dimensions
+
+    @property
+    def is_text(self) -> bool:
+        return h5py.check_string_dtype(self.dtype) is not None
+
+    @cached_property
+    def epoch(self) -> tuple[int, pd.Timestamp] | None:
+        """For a time, the nanoseconds in its unit and the instant from which it counts."""
+        unit, since, start = self.text("units").partition(" since ")
+        if not since or self.is_text:
+            return None
+        try:
+            start = re.sub(r"(?i)\s*(UTC|GMT)\s*(?=[+-])", " ", start)  # pandas would turn the sign
+            return pd.Timedelta(f"1 {unit.lower()}").value, pd.Timestamp(start).as_unit("ns")
+        except ValueError as error:
+            raise InputError(f"cannot read the unit of {self.path[1:]!r}, {self.text('units')!r}") from error
+
+    @cached_property
+    def packing(self) -> Packing:
+        dtype = np.dtype(
+            self.dtype.str[1:].replace("i", "u") if self.text("_Unsigned") == "true" else self.dtype.str[1:]
+        )
+        scale, offset = self._numbers("scale_factor") or [1], self._numbers("add_offset") or [0]
+        limits = self._numbers("valid_range") or (self._numbers("valid_min") or [-np.inf]) + (
+            self._numbers("valid_max") or [np.inf]
+        )
+        stated = [np.asarray(value).dtype.kind for name, value in self.attributes.items() if name.startswith("valid_")]
+        if "f" in stated and dtype.kind != "f":  # then they are in the units of the value, and not of what is stored
+            limits = sorted((limit - offset[0]) / scale[0] for limit in limits)
+        declared = np.array(self._numbers("_FillValue") + self._numbers("missing_value")).astype(dtype)
+        missing = declared[0] if declared.size else np.nan if dtype.kind == "f" else _DEFAULT_FILL[dtype.str[1:]]
+        return Packing(dtype, scale[0], offset[0], missing, limits[0], limits[1])
+
+    def column(self, stored: np.ndarray) -> pa.Array:
+        """The cells of a vector of stored values."""
+        if self.is_text:
+            texts = map(b"".join, stored) if stored.ndim > 1 else stored
+            return pa.array([text.decode(self.encoding) or None for text in texts], pa.string())
+        packing = self.packing
+        stored = stored.astype(packing.dtype)
+        lost = np.isnan(values := packing.unpack(stored)) | np.isin(stored, self._numbers("missing_value"))
+        if "_FillValue" not in self.attributes:  # any byte may be a value, and a STAT word of all ones says "invalid"
+            default = stored == packing.dtype.type(_DEFAULT_FILL.get(packing.dtype.str[1:], np.nan))
+            meant = stored.itemsize == 1 or STATUS_WORDS & set(words(self.path))
+            lost = lost & ~default if meant else lost | default
+        scaled = (packing.scale, packing.offset) != (1, 0)
+        if self.epoch is None:
+            return pa.array(values if scaled else stored, mask=lost)
+        unit, start = self.epoch
+        counts = values if scaled else stored.astype(np.float64 if stored.dtype.kind == "f" else np.int64)
+        stamps = to_nanoseconds(counts, unit)
+        return pa.array(
+            stamps + start.value, pa.timestamp("ns", "UTC" if start.tz else None), mask=lost | (stamps == NO_TIME)
+        )
+
+    def stored(self, column: cells.Column) -> np.ndarray:
+        """The way back."""
+        if self.is_text:
+            texts = [(text or "").encode(self.encoding) for text in column.to_pylist()]
+            letters = len(self.axes) < len(self.shape)
+            return (
+                np.array(texts, f"S{self.shape[-1]}").view("S1").reshape(-1, self.shape[-1])
+                if letters
+                else np.array(texts, object)
+            )
+        packing, lost = self.packing, cells.truth(column.is_null())
+        plain = packing.dtype.kind in "iu" and (packing.scale, packing.offset) == (1, 0)
+        if self.epoch is not None:
+            unit = self.epoch[0]
+            whole, part = np.divmod(column.cast(pa.int64()).fill_null(0).to_numpy() - self.epoch[1].value, unit)
+            values = whole + (2 * part >= unit) if plain else whole + part / unit
+        else:
+            values = column.fill_null(0).to_numpy() if plain else cells.parse(column)[0]
+        return np.where(lost, self.blank, (values if plain else packing.pack(values)).astype(self.dtype))
+
+    @property
+    def blank(self) -> np.ndarray | bytes:
+        """What a restored row holds where nothing is known."""
+        if self.dtype.kind in "iuf":
+            return self.packing.pack(np.array(np.nan)).astype(self.dtype)
+        return (
+            b""
+            if self.is_text
+            else np.zeros(0, h5py.check_vlen_dtype(self.dtype))
+            if self.dtype == object
+            else np.zeros((), self.dtype)
+        )
+
+    def _numbers(self, name: str) -> list[float]:
+        value = np.asarray(self.attributes.get(name, [])).ravel()
+        return value.tolist() if value.dtype.kind in "iuf" else []
+
+
+def is_classic(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(3) == b"CDF"
+
+
+@contextmanager
+def variables_of(path: Path, encoding: str) -> Iterator[tuple[dict[str, Variable], dict[str, object]]]:
+    """The variables by path, and the file's own attributes."""
+    if is_classic(path):
+        with scipy.io.netcdf_file(path, mmap=False) as file:
+            found = (
+                Variable(
+                    f"/{name}",
+                    tuple(f"/{each}" for each in own.dimensions),
+                    own.shape,
+                    own.data.dtype,
+                    attributes_of(own),
+                    own.data.copy,
+                    encoding,
+                )
+                for name, own in file.variables.items()
+            )
+            yield {variable.path: variable for variable in found}, attributes_of(file)
+        return
+    with h5py.File(path) as file:
+        datasets = dict(hdf5.datasets(file))
+        paths, variables = {dataset.id: name for name, dataset in datasets.items()}, {}
+        for name, dataset in datasets.items():
+            keys, shape = list(dataset.attrs), dataset.shape or ()
+            dimensions = [f"/{length} long" for length in shape]
+            for axis, scales in enumerate(dataset.attrs["DIMENSION_LIST"] if "DIMENSION_LIST" in keys else ()):
+                dimensions[axis] = paths[h5py.h5r.dereference(scales[0], file.id)] if len(scales) else dimensions[axis]
+            if "CLASS" in keys and dataset.is_scale:
+                dimensions[0] = name
+            bare = "NAME" in keys and "not a netCDF variable" in str(dataset.attrs["NAME"])
+            attributes = {key: dataset.attrs[key] for key in keys if not _INTERNAL.fullmatch(key)}
+            load = partial(dataset.__getitem__, ...)
+            variables[name] = Variable(name, tuple(dimensions), shape, dataset.dtype, attributes, load, encoding, bare)
+        yield variables, {key: value for key, value in file.attrs.items() if not _INTERNAL.fullmatch(key)}
+
+
+def store(source: Path, target: Path, arrays: dict[str, np.ndarray], dimension: str, length: int) -> None:
+    """A copy of a file in which a dimension has this length, and some variables these values."""
+    if not is_classic(source):
+        with hdf5.revised(source, target) as file:
+            hdf5.store(file, arrays)
+        return
+    with (
+        scipy.io.netcdf_file(source, mmap=False) as old,
+        scipy.io.netcdf_file(target, "w", version=int(old.version_byte)) as new,
+    ):
+        attributes_of(new).update(attributes_of(old))
+        for name, size in sorted(old.dimensions.items(), key=lambda item: item[1] is not None):
+            new.createDimension(name, length if size and f"/{name}" == dimension else size)
+        for name, own in old.variables.items():
+            variable, values = (
+                new.createVariable(name, own.data.dtype, own.dimensions),
+                arrays.get(f"/{name}", own.data),
+            )
+            attributes_of(variable).update(attributes_of(own))
+            variable[slice(None) if own.shape else ...] = values
+
+
+def attributes_of(item: object) -> dict[str, object]:
+    return vars(item)["_attributes"]  # SciPy has no public way to list them

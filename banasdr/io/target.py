@@ -1,0 +1,147 @@
+"""What a format is given to write, and what it must refuse because it could not hold it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from banasdr.errors import InputError
+from banasdr.io import cells
+from banasdr.io.changes import Log, remark
+from banasdr.io.columns import Columns
+from banasdr.io.file import ExportFile
+from banasdr.io.rows import Rows
+from banasdr.io.source import Source
+from banasdr.io.time.grid import Ints
+from banasdr.naming import listing, plural
+
+Put = Callable[[Rows], object]
+
+
+@dataclass(frozen=True)
+class Target:
+    """An output. For a long table, `source` and `layout` are those of its long form, except in a new netCDF file."""
+
+    file: ExportFile
+    source: Source
+    layout: Columns
+    path: Path
+    """The name that it will have."""
+    scratch: dict[str, Path]
+    """Where to write it, by suffix. Only COMTRADE has several files."""
+    log: Log
+
+    @property
+    def only(self) -> Path:
+        return next(iter(self.scratch.values()))
+
+    def typed(self, table: pa.Table) -> pa.Table:
+        """For formats that have types: a column of text becomes numbers if every cell of it survives that."""
+        columns, decimal = table.columns, self.source.dialect.decimal
+        for k, kind in self._types.items():
+            if kind == pa.int64():
+                columns[k] = pc.ascii_trim_whitespace(columns[k]).cast(kind)
+            elif cells.is_text(columns[k]):
+                columns[k] = pa.array(
+                    cells.parse(columns[k], decimal, self.layout.cell_units.get(k, ""))[0], from_pandas=True
+                )
+        return cells.table_of(columns)
+
+    @cached_property
+    def _types(self) -> dict[int, pa.DataType]:
+        source, file, decimal = self.source, self.file, self.source.dialect.decimal
+        text = [k for k, column in enumerate(source.head.columns) if cells.is_text(column)]
+        # Text in a channel is a marker, which the changes file lists, unless its row or its tag passes through.
+        mixed = self.layout is not file.layout and file.long_table and (file.long_table.mixed or self.layout.cell_units)
+        apart = file.apart.table if self.layout is file.layout else file.apart_of_original.table
+        readings = {k for k in set(text) & set(self.layout.measured) if cells.parse(apart[k], decimal)[1] is None}
+        readings = set() if mixed else readings
+        hexadecimal = {stat.column for stat in self.layout.status if stat.hexadecimal}
+        asked = [k for k in text if k not in readings | hexadecimal and source.format == "text"]
+        types, used = dict.fromkeys(asked, pa.int64()), set()
+        for table in source.chunks(asked) if asked else ():
+            for k, column in zip(asked, table.columns, strict=True):
+                if k in types and len(column := pc.ascii_trim_whitespace(pc.unique(column).drop_null())):
+                    column = column.filter(pc.not_equal(column, self.source.header.names[k]))
+                    used.add(k)
+                    if not cells.all_match(column, r"^(0|-?[1-9]\d{0,17}|[1-8]\d{18})$") or k in self.layout.measured:
+                        types[k] = pa.float64()
+                        if not _are_floats(column, decimal):
+                            del types[k]
+                    elif not cells.all_match(column, r"^.{1,15}$") and types[k] == pa.float64():
+                        del types[k]
+        return {k: kind for k, kind in types.items() if k in used} | dict.fromkeys(readings, pa.float64())
+
+
+def _are_floats(text: cells.Column, decimal: str) -> bool:
+    """Whether numbers would keep all that these cells say: no leading zero, and no digit past a double's."""
+    values, words = cells.parse(text, decimal)
+    if words is not None or pc.any(pc.match_substring_regex(text, r"^[+-]?0\d+$")).as_py():
+        return False
+    digits, kept = (
+        pc.replace_substring_regex(each, r"[eE].*|\D", "") for each in (text, pa.array(values).cast(pa.string()))
+    )
+    digits, kept = (pc.ascii_trim(each, "0") for each in (digits, kept))
+    return not cells.differ(digits, kept).any()
+
+
+def check_holds(file: ExportFile, kind: str, joined: bool, log: Log) -> None:
+    """Refuse a format that could not hold some of a file's data, and list what else it leaves behind."""
+    source, layout = file.original
+    if kind == source.format and not joined:
+        return
+    own = f"write {'a folder' if joined else 'its own format'}"
+    if source.other_data and not file.options.sheet:
+        raise InputError(
+            f"the output could not hold {listing(source.other_data)}: {own}, or take one table alone with --sheet"
+        )
+    if (joined or kind == "netcdf") and (rows := file.apart_of_original.rows.size):
+        raise InputError(f"the output could not hold {plural(rows, 'row')} with no place on the grid: {own}")
+    for name, column in zip(layout.names, source.head.columns, strict=True):
+        binary = (
+            pa.types.is_binary(column.type)
+            or pa.types.is_large_binary(column.type)
+            or pa.types.is_fixed_size_binary(column.type)
+        )
+        if kind != "parquet" and (
+            pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType) or binary
+        ):
+            raise InputError(f"the output could not hold column {name!r}, which is {column.type}: write .parquet")
+    for name, text in (dict.fromkeys(source.other_data, "") | source.attributes).items():
+        log(remark(name, "dropped", "format", text))
+    if source.header.titles and (joined or kind not in ("text", "excel")):
+        log(remark("header", "dropped", "format", " | ".join(source.header.titles)))
+
+
+@dataclass(frozen=True)
+class Revision:
+    """A whole output beside its input, for formats that are written by changing a copy of the file."""
+
+    source: Source
+    table: pa.Table
+    origin: Ints
+
+    @cached_property
+    def moved(self) -> bool:
+        """Whether rows were restored, merged or sorted."""
+        return not np.array_equal(self.origin, np.arange(self.source.head.num_rows))
+
+    def changed(self, column: int) -> tuple[Ints, cells.Column]:
+        """The rows of the output in which a column is not what its origin was, and their cells."""
+        old, new = self.source.head.column(column), self.table.column(column)
+        old = old.take(pa.array(self.origin, mask=self.origin < 0)) if self.moved else old
+        rows = np.flatnonzero(cells.differ(old.cast(new.type), new))
+        return rows, new.take(rows)
+
+    def spread(self, array: np.ndarray, axis: int, blank: object) -> np.ndarray:
+        """A copy of an array that runs along the input's rows, with the output's rows."""
+        spread = array.take(np.maximum(self.origin, 0), axis)
+        if (self.origin < 0).any():
+            filler = np.empty((), array.dtype)
+            filler[()] = blank
+            np.moveaxis(spread, axis, 0)[self.origin < 0] = filler
+        return spread

@@ -1,0 +1,52 @@
+"""Whether a grid that was inferred from the stamps can be believed. Losses are irregular, and misreadings are not."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from banasdr.errors import InputError
+
+STEADY_STEPS = 10
+"""So many like steps in a row are a rate, and no accident."""
+MOST_INVENTED = 120
+"""Frames. A stretch at a lower rate that lacks no more is taken for a regular loss, unless it is much of the file."""
+
+
+def rate_change(stamps: NDArray[np.int64], rate: float, frames: int) -> int | None:
+    """The row of the sorted stamps that starts a stretch at another rate, if any does."""
+    rows = np.flatnonzero(np.r_[True, np.diff(stamps) > 0])
+    hops = np.diff(stamps[rows]) * (rate / 1e9)
+    if not (off := np.abs(hops - 1) > 0.1).any():
+        return None
+    alike = off[1:] & off[:-1] & ((hops[1:] > 1) == (hops[:-1] > 1)) & (np.abs(hops[1:] / hops[:-1] - 1) < 0.35)
+    starts = np.flatnonzero(np.r_[True, ~alike])
+    steps, lacking = np.diff(np.r_[starts, hops.size]), np.add.reduceat(hops - 1, starts)
+    changed = (steps >= STEADY_STEPS) & ((lacking < -2) | (lacking > min(MOST_INVENTED, 0.2 * frames)))
+    return int(rows[starts[changed.argmax()]]) if changed.any() else None
+
+
+def changes_at(stamps: NDArray[np.int64], row: int, moment: str) -> str:
+    steps = np.diff(np.unique(stamps[row : row + 10 * STEADY_STEPS]))[:STEADY_STEPS]
+    return (
+        f"the rate changes: from {moment} it is {1e9 / steps.mean():.3g}/s for a while. Split the recording, give the "
+        "highest rate with --rate to fill the rest, or use --time none for row order"
+    )
+
+
+def check_gaps(index: NDArray[np.int64], rate: float) -> None:
+    """Refuse a grid on which many frames are absent in a pattern that repeats. `index` is each sorted row's frame."""
+    lacking = np.maximum(np.diff(index) - 1, 0)
+    share = lacking.sum() / (index[-1] - index[0] + 1)
+    if share <= 0.3:
+        return
+    sizes = np.sort(lacking[lacking > 0])
+    usual = sizes[np.searchsorted(np.cumsum(sizes), sizes.sum() / 2)]
+    ends = index[1:][2 * lacking >= usual]
+    fewest = 3 if share > 0.6 and usual >= 10 else 8
+    for gaps in range(1, min(ends.size // fewest, 6) + 1):  # a pattern may hold several gaps
+        periods = ends[gaps:] - ends[:-gaps]
+        period = np.median(periods)
+        if np.mean(np.abs(periods - period) <= 0.03 * period) >= 0.8:
+            raise InputError(
+                f"at {rate:.4g}/s, {share:.0%} of the frames would be absent, in a pattern that repeats every "
+                f"{period / rate:.3g} s: give the true rate with --rate, or use --time none for row order"
+            )
