@@ -141,9 +141,10 @@ def pivot(
 
 def _takes_turns(source: Source, layout: Columns, column: int) -> bool:
     """Whether a few tags keep following one another, though no two rows share a stamp."""
-    tags = _codes([source.head.column(column)[:5000]])
+    tags = _codes([first := source.head.column(column)[:5000]])
     named = set(words(layout.names[column])) & (_TAGS | _DEVICES)
-    return bool(named and 5 * (tags.max() + 1) < tags.size and np.mean(np.diff(tags) != 0) > 0.5)
+    wordy = cells.is_text(first) and cells.parse(first)[1] is not None
+    return bool(named and wordy and 5 * (tags.max() + 1) < tags.size and np.mean(np.diff(tags) != 0) > 0.5)
 
 
 def _instants(stamps: Ints, tag: Ints, rate: float | None) -> Ints:

@@ -127,7 +127,7 @@ AS_TEXT = dict.fromkeys(TEXT, "str")
 FORMATS = {
     ".csv": (lambda data, path: data.to_csv(path, index=False), lambda path: pd.read_csv(path, dtype=AS_TEXT)),
     ".parquet": (pd.DataFrame.to_parquet, pd.read_parquet),
-    ".xlsx": (write_excel, lambda path: pd.read_excel(path, dtype=AS_TEXT)),
+    ".xlsx": (write_excel, lambda path: pd.read_excel(path, engine="openpyxl", dtype=AS_TEXT)),
     ".nc": (
         lambda data, path: write_netcdf(data, path, engine="h5netcdf"),
         lambda path: xr.load_dataset(path).to_dataframe().reset_index().replace("", np.nan),

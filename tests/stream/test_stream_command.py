@@ -184,3 +184,30 @@ def test_each_row_comes_back_while_the_pipe_is_open():
             assert process.stdout.readline() == lines[row - 2]
         assert process.communicate(timeout=30)[0] == "".join(lines[34:36])
     assert process.returncode == 0
+
+
+@pytest.mark.parametrize("thinned", [20, 60, 80])
+def test_opening_rows_at_half_the_rate_do_not_lock_it(stream, thinned):
+    lines = lines_of()
+    given = [lines[0], *lines[1:thinned:2], *lines[thinned + 1 : 110], *lines[111:]]
+    status, out, _ = stream(given, size=500)
+    assert (status, [line for line in out if line in given]) == (0, given)
+    assert times(out[-25:]) == times(lines[-25:])
+
+
+def test_a_lower_rate_is_followed_and_bunched_stamps_end_the_stream(stream):
+    lines = lines_of(lambda time: f"{time + 5 * max(time - 4 / 3, 0):.3f}")
+    _, out, err = stream(lines)
+    assert out[-50:] == lines[-50:] and "rate changed" in err
+    status, _, err = stream(["t,A:vm\n", *(f"{k // 50 + k % 50 / 200:.3f},1.5\n" for k in range(300))])
+    assert status == 2 and "--rate" in err.splitlines()[-1]
+
+
+def test_an_event_is_not_copied_and_a_dropped_row_is_listed(stream, tmp_path):
+    lines = [
+        f"{line[:-1]},{'state' if row == 0 else 'TRIP' if row == 52 else 'calm'}\n"
+        for row, line in enumerate(lines_of())
+    ]
+    out = stream([*lines[:50], *lines[52:70], lines[68], *lines[70:]], "--changes", tmp_path / "log.csv")[1]
+    assert "".join(out).count("TRIP") == 1
+    assert pd.read_csv(tmp_path / "log.csv").query("flag == 'dropped'").text.tolist() == [lines[68].strip()]

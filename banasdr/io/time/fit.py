@@ -15,7 +15,7 @@ def rate_change(stamps: NDArray[np.int64], rate: float, frames: int) -> int | No
     """The row of the sorted stamps that starts a stretch at another rate, if any does."""
     rows = np.flatnonzero(np.r_[True, np.diff(stamps) > 0])
     hops = np.diff(stamps[rows]) * (rate / 1e9)
-    if not (off := np.abs(hops - 1) > 0.1).any():
+    if not (off := np.abs(hops - 1) > 0.03).any():
         return None
     alike = off[1:] & off[:-1] & ((hops[1:] > 1) == (hops[:-1] > 1)) & (np.abs(hops[1:] / hops[:-1] - 1) < 0.35)
     starts = np.flatnonzero(np.r_[True, ~alike])
