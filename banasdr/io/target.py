@@ -141,7 +141,5 @@ class Revision:
         """A copy of an array that runs along the input's rows, with the output's rows."""
         spread = array.take(np.maximum(self.origin, 0), axis)
         if (self.origin < 0).any():
-            filler = np.empty((), array.dtype)
-            filler[()] = blank
-            np.moveaxis(spread, axis, 0)[self.origin < 0] = filler
+            np.moveaxis(spread, axis, 0)[self.origin < 0] = np.asarray(blank, array.dtype)
         return spread

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import scipy.io
+import xarray as xr
 from openpyxl.chart import LineChart, Reference
 from openpyxl.styles import Font
 
@@ -91,6 +92,29 @@ def test_netcdf_keeps_groups_packing_compression_and_cubes(unlimited, tmp_path, 
         np.testing.assert_array_equal(cube[:, FRAMES].ravel(), np.arange(36))
     with pytest.raises(InputError, match="could not hold pmu/cube"):
         fill(export)
+
+
+def test_classic_netcdf_keeps_its_records(tmp_path, fill):
+    data = xr.Dataset(
+        {"kv": 345.0, "A_vm": ("t", np.full(8, 1.25, "f4"), {"note": "é"})}, {"t": np.arange(8, dtype="i2")}
+    )
+    data.drop_vars("kv").isel(t=FRAMES).assign(kv=("one", [345.0])).to_netcdf(
+        tmp_path / "in.nc", engine="scipy", unlimited_dims="t"
+    )
+    back = xr.load_dataset(fill(io.open_export(tmp_path / "in.nc"), name="out.nc"), engine="scipy")
+    xr.testing.assert_identical(back.squeeze(), data)
+    assert back.encoding["unlimited_dims"] == {"t"}
+
+
+def test_letters_in_netcdf_survive_restored_rows(tmp_path, fill):
+    with h5py.File(tmp_path / "in.nc", "w") as file:
+        file["time"], file["A_vm"] = FRAMES, np.full(6, 1.25)
+        letter = h5py.h5t.C_S1.copy()  # it ends in a zero, as the netCDF library makes it
+        h5py.h5d.create(file.id, b"state", letter, h5py.h5s.create_simple((6, 2))).write(
+            h5py.h5s.ALL, h5py.h5s.ALL, np.array([["o", "k"], ["n", "o"]] * 3, "S1"), letter
+        )
+    with h5py.File(fill(io.open_export(tmp_path / "in.nc"), name="out.nc")) as file:
+        assert list(map(b"".join, file["state"])) == [b"ok", b"no", b"ok", b"", b"", b"no", b"ok", b"no"]
 
 
 def test_parquet_keeps_lists_categories_large_integers_and_a_filtered_index(tmp_path, fill):

@@ -37,8 +37,8 @@ def store(file: h5py.File, arrays: dict[str, np.ndarray]) -> None:
             for most, old, new in zip(dataset.maxshape, dataset.shape, values.shape, strict=True)
         ):
             dataset.resize(values.shape)
-        if dataset.shape == values.shape:
-            dataset[...] = values
+        if dataset.shape == values.shape and not _widens(dataset, values):
+            _write(dataset, values)
         else:
             anew[path] = values
     if not anew:
@@ -78,6 +78,17 @@ def store(file: h5py.File, arrays: dict[str, np.ndarray]) -> None:
         found[path][...] = _map(value, referred)
 
 
+def _widens(dataset: h5py.Dataset, values: np.ndarray) -> bool:
+    return dataset.dtype.kind in "iu" and values.dtype.kind == "f"
+
+
+def _write(dataset: h5py.Dataset, values: np.ndarray) -> None:
+    if dataset.dtype.kind == "S":  # as they are: HDF5 would give a single letter's place to a closing zero
+        dataset.id.write(h5py.h5s.ALL, h5py.h5s.ALL, np.ascontiguousarray(values, dataset.dtype), dataset.id.get_type())
+    else:
+        dataset[...] = values
+
+
 def _like(old: h5py.Dataset, values: np.ndarray) -> h5py.Dataset:
     """With the same type, compression and attributes, and as yet no name."""
     properties = old.id.get_create_plist()
@@ -89,8 +100,12 @@ def _like(old: h5py.Dataset, values: np.ndarray) -> h5py.Dataset:
         h5py.h5s.UNLIMITED if limit is None else new for limit, new in zip(old.maxshape, values.shape, strict=True)
     )
     space = h5py.h5s.create_simple(values.shape, most)
-    new = h5py.Dataset(h5py.h5d.create(old.file.id, None, old.id.get_type(), space, properties))
-    new[...] = values
+    new = h5py.Dataset(
+        h5py.h5d.create(
+            old.file.id, None, h5py.h5t.IEEE_F64LE if _widens(old, values) else old.id.get_type(), space, properties
+        )
+    )
+    _write(new, values)
     for name in old.attrs:
         own = old.attrs.get_id(name)
         copy = h5py.h5a.create(new.id, own.name, own.get_type(), own.get_space())

@@ -128,6 +128,9 @@ def _walk_hdf5(name: str, path: str, node: h5py.Group | h5py.Dataset, arrays: di
     def store(values: np.ndarray) -> None:
         if values.dtype.kind == "c":
             values = np.rec.fromarrays([values.real, values.imag], dtype=node.dtype)
+        elif values.dtype.kind == "f" and node.dtype.kind in "iu":
+            node.attrs["MATLAB_class"] = np.bytes_("double")
+            node.attrs.pop("MATLAB_int_decode", None)
         elif kind == "char":
             values = _letters(values)
         elif kind == "cell":

@@ -16,7 +16,8 @@ import scipy.io
 from banasdr.errors import InputError
 from banasdr.io import cells
 from banasdr.io.digits import Packing
-from banasdr.io.formats import hdf5
+from banasdr.io.formats import hdf5, netcdf_classic
+from banasdr.io.formats.netcdf_classic import attributes_of
 from banasdr.io.time.grid import NO_TIME, to_nanoseconds
 from banasdr.naming import STATUS_WORDS, words
 
@@ -128,17 +129,14 @@ class Variable:
         return np.where(lost, self.blank, (values if plain else packing.pack(values)).astype(self.dtype))
 
     @property
-    def blank(self) -> np.ndarray | bytes:
+    def blank(self) -> np.ndarray:
         """What a restored row holds where nothing is known."""
         if self.dtype.kind in "iuf":
             return self.packing.pack(np.array(np.nan)).astype(self.dtype)
-        return (
-            b""
-            if self.is_text
-            else np.zeros(0, h5py.check_vlen_dtype(self.dtype))
-            if self.dtype == object
-            else np.zeros((), self.dtype)
-        )
+        blank = np.zeros((), self.dtype)
+        if self.dtype == object:
+            blank[()] = b"" if self.is_text else np.zeros(0, h5py.check_vlen_dtype(self.dtype))
+        return blank
 
     def _numbers(self, name: str) -> list[float]:
         value = np.asarray(self.attributes.get(name, [])).ravel()
@@ -188,25 +186,8 @@ def variables_of(path: Path, encoding: str) -> Iterator[tuple[dict[str, Variable
 
 def store(source: Path, target: Path, arrays: dict[str, np.ndarray], dimension: str, length: int) -> None:
     """A copy of a file in which a dimension has this length, and some variables these values."""
-    if not is_classic(source):
+    if is_classic(source):
+        netcdf_classic.store(source, target, {path[1:]: own for path, own in arrays.items()}, dimension[1:], length)
+    else:
         with hdf5.revised(source, target) as file:
             hdf5.store(file, arrays)
-        return
-    with (
-        scipy.io.netcdf_file(source, mmap=False) as old,
-        scipy.io.netcdf_file(target, "w", version=int(old.version_byte)) as new,
-    ):
-        attributes_of(new).update(attributes_of(old))
-        for name, size in sorted(old.dimensions.items(), key=lambda item: item[1] is not None):
-            new.createDimension(name, length if size and f"/{name}" == dimension else size)
-        for name, own in old.variables.items():
-            variable, values = (
-                new.createVariable(name, own.data.dtype, own.dimensions),
-                arrays.get(f"/{name}", own.data),
-            )
-            attributes_of(variable).update(attributes_of(own))
-            variable[slice(None) if own.shape else ...] = values
-
-
-def attributes_of(item: object) -> dict[str, object]:
-    return vars(item)["_attributes"]  # SciPy has no public way to list them
