@@ -82,7 +82,7 @@ _HISTORIAN_SCALAR = re.compile(r"(?P<place>[^:]+):(?P<suffix>[A-Z]{2,3}?(?P<code
 @lru_cache(1024)
 def unit_quantity(unit: str) -> Quantity | None:
     """The quantity that a unit implies ("va" for any angle), or None if the text is not a unit."""
-    text = unit.strip(" []()").lower()
+    text = unit.strip().strip(" []()").lower()
     return next((quantity for pattern, quantity in _UNITS.items() if re.fullmatch(pattern, text)), None)
 
 
@@ -202,7 +202,7 @@ def _spell_out(label: str, lowered: set[str]) -> str:
 def _parse(label: str, unit: str, kind: str, vendors: set[str] | None) -> _Name:
     """`vendors` are those in a historian's tags, and None if the names are not such tags."""
     text, own_unit = split_unit(label)
-    unit = re.sub(r"(?i)^(-|none)$", "", unit.strip(" []()") or own_unit)
+    unit = re.sub(r"(?i)^(-|none)$", "", unit.strip().strip(" []()") or own_unit)
     place, _, suffix = text.rpartition(":")
     by_unit = unit_quantity(unit)
     stated = TYPES.get(kind.strip().lower())

@@ -98,7 +98,7 @@ def pass_through(path: Path) -> None:
 
 
 JOBS: dict[str, Callable[[Path], object]] = {
-    "read": io.read,
+    "read": lambda path: io.open_export(path).values,
     "inspect": lambda path: inspect(io.open_export(path)).to_text(),
     "pass": pass_through,
     "pandas read": pd.read_csv,

@@ -78,6 +78,7 @@ class FileRepair:
                 stack.enter_context(atomic_path(path)) for path in (self.targets.record, self.targets.changes)
             )
             log = ChangeLog(stack.enter_context(changes.open("wb")), export.channels, export.time_cells)
+            self.summary.others = log.others
             writer = stack.enter_context(open_writer(export, self.targets.outputs, log.add_edits))
             for cells in _batches((self._note(piece, stop) for piece in pieces), export.block_frames):
                 log.add(changes_of(export, cells, writer.put(cells.mean, cells.flags != Flag.KEPT.value)))

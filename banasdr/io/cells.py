@@ -49,8 +49,9 @@ def flat(column: Column) -> pa.Array:
 
 
 def plain(column: Column) -> Column:
-    """Categories as their values, and every kind of text as one."""
+    """In a type that Arrow can compute with: categories as their values, and every kind of text as one."""
     column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+    column = column.cast(pa.float32()) if column.type == pa.float16() else column
     return column.cast(pa.string()) if column.type in (pa.large_string(), pa.string_view()) else column
 
 
@@ -97,7 +98,7 @@ def parse(column: Column, decimal: str = ".", unit: str = "") -> tuple[NDArray[n
     if not is_text(column):
         return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), None
     if unit:
-        column = pc.replace_substring_regex(column, rf"(\d)\s*\Q{unit.strip()}\E\s*$", r"\1")
+        column = pc.replace_substring_regex(column, rf"(\d)\pZ*\Q{unit.strip()}\E\s*$", r"\1")
     if decimal == ".":
         try:
             return column.cast(pa.float64()).to_numpy(zero_copy_only=False), None

@@ -1,5 +1,6 @@
 """The changes file: all that sets an output apart from its input. Files and streams write the same one."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import BinaryIO, NamedTuple
 
@@ -58,6 +59,8 @@ class ChangeLog:
         self, file: BinaryIO, channels: Sequence[Channel], times: Callable[[np.ndarray], pa.Array] | None = None
     ) -> None:
         self._times = times
+        self.others: Counter[str] = Counter()
+        """How many rows list something other than a repair, by flag."""
         self._file, reasons = file, {reason.value: reason.name.lower() for reason in Reason}
         self._words = {
             "channel": pa.array([cells.as_text(channel.name) for channel in channels]),
@@ -74,6 +77,7 @@ class ChangeLog:
 
     def add_edits(self, edits: Edits) -> None:
         count = next(len(part) for part in (edits.frames, edits.old) if part is not None)
+        self.others += Counter({edits.flag: count} if edits.flag != "marked" else {})
         columns = dict.fromkeys(Changes._fields, pa.nulls(count))
         for key, word in zip(("channel", "flag", "reason"), (cells.as_text(edits.name), *edits[1:3]), strict=True):
             columns[key] = pa.repeat(pa.scalar(word or None, pa.string()), count)

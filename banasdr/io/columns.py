@@ -78,9 +78,7 @@ def find_columns(source: Source, options: ReadOptions) -> Columns:
     forced = set(candidates if options.channels else marked("channel"))
     first, later = source.head[:SAMPLE_ROWS], _later_cells(source, candidates, described)
     seen = {k: pa.chunked_array([*first[k].chunks, later[k]]) if k in later else first[k] for k in candidates}
-    for k in forced & seen.keys():
-        if not (cells.is_text(seen[k]) or cells.is_numeric(seen[k]) or seen[k].null_count == len(seen[k])):
-            forced.remove(k)
+    forced = {k for k in forced & seen.keys() if cells.is_text(seen[k]) or cells.is_numeric(seen[k])}
     measured = tuple(k for k in candidates if k in forced or holds_readings(source, k, described[k], seen[k], options))
     if not measured:
         raise InputError("none of its columns holds measurements: name them with --channels")
@@ -161,11 +159,11 @@ def holds_readings(source: Source, index: int, channel: Channel, column: cells.C
     """Whether some cells of a column are measurements. All else passes through."""
     if not cells.is_text(column):
         exact = not pa.types.is_integer(column.type) or cells.fits_a_float(column)
-        if not ((cells.is_numeric(column) and exact) or pa.types.is_null(column.type)):
+        if not (cells.is_numeric(column) and exact):
             return False
     unit = unit_of_cells(column)
     if unit:  # in a long table, each tag has its own
-        column = pc.replace_substring_regex(column, r"(\d)\s?[^\d\s.,]+\s*$", r"\1")
+        column = pc.replace_substring_regex(column, r"(\d)\pZ?[^\d\s.,]+\s*$", r"\1")
     values, odd = cells.parse(column, source.dialect.decimal)
     numbers, nameless = values[np.isfinite(values)], channel.quantity == "other" and not (channel.unit or unit)
     whole = not (numbers % 1).any()
@@ -174,6 +172,8 @@ def holds_readings(source: Source, index: int, channel: Channel, column: cells.C
     if odd is not None:
         texts, which = cells.distinct(column.filter(pa.array(odd)))
         prose = np.array([not cells.means_no_reading(text) and text.strip() not in options.missing for text in texts])
+        if channel.quantity != "other":  # such as (8.25): these are readings, and reading them stops with a message
+            prose &= [not re.fullmatch(r"\W?\d+[.,]\d+\s?\D{0,4}", text) for text in texts]
         outnumbered = prose[which].sum() >= numbers.size and 10 * prose.sum() > np.unique(numbers).size
         if (prose.any() and (outnumbered or (nameless and whole))) or (nameless and not numbers.size):
             return False

@@ -107,4 +107,4 @@ def _cells(column: pd.Series, name: str) -> pa.Array:
         )
     if column.dtype.kind in "fiub":
         return pa.array(column.to_numpy(float, na_value=np.nan), from_pandas=True)
-    return pa.array(column.astype("string").to_numpy(object, na_value=None), pa.string())
+    return pa.array(column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)

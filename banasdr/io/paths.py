@@ -67,7 +67,7 @@ def output_format(output: Path, source: Path) -> str:
     if kind is None or suffix == ".xls":
         raise InputError(f"cannot write {output}: choose .csv, .tsv, .csv.gz, .parquet, .xlsx or .nc")
     for key in {kind, suffix} & _OWN_KIND.keys() - {own, source.suffix.lower()}:
-        raise InputError(f"cannot write {output}: only {_OWN_KIND[key]} goes back as that; choose .csv or .parquet")
+        raise InputError(f"cannot write {output}: that is written only from {_OWN_KIND[key]}; choose .csv or .parquet")
     if (suffix, source.suffix.lower()) == (".xlsx", ".xlsm"):
         raise InputError(f"cannot write {output}: it could not hold the macros; choose .xlsm")
     return kind

@@ -124,7 +124,7 @@ def names_flags(text: str) -> bool:
 
 def ungroup(text: str) -> str:
     """A spreadsheet may write 32,768 or 32.768. Only with a multiple of 16 is that likelier than a fraction."""
-    digits = re.sub(r"^(-?[1-9]\d?)[\s,.'](?!000)(\d{3})$", r"\1\2", text)
+    digits = re.sub(r"[\s,.']", "", text) if re.fullmatch(r"-?[1-9]\d{0,2}([\s,.'](?!000$)\d{3})+", text) else text
     return digits if digits != text and int(digits) % 16 == 0 else text
 
 

@@ -95,9 +95,9 @@ class InputForm:
             if changed is None:
                 columns[k] = pa.array(values, from_pandas=True)
             elif (mask := changed[rows, j]).any():
-                column = plain(columns[k]).cast(pa.float64()) if columns[k].type == pa.null() else plain(columns[k])
-                column = replace(column, mask, spell(values[mask], column.type, unit=unit_of_cells(column)))
-                columns[k] = column if columns[k].type == pa.null() else column.cast(columns[k].type)
+                column = plain(columns[k])
+                fills = spell(values[mask], column.type, unit=unit_of_cells(column))
+                columns[k] = replace(column, mask, fills).cast(columns[k].type)
             fields[k] = (
                 fields[k].with_type(columns[k].type).with_nullable(fields[k].nullable or columns[k].null_count > 0)
             )
@@ -151,6 +151,8 @@ def time_dim(data: "xr.DataArray") -> Hashable:
 
 def as_times(index: pd.Index) -> pd.Index:
     """Text labels are times: taking them for bare row names would hide absent rows."""
+    if isinstance(index.dtype, pd.ArrowDtype):
+        return as_times(pd.Index(pa.array(index).to_pandas(), name=index.name))
     if isinstance(index, pd.PeriodIndex):
         return index.to_timestamp()
     if index.inferred_type not in ("string", "datetime"):

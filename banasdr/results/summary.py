@@ -42,6 +42,8 @@ class Summary:
         self._suspected, self._missing = np.zeros((2, width), int)
         self.windows, self.unconverged = 0, 0
         self.errors: list[Exception] = []
+        self.others: Counter[str] = Counter()
+        """What a file's changes list beside the repairs."""
 
     def add(self, cells: RepairedCells, present: np.ndarray | None = None) -> None:
         """Count the next frames. `present` leaves out those that the input had no row for."""
@@ -133,6 +135,9 @@ class Summary:
             lines.append(f"The fit did not settle in {self.unconverged} of {self.windows} windows.")
         if self.settings.bad_data == "off":
             lines.append("The readings were not checked, as bad_data is off.")
+        if self.others:
+            counts = ", ".join(f"{count:,} {flag}" for flag, count in self.others.items())
+            lines.append(f"The changes file lists more than repairs: {counts}.")
         return lines or ["No gaps and no bad readings: nothing was changed."]
 
     def _doubtful_gaps(self) -> list[str]:

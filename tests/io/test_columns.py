@@ -50,6 +50,11 @@ def test_a_measurement_is_a_channel_whatever_its_name_or_its_outages(head, cell,
     assert io.read(save(table(head, cell))).channel.values.tolist() == ["A:vm", head]
 
 
+def test_readings_that_cannot_be_read_stop_with_a_message(save):
+    with pytest.raises(InputError, match=r"'\(0.5\)'"):
+        io.read(save(table("B:va", lambda k: f"({k}.5)")))
+
+
 def test_a_column_is_judged_on_the_whole_file(save, fill):
     rows = [f"{k},{'' if k == 5500 else 0 if k < 5100 else 0.0012},{'TRIP' if k == 5900 else ''}" for k in range(6000)]
     lines = fill(io.open_export(save(["t,A:im,Cause", *rows])), np.pi / 1000).read_text().splitlines()
@@ -105,6 +110,7 @@ def test_text_in_another_encoding_needs_its_name(save, fill):
     [
         ("STAT", 0, 0x88000, 0x200200),
         ("STAT", 0, 0x80000, 0x200200),
+        ("STAT", 0, '"557,056"', 0x200200),
         ("A:vm Good", "True", "False", "True"),
         ("Good", 1, 0, 1),
         ("StateFlags", 0, 1, 0x1000),

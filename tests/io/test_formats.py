@@ -177,7 +177,7 @@ def test_comtrade_cut_short(phasors):
 
 def test_inputs_are_never_overwritten_and_failures_leave_nothing(save, tmp_path):
     export = io.open_export(path := save(["t,A:vm", "0,1", "1,2"]))
-    for name, cause in (("in.csv", "never overwritten"), ("out.mat", "only MATLAB"), ("out.json", "choose")):
+    for name, cause in (("in.csv", "never overwritten"), ("out.mat", "only from MATLAB"), ("out.json", "choose")):
         with pytest.raises(InputError, match=cause):
             io.write(export, export.values, np.ones((2, 1)), tmp_path / name)
     for suffix in WRITABLE:

@@ -108,6 +108,11 @@ def test_a_stated_offset_wins_over_the_zone(head, tail, save):
     assert data.time[0] == np.datetime64("2024-01-31T12:00") and "--zone is not used" in data.notes
 
 
-def test_restored_rows_get_their_local_time_too(save, fill):
-    lines = ["ts,ts_local,A:vm", *(f"2024-03-14 10:00:0{k},2024-03-14 11:00:0{k},1.25" for k in range(9))]
+@pytest.mark.parametrize(
+    ("head", "row"),
+    [("ts_local,ts", "2024-03-14 11:00:0{0},2024-03-14 10:00:0{0}"), ("Date,Time", "2024-03-14,2024-03-14 10:00:0{0}")],
+)
+def test_restored_rows_get_each_column_that_tells_the_time(head, row, save, fill):
+    lines = [f"{head},A:vm", *(f"{row.format(k)},1.25" for k in range(9))]
+    assert io.read(save(lines)).time[0] == np.datetime64("2024-03-14T10:00")
     assert fill(io.open_export(save(lines[:4] + lines[5:]))).read_text().splitlines() == lines

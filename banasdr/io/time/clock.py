@@ -35,6 +35,8 @@ _UNIT_WORDS = {
     **dict.fromkeys(["ns", "nsec", "nanos", "nanosecond", "nanoseconds"], UNITS["ns"]),
 }
 _FRACTIONS = {*_UNIT_WORDS, "fracsec", "frac", "fraction", "fos"}
+_DATED = 3650 * DAY
+"""An earlier time counts from the start of a day or of a recording."""
 _COUNTERS = {"index", "sample", "frame", "counter"}
 _SERIALS = {"sample", "frame", "counter", "packet", "seq", "sequence"}
 _ARRIVAL = {"arrival", "arrived", "received", "receive", "recv", "rx", "logged", "ingest", "inserted"}
@@ -100,13 +102,17 @@ def find_time_columns(source: Source) -> list[int]:
             example = head.column(named[0]).drop_null()[0].as_py()
             raise InputError(f"cannot read {example!r} in {names[named[0]]!r} as a time: name another with --time")
         return [0] if kinds[0] == "number" and _counts_time(source) else []
-    first = min(found, key=lambda k: (bool(_ARRIVAL & set(words(names[k]))), k not in named, k))
+    first = min(
+        found, key=lambda k: (bool(_ARRIVAL & set(words(names[k]))), k not in named, "local" in words(names[k]), k)
+    )
     # A date needs its time of day, and a time of day its date, whichever comes first.
     pair = sorted({*found, *(k for k in named if kinds[k] == "number")}, key=lambda k: (k != first, k))[:2]
     stamps = [_read(source, k, head.column(k), ReadOptions())[0] for k in pair]
     whole_days = list(map(_whole_days, stamps))
     if len(pair) == 2 and any(whole_days) and not all(whole_days):
         columns = pair if whole_days[0] else pair[::-1]
+        if stamps[whole_days.index(False)].max() > _DATED:  # it has the date too
+            columns = columns[1:]
     else:
         columns = [first]
     last = stamps[pair.index(columns[-1])]
@@ -195,7 +201,7 @@ def holds_stamps(source: Source, index: int) -> bool:
 
 
 def _whole_days(stamps: Ints) -> bool:
-    return bool(not (stamps[stamps != NO_TIME] % DAY).any() and stamps.max() > 3650 * DAY)
+    return bool(not (stamps[stamps != NO_TIME] % DAY).any() and stamps.max() > _DATED)
 
 
 def _offset_named(names: Sequence[str]) -> list[int]:
