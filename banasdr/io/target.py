@@ -21,6 +21,9 @@ from banasdr.naming import listing, plural
 
 Put = Callable[[Rows], object]
 
+_INTEGER = r"^(0|-?[1-9]\d{0,17}|[1-8]\d{18})$"
+"""One that fits in 64 bits, and would be spelled the same again."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -41,40 +44,49 @@ class Target:
 
     def typed(self, table: pa.Table) -> pa.Table:
         """For formats that have types: a column of text becomes numbers if every cell of it survives that."""
-        columns, decimal = table.columns, self.source.dialect.decimal
+        columns, decimal, units = table.columns, self.source.dialect.decimal, self.layout.cell_units
         for k, kind in self._types.items():
             if kind == pa.int64():
                 columns[k] = pc.ascii_trim_whitespace(columns[k]).cast(kind)
-            elif cells.is_text(columns[k]):
-                columns[k] = pa.array(
-                    cells.parse(columns[k], decimal, self.layout.cell_units.get(k, ""))[0], from_pandas=True
-                )
+            else:
+                columns[k] = pa.array(cells.parse(columns[k], decimal, units.get(k, ""))[0], from_pandas=True)
         return cells.table_of(columns)
 
     @cached_property
     def _types(self) -> dict[int, pa.DataType]:
-        source, file, decimal = self.source, self.file, self.source.dialect.decimal
-        text = [k for k, column in enumerate(source.head.columns) if cells.is_text(column)]
-        # Text in a channel is a marker, which the changes file lists, unless its row or its tag passes through.
-        mixed = self.layout is not file.layout and file.long_table and (file.long_table.mixed or self.layout.cell_units)
-        apart = file.apart.table if self.layout is file.layout else file.apart_of_original.table
-        readings = {k for k in set(text) & set(self.layout.measured) if cells.parse(apart[k], decimal)[1] is None}
-        readings = set() if mixed else readings
+        source, decimal = self.source, self.source.dialect.decimal
+        text = {k for k, column in enumerate(source.head.columns) if cells.is_text(column)}
+        types = dict.fromkeys(filter(self._only_readings, text & set(self.layout.measured)), pa.float64())
         hexadecimal = {stat.column for stat in self.layout.status if stat.hexadecimal}
-        asked = [k for k in text if k not in readings | hexadecimal and source.format == "text"]
-        types, used = dict.fromkeys(asked, pa.int64()), set()
+        asked = sorted(text - types.keys() - hexadecimal) if source.format == "text" else []
+        integers, floats, used = set(asked) - set(self.layout.measured), set(asked), set()
         for table in source.chunks(asked) if asked else ():
             for k, column in zip(asked, table.columns, strict=True):
-                if k in types and len(column := pc.ascii_trim_whitespace(pc.unique(column).drop_null())):
-                    column = column.filter(pc.not_equal(column, self.source.header.names[k]))
-                    used.add(k)
-                    if not cells.all_match(column, r"^(0|-?[1-9]\d{0,17}|[1-8]\d{18})$") or k in self.layout.measured:
-                        types[k] = pa.float64()
-                        if not _are_floats(column, decimal):
-                            del types[k]
-                    elif not cells.all_match(column, r"^.{1,15}$") and types[k] == pa.float64():
-                        del types[k]
-        return {k: kind for k, kind in types.items() if k in used} | dict.fromkeys(readings, pa.float64())
+                if k in integers or k in floats:
+                    column = pc.ascii_trim_whitespace(pc.unique(column).drop_null())
+                    column = column.filter(pc.not_equal(column, source.header.names[k]))  # the header may come again
+                    if len(column):
+                        used.add(k)
+                    if not cells.all_match(column, _INTEGER):
+                        integers.discard(k)
+                    if not _are_floats(column, decimal):
+                        floats.discard(k)
+        return types | dict.fromkeys(floats & used, pa.float64()) | dict.fromkeys(integers & used, pa.int64())
+
+    def _only_readings(self, column: int) -> bool:
+        """Text in a channel is a marker, which the changes file lists, unless its row or its tag passes through."""
+        long_table, apart = self.file.long_table, self.file.apart
+        if long_table and self.layout is long_table.layout:
+            if long_table.mixed or self.layout.cell_units:
+                return False
+            apart = self.file.apart_of_original
+        return cells.parse(apart.table.column(column), self.source.dialect.decimal)[1] is None
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    """Whether a cell of this type can be spelled."""
+    binary = pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)
+    return not (binary or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType))
 
 
 def _are_floats(text: cells.Column, decimal: str) -> bool:
@@ -102,14 +114,7 @@ def check_holds(file: ExportFile, kind: str, joined: bool, log: Log) -> None:
     if (joined or kind == "netcdf") and (rows := file.apart_of_original.rows.size):
         raise InputError(f"the output could not hold {plural(rows, 'row')} with no place on the grid: {own}")
     for name, column in zip(layout.names, source.head.columns, strict=True):
-        binary = (
-            pa.types.is_binary(column.type)
-            or pa.types.is_large_binary(column.type)
-            or pa.types.is_fixed_size_binary(column.type)
-        )
-        if kind != "parquet" and (
-            pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType) or binary
-        ):
+        if kind != "parquet" and not _is_plain(column.type):
             raise InputError(f"the output could not hold column {name!r}, which is {column.type}: write .parquet")
     for name, text in (dict.fromkeys(source.other_data, "") | source.attributes).items():
         log(remark(name, "dropped", "format", text))

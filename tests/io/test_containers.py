@@ -55,6 +55,17 @@ def test_a_workbook_keeps_what_is_not_the_table_and_references_follow_the_rows(w
     assert b"$B$2:$B$9" in zipfile.ZipFile(path).read("xl/charts/chart1.xml")
 
 
+def test_formulas_keep_their_values_and_outlive_the_cell_that_they_shared(workbook, fill, tmp_path):
+    """As Excel writes them: with their last values, and spelled only in the first cell of a range."""
+    with zipfile.ZipFile(workbook) as old, zipfile.ZipFile(tmp_path / "shared.xlsx", "w") as new:
+        for name in old.namelist():
+            first = b'<f t="shared" ref="D2:D7" si="0">A2+1</f><v>8</v>'
+            content = re.sub(rb"<f>IF\(B2.*?</c>", first + b"</c>", old.read(name))
+            new.writestr(name, re.sub(rb"<f>IF.*?</c>", b'<f t="shared" si="0"/><v>9</v></c>', content))
+    path = fill(io.open_export(tmp_path / "shared.xlsx", pass_through="Note"), name="out.xlsx")
+    assert [openpyxl.load_workbook(path, data_only=only).active["D9"].value for only in (False, True)] == ["=A9+1", 9]
+
+
 def test_another_format_is_refused_unless_one_sheet_is_named(workbook, fill, tmp_path):
     with pytest.raises(InputError, match=r"could not hold sheet 'secret'.*--sheet"):
         fill(io.open_export(workbook))

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 
 from banasdr.errors import InputError
 from banasdr.io import cells
-from banasdr.io.formats.workbook import MOST_COLUMNS, MOST_ROWS, Sheet
+from banasdr.io.formats.references import MOST_COLUMNS, MOST_ROWS
+from banasdr.io.formats.workbook import Sheet
 from banasdr.io.header import SAMPLE_ROWS, Dialect, decimal_mark, find_header
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source, require
@@ -60,7 +61,7 @@ def check(target: "Target") -> None:
 def revise(target: "Target", revision: "Revision") -> None:
     source, layout = target.source, target.layout
     sheet = Sheet(source.path, source.sheet, len(source.header.rows), source.head.num_rows)
-    changes: list[dict[int, object] | None] = [None] * len(revision.origin)
+    changes: list[dict[int, object]] = [{} for _ in revision.origin]
     for k in range(source.head.num_columns):
         rows, column = revision.changed(k)
         values = column.to_pylist()
@@ -68,7 +69,7 @@ def revise(target: "Target", revision: "Revision") -> None:
         if cells.is_text(column) and k not in layout.cell_units and (k in layout.measured or not sheet.holds_text(k)):
             values = [value and _untext(value, source.dialect.decimal) for value in values]
         for row, value in zip(rows.tolist(), values, strict=True):
-            changes[row] = (changes[row] or {}) | {k: value}
+            changes[row][k] = value
     sheet.save(target.only, revision.origin, changes)
 
 

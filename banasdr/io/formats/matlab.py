@@ -1,5 +1,6 @@
 """MATLAB files: every array that runs along the time axis gives columns, named by a matching array of text."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,6 +18,8 @@ from banasdr.naming import listing
 
 if TYPE_CHECKING:
     from banasdr.io.target import Revision, Target
+
+_BLANKS = {"O": "", "f": np.nan, "c": complex(np.nan, np.nan)}
 
 
 class _Place(NamedTuple):
@@ -74,37 +77,38 @@ def check(target: "Target") -> None:
 
 def revise(target: "Target", revision: "Revision") -> None:
     with revised(target.source.path, target.only) as found:
-        table, columns = _table(found, target.file.options.sheet), dict[str, list[int]]()
+        table, columns = _table(found, target.file.options.sheet), defaultdict(list)
         for k, place in enumerate(table.places):
-            columns.setdefault(place.array, []).append(k)
-        for array in (array for array in found if array.name in table.along):
-            (axis, span), own = table.along[array.name], columns.get(array.name, [])
-            changes = [(k, *revision.changed(k)) for k in own]
-            if not (revision.moved or any(rows.size for _, rows, _ in changes)):
-                continue
-            whole = np.moveaxis(array.values, axis, 0)
-            whole = whole.astype(object) if whole.dtype.kind == "U" else whole
-            known = own and all(not revision.table.column(k).null_count for k in own)
-            if (
-                whole.dtype.kind in "iub"
-                and not known
-                and ((revision.origin < 0).any() or any(new.null_count for *_, new in changes))
-            ):
-                whole = _with_room_for_nan(whole, array.name, target)
-            rows = revision.spread(
-                whole[span], 0, {"O": "", "f": np.nan, "c": complex(np.nan, np.nan)}.get(whole.dtype.kind, 0)
-            )
-            for k, at, new in changes:
-                _, index, part = table.places[k]
-                values = (new.fill_null("") if cells.is_text(new) else new).to_numpy()
-                if part:
-                    size, angle = (
-                        revision.table.column(k - (part == "angle") + step).take(at).to_numpy() for step in (0, 1)
-                    )
-                    values = size * np.exp(1j * np.radians(angle))
-                rows.reshape(len(rows), -1)[at, index] = values
-            whole = np.concatenate([whole[: span.start], rows, whole[span.stop :]])
-            array.store(np.moveaxis(whole.astype(str) if whole.dtype == object else whole, 0, axis))
+            columns[place.array].append(k)
+        for array in found:
+            if array.name in table.along:
+                _revise_array(array, table, columns[array.name], target, revision)
+
+
+def _revise_array(array: Array, table: _Table, columns: list[int], target: "Target", revision: "Revision") -> None:
+    changes = {k: rows for k in columns if (rows := revision.changed(k)[0]).size}
+    if not (changes or revision.moved):
+        return
+    axis, span = table.along[array.name]
+    whole = np.moveaxis(array.values, axis, 0)
+    empty = any(revision.table.column(k).null_count for k in columns) if columns else (revision.origin < 0).any()
+    if whole.dtype.kind == "U":
+        whole = whole.astype(object)  # a new text may be longer
+    elif whole.dtype.kind in "iub" and empty:
+        whole = _with_room_for_nan(whole, array.name, target)
+    rows = revision.spread(whole[span], 0, _BLANKS.get(whole.dtype.kind, 0))
+    for k, at in changes.items():
+        _, across, part = table.places[k]
+        if part:
+            first = k if part == "magnitude" else k - 1
+            size, angle = (revision.table.column(each).take(at).to_numpy() for each in (first, first + 1))
+            values = size * np.exp(1j * np.radians(angle))
+        else:
+            column = revision.table.column(k).take(at)
+            values = (column.fill_null("") if cells.is_text(column) else column).to_numpy()
+        rows.reshape(len(rows), -1)[at, across] = values
+    whole = np.concatenate([whole[: span.start], rows, whole[span.stop :]])
+    array.store(np.moveaxis(whole.astype(str) if whole.dtype == object else whole, 0, axis))
 
 
 def _with_room_for_nan(values: np.ndarray, name: str, target: "Target") -> np.ndarray:

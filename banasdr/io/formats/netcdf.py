@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import compress
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,7 +24,7 @@ from banasdr.naming import listing, unique
 if TYPE_CHECKING:
     from banasdr.io.target import Put, Revision, Target
 
-_FACTS = ("unit", "quantity", "station")
+_FACTS = ("unit", "quantity", "station", "terminal")
 _UNDERSTOOD = {"units", "role", "coordinates", "calendar", "_FillValue", "scale_factor", "add_offset", "rate", "zone"}
 
 
@@ -35,41 +36,38 @@ def read(path: Path, options: ReadOptions) -> Source:
         used, matrices = {variable.path for variable in chosen}, sum(len(own.axes) == 2 for own in chosen)
         for variable in chosen:
             name, unit = variable.path[1:].replace("/", ":"), "" if variable.epoch else variable.text("units")
-            own = _along(variable, dimension, length)
+            values, role = _along(variable, dimension, length), variable.text("role")
             if len(variable.axes) == 1:
-                role, vectors = variable.text("role"), [own]
-                roles |= {len(heads): role} if role in ("other", "status") else {}
                 heads.append((name, unit, "", ""))
+                columns.append(variable.column(values))
             else:
-                across, vectors = next(axis for axis in variable.axes if axis != dimension), list(own.swapaxes(0, 1))
-                beside = [across, *(f"{across.rpartition('/')[0]}/{key}" for key in (*_FACTS, "terminal"))]
-                labels, *facts, _ = (_labels(variables.get(each), across, len(vectors)) for each in beside)
-                used |= {each for each in beside if _labels(variables.get(each), across, len(vectors))}
-                labels = [f"{label}:{name}" if matrices > 1 else str(label) for label in labels or range(len(vectors))]
-                roles |= dict.fromkeys(range(len(heads), len(heads) + len(labels)), "channel") if facts[1] else {}
-                heads += zip(
-                    labels,
-                    *(own or [default] * len(labels) for own, default in zip(facts, (unit, "", ""), strict=True)),
-                    strict=True,
-                )
-            if not variable.is_text:
-                packing |= dict.fromkeys(range(len(columns), len(heads)), variable.packing)
-            columns += map(variable.column, vectors)
+                count, across = values.shape[1], next(axis for axis in variable.axes if axis != dimension)
+                paths = [across, *(f"{across.rpartition('/')[0]}/{key}" for key in _FACTS)]
+                labels, units, quantities, stations, _ = facts = [
+                    _labels(variables.get(each), across, count) for each in paths
+                ]
+                used |= set(compress(paths, facts))
+                for k, label in enumerate(labels or map(str, range(count))):
+                    told = (
+                        units[k] if units else unit,
+                        quantities[k] if quantities else "",
+                        stations[k] if stations else "",
+                    )
+                    heads.append((f"{label}:{name}" if matrices > 1 else label, *told))
+                columns += map(variable.column, values.swapaxes(0, 1))
+                role = "channel" if quantities else ""
+            for k in range(len(packing), len(columns)):
+                packing[k] = Packing(np.dtype(float)) if variable.is_text else variable.packing
+                roles |= {k: role} if role in ("channel", "other", "status") else {}
         rest = [own for own in variables.values() if own.path not in used and not own.bare]
-        told = {own.path[1:]: _shown(own.load()) for own in rest if not own.shape}
-        for prefix, stated in {
-            "": attributes,
-            **{f"{each.path[1:]}:": each.attributes for each in variables.values()},
-        }.items():
-            told |= {prefix + key: _shown(value) for key, value in stated.items() if key not in _UNDERSTOOD}
+        shown = {own.path[1:]: _shown(own.load()) for own in rest if not own.shape} | _attributes(variables, attributes)
     if _shown(attributes.get("zone")) == "UTC" and pa.types.is_timestamp(columns[0].type):
         columns[0] = columns[0].cast(pa.timestamp("ns", "UTC"))
-    names, units, types, stations = zip(*heads, strict=True)
     other = tuple(own.path[1:] for own in rest if own.shape)
     notes = (f"variables that are not read (--sheet): {listing(other)}",) if other else ()
-    header, table = Header.of(names, units, types, stations=stations), cells.table_of(columns)
+    header, table = Header.of(*zip(*heads, strict=True)), cells.table_of(columns)
     return Source(
-        path, "netcdf", header, table, notes=notes, roles=roles, packing=packing, other_data=other, attributes=told
+        path, "netcdf", header, table, notes=notes, roles=roles, packing=packing, other_data=other, attributes=shown
     )
 
 
@@ -160,6 +158,17 @@ def _labels(variable: Variable | None, dimension: str, count: int) -> list[str]:
         return []
     cells = variable.column(np.atleast_1d(variable.load())).to_pylist()
     return ["" if cell is None else str(cell) for cell in cells] * (1 if variable.axes else count)
+
+
+def _attributes(variables: dict[str, Variable], own: dict[str, object]) -> dict[str, str]:
+    """Those that no table has a place for."""
+    owners = {"": own} | {f"{variable.path[1:]}:": variable.attributes for variable in variables.values()}
+    return {
+        owner + key: _shown(value)
+        for owner, each in owners.items()
+        for key, value in each.items()
+        if key not in _UNDERSTOOD
+    }
 
 
 def _shown(value: object) -> str:
