@@ -31,7 +31,7 @@ STATUS_WORDS = {"stat", "status", "statword", "statusword", "flag", "flags", "sf
 COUNT_WORDS = {
     *("id", "idcode", "index", "idx", "row", "counter", "count", "packet", "timecode", "seq", "sequence", "frame"),
     *("sample", "samples", "record", "no", "number", "num", "unnamed", "digital", "digitals", "dig", "dv", "qf"),
-    *("year", "month", "day", "hour", "minute", "tq", "chk", "crc", "satellites", "lstate"),
+    *("year", "month", "day", "doy", "hour", "minute", "tq", "chk", "crc", "satellites", "lstate"),
     *("termid", "pmuid", "pointid", "signalid", "tagid", *STATUS_WORDS),
 }
 """Words for what is no measurement, if its numbers are whole."""

@@ -17,6 +17,8 @@ SAMPLE_ROWS = 300
 COMMENT = r"#+( |$)|#[^#]*[a-z]|```"
 """How a line starts that is no row, unlike one that starts with #N/A."""
 
+_COMMAS = "if the comma is both separator and decimal mark, export it again with semicolons"
+
 Rows = Sequence[Sequence[str]]
 
 TIME_WORDS = {"time", "times", "timestamp", "timestamps", "datetime", "date", "stamp", "epoch", "soc", "utc", "ticks"}
@@ -106,8 +108,22 @@ def parse_lines(lines: Sequence[str], options: ReadOptions) -> tuple[Header, Dia
     cells = {cell.strip() for row, _ in numbered[len(header.rows) :] for cell in row}
     fields = re.findall(f'(?:^|[{separator}])("(?:[^"]|"")*"|[^{separator}]*)', lines[skipped].rstrip("\r\n"))
     quoted = frozenset(k for k, field in enumerate(fields) if field[:1] == '"' and separator not in field)
+    if separator == "," and options.decimal != ".":
+        _check_fractions(
+            header.names, [row for row, _ in numbered[len(header.rows) :] if len(row) == len(header.names)]
+        )
     decimal = options.decimal or decimal_mark(cells)
     return header, Dialect(separator, decimal, quoted, preamble="".join(lines[:skipped]))
+
+
+def _check_fractions(names: Sequence[str], rows: Rows) -> None:
+    """A column with no name, of digits that may start with 0, after one of whole numbers, holds their decimals."""
+    dated = bool(rows) and re.fullmatch(r"(19|20)\d\d", rows[0][0])  # its fields are padded with zeros too
+    for k in (k for k, name in enumerate(names) if k and not dated and cell_kind(name) in ("", "number")):
+        numbers = [f"{row[k - 1]},{row[k]}" for row in rows if row[k]]
+        padded = [number for number in numbers if re.search(r",0\d\d", number)]
+        if padded and all(re.fullmatch(r"-?\d{1,8},\d+", number) for number in numbers):
+            raise InputError(f"{padded[0]!r} may be one number or two: {_COMMAS}; otherwise give --decimal .")
 
 
 def find_header(rows: Rows) -> Header:
@@ -135,8 +151,7 @@ def find_header(rows: Rows) -> Header:
         at -= 1
     if len(above[at]) < width and any(kinds[len(above[at]) :]):
         raise InputError(
-            f"its header has {len(above[at])} fields but its rows have {width}: check --separator, or if the comma is "
-            "both separator and decimal mark, export it again with semicolons"
+            f"its header has {len(above[at])} fields but its rows have {width}: check --separator; {_COMMAS}"
         )
     below = padded[at + 1 :]
     types = next((row for row in below if _are_types(row, measured)), [""] * width)

@@ -100,16 +100,19 @@ def pivot(
     instant = _codes(times.columns)
     lone = len(layout.measured) == 1 and all(k in constants for k in candidates)
     shared = instant.max() + 1 <= 0.85 * instant.size
-    if not (options.tag or lone or shared or _takes_turns(source, layout, candidates[0])):
+    named = _names_tags(source, layout, candidates[0])
+    if not (options.tag or lone or shared or named):
         return None
     table = pa.concat_tables(source.chunks()).combine_chunks()
     source = replace(source, head=table, rest=None)
-    keys = _keys(table, instant, candidates) if shared and not (options.tag or lone) else candidates[:1]
+    keys = candidates[:1] if options.tag or lone else _keys(table, instant, candidates)
+    if not keys and named and _overlap(table.column(candidates[0]), instant, layout):
+        keys = candidates[:1]
     if not keys:
         return None
     stamps = read_clock(source, layout.time, times, replace(options, zone="UTC"))[0]
     rows = np.flatnonzero(cells.truth(table.column(keys[0]).is_valid()) & (stamps != NO_TIME))
-    tag = _codes([table.column(k).take(rows) for k in keys])
+    tag = _tags([table.column(k).take(rows) for k in keys], stamps[rows])
     instant = _instants(stamps[rows], tag, options.rate)
     # A tag's second row at one instant starts a second row of the wide table, where repeats are dealt with.
     pair = instant * (tag.max() + 1) + tag
@@ -139,12 +142,47 @@ def pivot(
     return wide, found, LongTable(source, layout, columns, own[0], own[1], found, keys)
 
 
-def _takes_turns(source: Source, layout: Columns, column: int) -> bool:
-    """Whether a few tags keep following one another, though no two rows share a stamp."""
-    tags = _codes([first := source.head.column(column)[:5000]])
-    named = set(words(layout.names[column])) & (_TAGS | _DEVICES)
+def _names_tags(source: Source, layout: Columns, column: int) -> bool:
+    first = source.head.column(column)[:5000]
     wordy = cells.is_text(first) and cells.parse(first)[1] is not None
-    return bool(named and wordy and 5 * (tags.max() + 1) < tags.size and np.mean(np.diff(tags) != 0) > 0.5)
+    return (
+        wordy and bool(set(words(layout.names[column])) & (_TAGS | _DEVICES)) and 5 * len(pc.unique(first)) < len(first)
+    )
+
+
+def _overlap(column: cells.Column, instant: Ints, layout: Columns) -> bool:
+    """Whether tags run side by side though few rows share a stamp: one is slow, or they are stamped apart."""
+    if 2 * column.null_count > len(column):
+        return False
+    tag = _codes([column])
+    values = [words(layout.names[k]) for k in layout.measured] == [["value"]]
+    return bool(
+        values
+        or np.mean(np.diff(tag) != 0) > 0.5
+        or _codes([pa.array(instant), pa.array(tag)]).max() > instant.max() + 2
+    )
+
+
+def _tags(columns: list[cells.Column], stamps: Ints) -> Ints:
+    """Number the tags. Letter case tells two apart only if they meet at some instant, as Va and VA may."""
+    exact = _codes(columns)
+    first = np.unique(exact, return_index=True)[1]
+    folded = _codes([pc.utf8_lower(each.take(first).cast(pa.string())) for each in columns])[exact]
+    if folded.max() == exact.max():
+        return exact
+    pairs = (_codes([pa.array(stamps), pa.array(tag)]).max() for tag in (exact, folded))
+    return folded if len(set(pairs)) == 1 else exact
+
+
+def _slower(stamps: Ints, where: Ints) -> list[int]:
+    """The tags that keep a longer step than another. They lack nothing in between."""
+    steps = {}
+    for tag, rows in enumerate(where):
+        own = np.diff(np.unique(stamps[rows[rows >= 0][:2000]]))
+        if own.size > 1 and np.mean(np.abs(own / np.median(own) - 1) < 0.15) > 0.8:
+            steps[tag] = np.median(own)
+    shortest = min(steps.values(), default=0)
+    return [tag for tag, step in steps.items() if step > 1.15 * shortest]
 
 
 def _instants(stamps: Ints, tag: Ints, rate: float | None) -> Ints:

@@ -91,9 +91,10 @@ def test_a_fill_has_two_more_digits_than_its_column(column, fill, written):
     assert Digits.most(np.array(column, float)).round(np.array([fill])) == written
 
 
-def test_a_comma_cannot_be_both_separator_and_decimal_mark(save):
+@pytest.mark.parametrize("top", [["Average,50,0201", "", "Time,Frequency"], ["Time,Frequency,"], []])
+def test_a_comma_cannot_be_both_separator_and_decimal_mark(top, save):
     with pytest.raises(InputError, match="decimal mark"):
-        io.read(save(["Average,50,0201", "", "Time,Frequency", *(f"10:00:0{k},50,02{k}" for k in range(9))]))
+        io.read(save([*top, *(f"10:00:0{k},50,02{k}" for k in range(9))]))
 
 
 def test_text_in_another_encoding_needs_its_name(save, fill):
@@ -158,3 +159,26 @@ def test_a_long_table_keeps_each_rows_own_cells(save, fill):
     export = io.open_export(save(["time,tag,value,comment", *rows[:4], *rows[5:]]))
     assert (export.values.shape, np.isnan(export.values).sum()) == ((30, 2), 1)
     assert fill(export).read_text().splitlines()[1:] == [*rows[:4], "2.004,A:vm,1.25,", *rows[5:]]
+
+
+@pytest.mark.parametrize(
+    ("tags", "counts"),
+    [
+        (lambda k: ["A:vm", "B:p"] if k % 20 == 0 else ["A:vm"], [60]),
+        (lambda k: ["A:VM" if k % 7 else "A:vm", "B:p"], [60, 60]),
+        (lambda k: ["Va", "VA"], [60, 60]),
+    ],
+    ids=["a slow tag", "letter case that means nothing", "letter case that does"],
+)
+def test_tags_are_told_apart(tags, counts, save):
+    data = io.read(save(["time,tag,value", *(f"{k},{tag},{k}.5" for k in range(60) for tag in tags(k))]))
+    assert data.count("time").values.tolist() == counts
+
+
+@pytest.mark.parametrize("rate", [1, 15, 25])
+def test_a_tag_at_a_lower_rate_gets_no_rows(rate, save, fill):
+    rows = sorted([(k / 30, "A:vm") for k in range(150)] + [(k / rate, "B:vm") for k in range(5 * rate)])
+    lines = ["time,tag,value,quality", *(f"{time:.3f},{tag},1.25,Good" for time, tag in rows)]
+    path = save(line for line in lines if not line.startswith("0.100,A"))
+    assert sorted(fill(io.open_export(path)).read_text().splitlines()) == sorted(lines)
+    assert io.read(path, rate=30).shape == (150, 2)

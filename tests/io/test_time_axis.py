@@ -90,6 +90,7 @@ def test_any_time_base(base, save, fill):
         ("Year,Month,Day,Time", "%Y,%m,%d,%H:%M:%S.%f", ()),
         ("a,b,c,d,e,f", "%Y,%m,%d,%H,%M,%S.%f", tuple("abcdef")),
         ("", "%Y,%m,%d,%H,%M,%S.%f", ()),
+        ("", "%Y,%m,%d,%H,%M,%S,%f", ()),
         ("", "%Y,%m,%d,%H,%M,%S.%f", range(1, 7)),
     ],
 )

@@ -87,7 +87,10 @@ def find_time_columns(source: Source) -> list[int]:
     named = [k for k, name in enumerate(names) if (k < 20 or kinds[k]) and names_time(name)]
     fractions = [k for k, name in enumerate(names[:20]) if kinds[k] == "number" and _is_fraction(name)]
     if not any(names) and are_fields(head.columns[:6], source.dialect.decimal):
-        return list(range(6))
+        # A fraction of a second may follow. It rises until the second changes.
+        steps = [np.diff(cells.parse(column)[0]) for column in head.columns[5:7] if _kind(column) == "number"]
+        fraction = len(steps) == 2 and steps[0].any() and np.mean((steps[0] == 0) & (steps[1] > 0)) > 0.5
+        return list(range(7 if fraction and np.mean((steps[0] == 0) == (steps[1] > 0)) > 0.98 else 6))
     fields = {field_of(name): k for k, name in reversed(list(enumerate(names[:20]))) if kinds[k] == "number"}
     date, hands = ([fields[each] for each in group] if fields.keys() >= set(group) else [] for group in (DATE, HANDS))
     written = {k: _read(source, k, head.column(k), ReadOptions())[0] for k in named[:4] if kinds[k] == "stamp"}

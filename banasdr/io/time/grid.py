@@ -169,7 +169,7 @@ def _strays(stamps: Ints) -> NDArray[np.bool_]:
     lone = np.r_[False, (np.abs(steps[1:]) > jump) & (np.abs(steps[:-1] + steps[1:]) < jump / 10), False]
     others = np.sort(seconds[~lone & ~far])
     # So are a few rows at either end, past a gap that is longer than all the rest.
-    few, gaps = max(2, stamps.size // 1000), np.diff(others)
+    few, gaps = max(2, stamps.size // 50), np.diff(others)
     wide = np.flatnonzero(gaps > max(60, jump))
     head, tail = wide[wide < few] + 1, wide[wide >= gaps.size - few] + 1
     rest = np.ptp(others[head.max(initial=0) : tail.min(initial=others.size)]) if others.size > 10 * few else np.inf
