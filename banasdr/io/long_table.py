@@ -16,7 +16,7 @@ from banasdr.io.rows import Rows, merge
 from banasdr.io.source import Source
 from banasdr.io.time.clock import read_clock
 from banasdr.io.time.grid import NO_TIME, SECOND, Ints, count_unstamped, snap
-from banasdr.naming import words
+from banasdr.naming import listing, words
 
 _TAGS = {"tag", "tagname", "name", "point", "signal", "channel", "measurement", "variable", "metric", "stream", "key"}
 _DEVICES = {"id", "idcode", "pmu", "term", "terminal", "station", "device", "bus", "termid", "pmuid", "pointid"}
@@ -129,16 +129,21 @@ def pivot(
     wide, columns, inner = _widen(source, layout, keys, where, options)
     note = f"a long table of {tags:,} tags in {' + '.join(repr(layout.names[k]) for k in keys)} (--tag)"
     unread = np.count_nonzero(~np.isnan(cells.parse(table.column(layout.measured[0]).filter(own[0] < 0))[0]))
-    wide = replace(
-        wide, notes=(*source.notes, note, *count_unstamped(int(unread), table.num_rows, "a tag or a time stamp"))
-    )
+    notes = [*source.notes, note, *count_unstamped(int(unread), table.num_rows, "a tag or a time stamp")]
+    if slow := [] if options.rate else _slower(stamps, where):
+        wide = replace(wide, roles=wide.roles | {columns[each][k]: "other" for each in slow for k in layout.measured})
+        names = listing([wide.header.tags[columns[each][keys[0]]] for each in slow])
+        notes.append(f"tags at a lower rate than the rest, so passed through (--rate fills them): {names}")
+    wide = replace(wide, notes=tuple(notes))
     found = find_columns(wide, inner)
-    # The long table shows best what its status words are, as it has all of them.
-    kinds = {place[stat.column]: stat for place in columns for stat in layout.status}
-    status = tuple(
-        replace(kinds.get(stat.column, stat), column=stat.column, channels=stat.channels) for stat in found.status
-    )
-    found = replace(found, status=status)
+    # A column of status words shows its kind best in the long table, and each word covers only its own row.
+    kinds, owners = {place[stat.column]: stat for place in columns for stat in layout.status}, wide.header.tags
+    status = [
+        replace(kinds[stat.column], column=stat.column, channels=stat.channels) if stat.column in kinds else stat
+        for stat in found.status
+        if stat.column not in kinds or {owners[found.measured[j]] for j in stat.channels} == {owners[stat.column]}
+    ]
+    found = replace(found, status=tuple(status))
     return wide, found, LongTable(source, layout, columns, own[0], own[1], found, keys)
 
 
