@@ -79,7 +79,7 @@ def recover(
     )
     if client is None and workers is None and hasattr(table.values, "dask"):
         client = current_client()
-    pool = Workers.start(timeline.frames * len(table.channels), workers, client)
+    pool = Workers.start(timeline.frames * len(table.channels), workers, client, settings.engine)
     pieces = repair(table.segments(), timeline.frames, settings, pool)
     if progress or (progress is None and sys.stderr is not None and sys.stderr.isatty()):
         pieces = with_progress(pieces, timeline.frames)

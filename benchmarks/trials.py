@@ -84,9 +84,9 @@ def _losses(window: Window, seed: int) -> Iterator[tuple[str, np.ndarray]]:
         yield "onset", simulate.pattern(shape, "M3", length / frames, start=first)
 
 
-def trial(truth: pd.DataFrame, lost: np.ndarray) -> dict[str, float]:
+def trial(truth: pd.DataFrame, lost: np.ndarray, **options: object) -> dict[str, float]:
     """Logarithms of the error and of the 90% interval's Winkler score, the worst channel's error, and the coverage."""
-    result, period = banasdr.recover(truth.mask(lost), bad_data="off"), periods(describe(truth.columns))
+    result, period = banasdr.recover(truth.mask(lost), bad_data="off", **options), periods(describe(truth.columns))
     values = np.column_stack([continuous(*each) for each in zip(truth.to_numpy().T, period, strict=True)])
     line = interpolate(np.where(lost, np.nan, values)) - values
     error = shortest(result.repaired.to_numpy() - values, period)

@@ -71,7 +71,7 @@ def run(arguments: Namespace) -> int:
     failures, stop = {}, Event()
     with ExitStack() as stack:
         client = stack.enter_context(_connect(arguments.scheduler)) if arguments.scheduler else None
-        workers = Workers.start(cells, arguments.workers, client)
+        workers = Workers.start(cells, arguments.workers, client, engine)
         repair = partial(_repair, arguments, engine, workers, stop)
         at_once = min(workers.count, len(plans), _FILES_AT_ONCE)
         for targets, outcome in zip(plans, _outcomes(repair, plans, at_once, stop, stack), strict=True):
@@ -101,7 +101,7 @@ def _repair(arguments: Namespace, engine: Engine, workers: Workers, stop: Event,
         channels, timeline_of(export), engine, arguments.protect, reject, arguments.leave_empty, **rules
     )
     if workers.submit is None:  # a compressed file is a larger job than its size says
-        workers = Workers.start(export.frames * len(channels), arguments.workers)
+        workers = Workers.start(export.frames * len(channels), arguments.workers, engine=engine)
     job = FileRepair(export, settings, targets, workers)
     job.write(read_options(arguments), arguments.progress, stop)
     return job.finish(arguments.validate)

@@ -77,7 +77,7 @@ def _aligned(
 
         tree = to_tree(source.repair, source.form, 100, (None, None) if span is None else span, None)
         channels, rate = source.settings.channels, source.settings.rate
-        observed, draws = tree["observed_data/reading"].to_numpy(), tree["posterior_predictive/reading"].to_numpy()[0]
+        observed, draws = tree["constant_data/reading"].to_numpy(), tree["predictions/reading"].to_numpy()[0]
     else:
         table = as_table(source)
         channels, rate, observed = table.channels, table.form.timeline.rate, np.asarray(table.values, float)

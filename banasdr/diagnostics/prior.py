@@ -11,8 +11,9 @@ from banasdr.errors import InputError
 from banasdr.flags import CLEARLY_BAD
 from banasdr.inference.dynamics import DynamicsEngine, learn
 from banasdr.inference.dynamics.groups import Group, split
+from banasdr.inference.dynamics.solution import prior_draws
 from banasdr.inference.posterior import Draws, Posterior, Problem
-from banasdr.models.autoregression import Dynamics, run_forward
+from banasdr.models.autoregression import Dynamics
 from banasdr.prepare.table import Recording
 from banasdr.prepare.timeline import Span
 from banasdr.series.axes import Trajectories
@@ -57,10 +58,7 @@ class _PriorEngine:
             return [(group, self._learn(readings[:, group.channels], problem.seed)) for group in groups]
 
         def draw(rng: np.random.Generator, count: int) -> Draws:
-            paths = np.empty((count, *start.shape))
-            for group, dynamics in learned():
-                drawn = run_forward(dynamics, start[:, group.channels], rng, count)
-                paths[..., group.channels[group.own]] = drawn[..., group.own]
+            paths = prior_draws(learned(), start, rng, count)
             return Draws(paths, paths)
 
         return Posterior(start, np.ones(start.shape), np.zeros(start.shape[1]), problem.doubt, draw)

@@ -9,7 +9,7 @@ import numpy as np
 
 from banasdr.errors import InputError
 from banasdr.flags import CLEARLY_BAD
-from banasdr.inference.posterior import FitTrace, Posterior, Problem, independent_draws
+from banasdr.inference.posterior import FitTrace, LeftOut, Posterior, Problem, independent_draws
 from banasdr.series import hiding
 from banasdr.series.gaps import Bridges, interpolate
 from banasdr.series.runs import longest_blackout
@@ -118,6 +118,21 @@ class Line(Method):
 
     def complete(self, readings: np.ndarray, suspect: np.ndarray, window: int, rank: int) -> Completion:
         return Completion(interpolate(readings))
+
+    def __call__(self, problem: Problem) -> Posterior:
+        posterior = super().__call__(problem)
+        readings = np.where(posterior.bad_probability >= CLEARLY_BAD, np.nan, problem.readings)
+        return replace(posterior, left_out=partial(_between_neighbours, readings))
+
+
+def _between_neighbours(readings: np.ndarray) -> LeftOut:
+    """The line's forecast of each reading, with the variance of a random walk's bridge."""
+    mean, variance = np.full((2, *readings.shape), np.nan)
+    known = ~np.isnan(readings)
+    for half in (known & (known.cumsum(axis=0) % 2 == parity) for parity in (0, 1)):  # no two of which are neighbours
+        bridges = Bridges.over(known & ~half)
+        mean[half], variance[half] = bridges.interpolate(readings)[half], bridges.variance[half]
+    return LeftOut(mean, variance * np.maximum(_channel_mean((readings - mean) ** 2 / variance, known), 1e-12))
 
 
 def robust_spread(residual: np.ndarray) -> np.ndarray:

@@ -26,6 +26,8 @@ class Problem:
     """Per channel: `readings * scale + centre` is in the input's units."""
     rate: float = 30.0
     seed: int = 0
+    screened: bool = False
+    """Whether `doubt` comes from a search for bad readings. If not, an engine that `judges` makes its own."""
 
     @classmethod
     def of(cls, readings: np.ndarray, seed: int = 0) -> "Problem":
@@ -57,6 +59,36 @@ class Draws(NamedTuple):
     """What a working PMU would have read. Only cells without a good reading are used."""
 
 
+class LeftOut(NamedTuple):
+    """The forecast of each good reading from all the others."""
+
+    mean: Values
+    variance: Values
+
+
+class Site(NamedTuple):
+    """Draws of one variable, along the first axis of `values`."""
+
+    dims: tuple[str, ...]
+    """The names of the other axes."""
+    values: np.ndarray
+
+
+class Sample(NamedTuple):
+    """Draws of every variable of a model, chain after chain."""
+
+    draws: Draws | None
+    """None if the signal is the only variable, so that any draws of it will do."""
+    sites: dict[str, Site]
+    """All but the signal."""
+    chains: int
+    stats: dict[str, Site]
+    """The sampler's own record."""
+    prior: dict[str, Site]
+    """Empty if the model has a factor, which no draw from a prior would heed."""
+    log_likelihood: Trajectories | None
+
+
 @dataclass(frozen=True)
 class Posterior:
     mean: Values
@@ -69,10 +101,20 @@ class Posterior:
     trace: FitTrace = field(default_factory=FitTrace)
     degrees_of_freedom: float = np.inf
     """A reading is Student-t about `mean`, with `variance` as its variance. Infinite is Gaussian."""
+    left_out: Callable[[], LeftOut] | None = None
+    prior: Callable[[np.random.Generator, int], Trajectories] | None = None
+    """Draws from the signal's prior."""
+    sample: Callable[[np.random.Generator, int], Sample] | None = None
+    """For a model with more variables than the signal. Markov chains come whole, whatever the count."""
 
 
 class Engine(Protocol):
-    """A frozen dataclass whose fields are its options, so that it can be recorded and sent to a worker."""
+    """A frozen dataclass whose fields are its options, so that it can be recorded and sent to a worker.
+
+    One whose own model finds bad readings sets `judges`. It is shown the doubted readings too, and is run again while
+    the veto passes new findings. If it also sets `screen` to false, nothing looks at the readings before it. One that
+    must keep to a single process has an `in_step`, which runs a function on several tasks there.
+    """
 
     @property
     def frames(self) -> int:
@@ -87,6 +129,11 @@ def independent_draws(
     """Draws of a mean-field posterior. Bind the first three arguments to get a `Posterior.draw`."""
     signal = mean + np.sqrt(signal_variance) * rng.standard_normal((count, *mean.shape))
     return Draws(signal, signal + np.sqrt(noise_variance) * rng.standard_normal(signal.shape))
+
+
+def heavy_tails(degrees_of_freedom: float, rng: np.random.Generator, count: int) -> Trajectories:
+    """One scale for each trajectory, which makes every cell Student-t with the same variance, and keeps the ties."""
+    return np.sqrt((degrees_of_freedom - 2) / rng.chisquare(degrees_of_freedom, (count, 1, 1)))
 
 
 def standard_quantile(probability: float, degrees_of_freedom: float) -> float:

@@ -1,5 +1,6 @@
 from .dynamics import dynamics_guide as dynamics_guide
 from .dynamics import dynamics_model as dynamics_model
+from .dynamics import dynamics_signal as dynamics_signal
 from .guide import paper_guide as paper_guide
 from .inputs import Data as Data
 from .inputs import Hyperparameters as Hyperparameters

@@ -1,8 +1,10 @@
-"""The default model in NumPyro: the kernel factor (14) times a dynamics prior in place of the white prior (16).
+"""The default model in NumPyro: as a part of any model, and as one dynamics prior by itself.
 
-It is empirical Bayes, so the fitted dynamics are an argument; `banasdr.inference.dynamics.learn` gives them. A reading
-that is judged bad has an error (19) of unbounded variance, which is the same as no reading: pass it as NaN.
+It is empirical Bayes, so what was learned from the readings is an argument. A reading that is judged bad has an error
+(19) of unbounded variance, which is the same as no reading.
 """
+
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +14,38 @@ import numpyro.distributions as dist
 
 from banasdr.models.autoregression import RIDGE, Dynamics, Lifted, innovations
 from banasdr.models.hankel import Array, hankel
+from banasdr.models.inputs import Data, Hyperparameters
 from banasdr.models.kernels import collapsed_factor
+from banasdr.models.whitening import Whitened
+
+SHOCKS = "shocks"
+"""The site by which a model is known to hold the default."""
+
+
+def dynamics_signal(data: Data, hyper: Hyperparameters) -> Array:
+    """In place of (16): the default's posterior. Good readings fix their cells, and standard normals move the rest."""
+    fit = cast(Whitened, data.dynamics)
+    with numpyro.plate("shock", fit.size):
+        shocks = jnp.asarray(numpyro.sample(SHOCKS, dist.Normal()))
+    banded, lasting = shocks[: len(fit.cells)], shocks[len(fit.cells) :]
+    moves = fit.scale * _colour(banded, fit) + fit.moves @ lasting
+    return numpyro.deterministic("signal", jnp.ravel(fit.mean).at[fit.cells].add(moves).reshape(fit.mean.shape))
+
+
+def _colour(white: Array, fit: Whitened) -> Array:
+    """L⁻ᵀ white, from the last block back."""
+
+    def step(later: Array, block: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        own, inverse, coupling = block
+        moves = inverse @ (own - coupling @ later)
+        return moves, moves
+
+    blocks = white.reshape(fit.inverse.shape[:2])
+    return jax.lax.scan(step, 0 * blocks[0], (blocks, fit.inverse, fit.coupling), reverse=True)[1].ravel()
 
 
 def dynamics_model(readings: np.ndarray, dynamics: Dynamics, lifted: Lifted | None = None) -> None:
-    """`readings` is (time, channel) in standardised units. Its NaN cells are the latent variable "lost"."""
+    """One prior from `banasdr.inference.dynamics.learn`. The NaN cells of `readings` are the latent variable "lost"."""
     lost = numpyro.sample("lost", dist.Normal(0.0, RIDGE**-0.5).expand([np.isnan(readings).sum()]).to_event(1))
     signal = numpyro.deterministic("signal", _complete(readings, lost))
     numpyro.factor("dynamics", dist.Normal().log_prob(innovations(signal, dynamics)).sum())

@@ -5,8 +5,15 @@ from typing import NamedTuple
 
 import jax
 
+from banasdr.channels import Channel
 from banasdr.models.hankel import Array
 from banasdr.models.kernels import Kernel, gaussian
+from banasdr.models.whitening import Whitened
+
+
+@jax.tree_util.register_static
+class Channels(tuple[Channel, ...]):
+    """Names are not numbers, so JAX must take them as part of the program."""
 
 
 class Data(NamedTuple):
@@ -17,7 +24,7 @@ class Data(NamedTuple):
     observed: Array
     """Ω."""
     suspect: Array
-    """The readings that have a bad-data term."""
+    """The readings that have a bad-data term: all that may be judged bad."""
     start: Array
     """A first guess at the signal, with straight lines over gaps and doubted readings."""
     noise: Array
@@ -26,6 +33,18 @@ class Data(NamedTuple):
     """(time,): false on frames that only pad the window to a compiled length."""
     anchors: Array
     """(K,): the Hankel columns of `start` at which the atoms start."""
+    channels: Channels
+    """Each has a `name`, a `quantity`, a `unit` and a `station`. Those that never vary in the window are left out."""
+    centre: Array
+    scale: Array
+    """(channel,): `signal * scale + centre` is in the input's units, with angles unwrapped."""
+    dynamics: Whitened | None
+    """The default's posterior, for `dynamics_signal`."""
+
+    def by_name(self, signal: Array) -> dict[str, Array]:
+        """Each channel's series in the input's units, under its name."""
+        values = signal * self.scale + self.centre
+        return {channel.name: values[..., column] for column, channel in enumerate(self.channels)}
 
 
 @jax.tree_util.register_dataclass
@@ -62,6 +81,8 @@ class Hyperparameters:
     """False leaves out E and β: the missing-only mode."""
     collapsed: bool = field(default=False, metadata={"static": True})
     """True integrates V out, which leaves the posterior of the rest unchanged and is far easier to explore."""
+    pinned: bool = field(default=False, metadata={"static": True})
+    """True where the signal's prior holds the good readings already, so that only the suspect ones are observed."""
 
     @property
     def rank(self) -> int:

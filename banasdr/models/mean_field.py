@@ -111,14 +111,15 @@ def first_guess(data: Data, hyper: Hyperparameters) -> MeanField:
     factor_pull, reading_pull = hyper.weight / hyper.width, hyper.reading_weight / data.noise
     columns = hyper.real_columns(data) * 1.0
     copies = jnp.convolve(columns, jnp.ones(hyper.window))[:, None]
-    signal_precision = hyper.signal_precision + factor_pull * copies + reading_pull * (data.observed & ~data.suspect)
+    believed = data.observed & (data.start == data.readings)
+    signal_precision = hyper.signal_precision + factor_pull * copies + reading_pull * believed
     q = MeanField(*[jnp.zeros(())] * len(MeanField._fields))._replace(
         signal_mean=data.start,
         signal_log_variance=-jnp.log(signal_precision),
         atom_mean=hankel(data.start, hyper.window)[data.anchors],
         atom_log_variance=-jnp.log(hyper.atom_precision + factor_pull * columns.sum() / hyper.rank),
         error_mean=data.suspect * (data.readings - data.start),
-        error_log_variance=data.suspect * -jnp.log(reading_pull),
+        error_log_variance=data.suspect * jnp.log(jnp.where(believed, hyper.error_rate, 1 / reading_pull)),
     )
     q = best_precisions(best_coefficients(q, moments(q, data, hyper), hyper), data, hyper)
     # The start passes through the readings, so its residuals say nothing about their noise.

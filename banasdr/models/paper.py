@@ -4,12 +4,13 @@ The signal Y is the latent variable and X = H(Y) follows from it, so the Hankel 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
+from banasdr.models.dynamics import dynamics_signal
 from banasdr.models.hankel import Array, hankel
 from banasdr.models.inputs import Data, Hyperparameters
 from banasdr.models.kernels import collapsed_factor, collapsed_volume, kernel_factor
@@ -61,7 +62,7 @@ def lifted_low_rank(signal: Array, data: Data, hyper: Hyperparameters) -> None:
 
 
 def sparse_errors(data: Data, hyper: Hyperparameters) -> Array:
-    """(19) and (20): E ~ N(0, 1/β) with β ~ Γ(g0, h0), on the suspect readings."""
+    """(19) and (20): E ~ N(0, 1/β) with β ~ Γ(g0, h0), on every reading that may be judged bad."""
     if not hyper.bad_data:
         return 0.0
     with cells(data):
@@ -80,8 +81,9 @@ def noise_scale(data: Data, hyper: Hyperparameters) -> Array:
 def observe(reading: dist.Distribution, data: Data, hyper: Hyperparameters) -> None:
     """Condition on the readings, given the distribution of each."""
     with cells(data), numpyro.handlers.scale(scale=hyper.reading_weight):
-        numpyro.sample("readings", reading.mask(data.observed), obs=data.readings)
-        numpyro.deterministic("noise_variance", jnp.broadcast_to(reading.variance, data.readings.shape))
+        numpyro.sample("readings", reading.mask(data.suspect if hyper.pinned else data.observed), obs=data.readings)
+        with suppress(NotImplementedError):  # not every distribution states one
+            numpyro.deterministic("noise_variance", jnp.broadcast_to(reading.variance, data.readings.shape))
 
 
 def gaussian_noise(expected: Array, data: Data, hyper: Hyperparameters) -> None:
@@ -94,7 +96,11 @@ def student_noise(expected: Array, data: Data, hyper: Hyperparameters) -> None:
     observe(dist.StudentT(4.0, expected, noise_scale(data, hyper)), data, hyper)
 
 
-SIGNAL_PRIORS: dict[str, SignalPrior] = {"white": white_signal, "random-walk": random_walk_signal}
+SIGNAL_PRIORS: dict[str, SignalPrior] = {
+    "white": white_signal,
+    "random-walk": random_walk_signal,
+    "dynamics": dynamics_signal,
+}
 NOISE_MODELS: dict[str, NoiseModel] = {"gaussian": gaussian_noise, "student": student_noise}
 
 

@@ -22,6 +22,7 @@ from banasdr.series.angles import periods, unwrap, wrap
 
 _AMPLE_READINGS = 60
 """Besides `MIN_READINGS`, a channel needs good readings in a tenth of its window, or this many."""
+_MOST_FITS = 3
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,29 @@ class Estimate:
     mean: np.ndarray
     std: np.ndarray
     bad_probability: np.ndarray
-    deviations: Callable[[np.random.Generator, int, np.ndarray, np.ndarray], Draws] | None = None
-    """Given a count, frames and channels: joint draws of those cells, (draw, cell), less `mean`."""
+    posterior: Posterior | None = None
+    """The engine's own, over the window's span and the channels that vary."""
+    deviations: Callable[[np.random.Generator, Draws | None, int, np.ndarray, np.ndarray], Draws] | None = None
+    """Given draws of that, or else a count, and frames and channels: those cells, (draw, cell), less `mean`."""
 
 
 def fit_window(window: Window, segment: Segment, settings: Settings, keep_draws: bool = False) -> Estimate:
     """A failure of the engine is returned in `fit.error`, so that it spoils no other window."""
-    segment = segment.rows(window.span.start, window.span.stop)
+    segment, judges = segment.rows(window.span.start, window.span.stop), getattr(settings.engine, "judges", False)
+    screened = settings.judge != "model"
+    for _ in range(_MOST_FITS if judges else 1):
+        estimate, probability = _fit_once(window, segment, settings, judges, screened, keep_draws)
+        # Bad readings that this fit began by believing have set its scale, and bent its start.
+        if not ((probability >= CLEARLY_BAD) & (segment.doubt < DOUBTFUL)).any():
+            break
+        segment, screened = replace(segment, doubt=probability), True
+    return estimate
+
+
+def _fit_once(
+    window: Window, segment: Segment, settings: Settings, judges: bool, screened: bool, keep_draws: bool
+) -> tuple[Estimate, np.ndarray]:
+    """The estimate, and the probability that each reading of the segment is bad."""
     ruled = segment.ruled()
     values = np.where(ruled & (segment.doubt >= CLEARLY_BAD), np.nan, segment.values)
     good = ~np.isnan(values) & (ruled | (segment.doubt < DOUBTFUL))
@@ -69,11 +86,11 @@ def fit_window(window: Window, segment: Segment, settings: Settings, keep_draws:
     mean, std = np.tile(centre, (len(values), 1)), np.tile(0 * scale, (len(values), 1))
     live, probability, posterior = scale > 0, segment.doubt.copy(), None
     trusted = ruled | settings.protected(segment.start, segment.stop)[:, None]
-    doubted = ~trusted & (segment.doubt >= DOUBTFUL) & (segment.doubt < CLEARLY_BAD)
+    doubted = ~trusted & (segment.doubt >= DOUBTFUL) & (segment.doubt < CLEARLY_BAD) & (not judges)
     try:
         if live.any():
             shown, doubt = np.where(doubted, np.nan, values), np.where(trusted | doubted, 0, segment.doubt)
-            posterior = _run(shown, doubt, trusted, centre, scale, settings, window)
+            posterior = _run(shown, doubt, trusted, centre, scale, settings, window, screened)
     except Exception as error:
         mean[:, live] = std[:, live] = np.nan
         fit = replace(fit, trace=FitTrace(converged=False), error=error)
@@ -87,7 +104,7 @@ def fit_window(window: Window, segment: Segment, settings: Settings, keep_draws:
         fit = replace(fit, degrees_of_freedom=posterior.degrees_of_freedom, trace=posterior.trace)
 
     balance = PowerBalance(values, ~np.isnan(values) & (probability < CLEARLY_BAD), std, settings.channels)
-    shift, spread = allowance(segment, values, mean)
+    shift, spread = allowance(replace(segment, doubt=probability), values, mean)
     spread[:, discrete] = 0
     mean, std = np.maximum(balance.settle(mean + shift), fit.floor), np.hypot(balance.narrow(std), spread)
     leads = turn_back(segment, settings.channels, mean, std)
@@ -101,7 +118,9 @@ def fit_window(window: Window, segment: Segment, settings: Settings, keep_draws:
         partial(_deviations, posterior, scale, mean, balance, spread, leads, segment.start) if keep_draws else None
     )
     wrapped = wrap(mean[reach].copy(), low, periods(settings.channels))
-    return Estimate(fit, wrapped, std[reach], probability[reach], deviations)
+    return Estimate(
+        fit, wrapped, std[reach], probability[reach], posterior if keep_draws else None, deviations
+    ), probability
 
 
 def _moments(values: np.ndarray, good: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -125,6 +144,7 @@ def _run(
     scale: np.ndarray,
     settings: Settings,
     window: Window,
+    screened: bool,
 ) -> Posterior:
     live = np.flatnonzero(scale > 0)
     problem = Problem(
@@ -136,6 +156,7 @@ def _run(
         scale=scale[live],
         rate=settings.rate,
         seed=(settings.seed + window.core.start) % 2**31,
+        screened=screened,
     )
     with _threads(type(settings.engine)).limit(limits=1, user_api="blas"):
         posterior = settings.engine(problem)
@@ -153,6 +174,7 @@ def _deviations(
     leads: np.ndarray,
     start: int,
     rng: np.random.Generator,
+    draws: Draws | None,
     count: int,
     frames: np.ndarray,
     columns: np.ndarray,
@@ -160,7 +182,7 @@ def _deviations(
     if posterior is None:
         return Draws(*np.zeros((2, count, len(frames))))
     with _threads(Draws).limit(limits=1, user_api="blas"):
-        draws = posterior.draw(rng, count)
+        draws = draws or posterior.draw(rng, count)
     place, rows = np.cumsum(scale > 0) - 1, frames - start  # a constant takes a neighbour's place, times zero
     columns = leads[rows, columns]
     doubt = spread[rows, columns] * rng.standard_normal((count, len(scale)))[:, columns] if spread.any() else 0

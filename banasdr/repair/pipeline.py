@@ -42,7 +42,8 @@ def repair(segments: Iterable[Segment], frames: int, settings: Settings, workers
 
     def task(job: PlannedWindow) -> tuple[PlannedWindow, tuple | None]:
         whole = len(job.window.core) == len(job.window.span) == frames
-        return job, (job.window, job.segment, settings, whole and not workers.submit) if job.damaged or whole else None
+        wanted = job.damaged or whole or (settings.judge == "model" and bool(job.window.span))
+        return job, (job.window, job.segment, settings, whole and not workers.submit) if wanted else None
 
     owners: list[tuple[Window, Estimate]] = []
     error, succeeded, observed = None, False, False
@@ -78,7 +79,7 @@ def with_progress(pieces: Iterable[RepairedWindow], frames: int, label: str = "R
 
 def _screened(segments: Iterable[Segment], settings: Settings, workers: Workers) -> Iterator[Segment]:
     for segment in judged(
-        segments, settings.channels, settings.rate, workers, settings.reject, settings.bad_data != "off"
+        segments, settings.channels, settings.rate, workers, settings.reject, settings.judge == "screen"
     ):
         for start, stop in settings.protect:
             span = segment.rows(start, stop)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -46,6 +46,13 @@ class Settings:
         check_count("seed", self.seed, least=0)
         if any(each.start < stop and start < each.stop for each in self.reject for start, stop in self.protect):
             raise InputError("protect and reject share a frame: a reading cannot be both beyond doubt and bad")
+
+    @property
+    def judge(self) -> Literal["screen", "model", "nobody"]:
+        """Who looks for bad readings first."""
+        if self.bad_data == "off":
+            return "nobody"
+        return "screen" if getattr(self.engine, "screen", True) else "model"
 
     def frames_in(self, seconds: float) -> int:
         return int(min(seconds * self.rate + 1e-3, 1e12))

@@ -46,7 +46,7 @@ class WholeRepair:
         return self.cells.segment.rows(window.span.start, max(window.span.stop, window.core.stop))
 
     def workers(self) -> Workers:
-        return Workers.start(self.cells.mean.size, self.worker_count)
+        return Workers.start(self.cells.mean.size, self.worker_count, engine=self.settings.engine)
 
     def complete(self, frames: range | None = None) -> RepairedCells:
         """Fit the windows that had no damage. Their readings stay as they were judged."""

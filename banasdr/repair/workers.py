@@ -8,10 +8,12 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
+from itertools import islice
 from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from banasdr.errors import check_count
+from banasdr.inference.posterior import Engine
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -23,6 +25,7 @@ _ENVIRONMENT = {
     "LOKY_MAX_MEMORY_LEAK_SIZE": "4e9",  # or loky takes a wide window for a leak, and restarts its worker
 }
 _IDLE_SECONDS = 30
+_IN_STEP = 4
 _DASK_CONFIG = Lock()
 
 Tag = TypeVar("Tag")
@@ -35,13 +38,19 @@ class Workers:
     count: int = 1
     stop: Callable[[], object] = lambda: None
     """Ends this machine's worker processes at once, with whatever they are doing."""
+    in_step: Callable[[Callable, list[tuple]], list] | None = None
+    """An engine's own way to run several tasks at once in this process."""
 
     @classmethod
-    def start(cls, cells: int, workers: int | None = None, client: "Client | None" = None) -> "Workers":
+    def start(
+        cls, cells: int, workers: int | None = None, client: "Client | None" = None, engine: Engine | None = None
+    ) -> "Workers":
         if workers is not None:
             check_count("workers", workers)
         if client is not None:
             return cls(partial(_submit_to_dask, client), max(sum(client.nthreads().values()), 1))
+        if in_step := getattr(engine, "in_step", None):
+            return cls(in_step=in_step)
         if workers == 1 or (workers is None and cells < LARGE_JOB):
             return cls()
         # loky starts fresh interpreters without running the caller's script again, and never forks a copy of JAX.
@@ -58,6 +67,12 @@ class Workers:
         self, function: Callable[..., Any], tasks: Iterable[tuple[Tag, tuple | None]], depth: int
     ) -> Iterator[tuple[Tag, Any]]:
         """Each tag with `function(*arguments)`, or with None if it has none. `depth` tasks a worker are in flight."""
+        if self.in_step is not None:
+            pending = iter(tasks)
+            while batch := list(islice(pending, depth * _IN_STEP)):
+                answers = iter(self.in_step(function, [arguments for _, arguments in batch if arguments is not None]))
+                yield from ((tag, None if arguments is None else next(answers)) for tag, arguments in batch)
+            return
         if self.submit is None:
             yield from ((tag, None if arguments is None else function(*arguments)) for tag, arguments in tasks)
             return

@@ -123,3 +123,19 @@ def test_prior_draws_have_standard_normal_innovations(case):
     shocks = np.array([innovations(path, member.dynamics)[member.dynamics.lags :] for path in paths])
     assert shocks.mean() == pytest.approx(0, abs=0.03)
     assert shocks.std() == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_left_out_readings_equal_the_dense_conditionals(seed):
+    rng = np.random.default_rng(seed)
+    dynamics, values = random_dynamics(rng, 150, 2, 1 + 2 * seed), rng.normal(size=(150, 2))
+    lost = rng.random(values.shape) < [0, 0.02, 0.3, 0.6][seed]
+    jacobian, seen = dense_jacobian(dynamics, np.ones(lost.shape, bool)), ~lost.ravel()
+    absorbed = jacobian[:, ~seen] @ np.linalg.pinv(jacobian[:, ~seen])
+    free = jacobian[:, seen] - absorbed @ jacobian[:, seen]
+    variance = 1 / (free**2).sum(axis=0)
+    gaussian = BandedGaussian(dynamics, lost)
+    found = gaussian.left_out(gaussian.fill(values)[0])
+    np.testing.assert_allclose(found[1][~lost], variance, rtol=1e-5)
+    expected = values[~lost] - variance * (innovations(values, dynamics).ravel() @ free)
+    np.testing.assert_allclose(found[0][~lost], expected, rtol=1e-4, atol=1e-6)

@@ -40,7 +40,9 @@ def tiny():
         window=3, rank=3, width=4, weight=3, reading_weight=2, signal_precision=0.7, atom_precision=1.3,
         coefficient_precision=2, noise_shape=3, noise_rate=4, error_shape=3, error_rate=2,
     )  # fmt: skip
-    data, hyper = model_inputs(readings, rng.random((10, 2)) < 0.3, options)
+    suspect = (rng.random((10, 2)) < 0.3) & ~np.isnan(readings)
+    data, hyper = model_inputs(readings, suspect, options)
+    data = data._replace(suspect=suspect)
     data, hyper = data._replace(real=np.arange(10) < 9), replace(hyper, kept=np.array([True, False, True]))
     q = MeanField(*(part + rng.normal(0, 0.2, part.shape) for part in jax.device_get(first_guess(data, hyper))))
     return q, data, hyper

@@ -45,19 +45,6 @@ def test_intervals_follow_the_unrest_around_a_gap():
     assert 0.2 < ratio[30:50].mean() < 2 and 0.2 < ratio[240:260].mean() < 2
 
 
-def test_only_doubted_readings_can_be_judged_bad():
-    readings, doubt, trusted = TRUTH.copy(), np.full(TRUTH.shape, 0.01), np.zeros(TRUTH.shape, bool)
-    readings[[50, 100, 150], 0] += 2
-    doubt[[50, 100, 200], 0], trusted[100, 0] = 0.7, True
-    posterior = QUICK(replace(Problem.of(readings), doubt=doubt, trusted=trusted))
-    spike, protected, event, good = posterior.bad_probability[[50, 100, 150, 200], 0]
-    assert spike > 0.9 and good < 0.7 and (protected, event) == (0, 0.01)
-    assert posterior.mean[50, 0] == pytest.approx(TRUTH[50, 0], abs=0.3)
-
-    lenient = replace(QUICK, error_threshold=5)(replace(Problem.of(readings), doubt=doubt, trusted=trusted))
-    assert lenient.bad_probability[50, 0] == pytest.approx(0.7)
-
-
 def test_new_lengths_and_hyperparameters_trace_nothing(monkeypatch):
     traces = []
     original = sweep.sweep
@@ -128,3 +115,18 @@ def test_bridges_match_interpolation_and_a_random_walk():
     walks, bridges = rng.normal(size=(20_000, 12, 1)).cumsum(1), Bridges.over(known)
     np.testing.assert_allclose(bridges.interpolate(walks)[0, :, 0], np.interp(range(12), [2, 3, 9], walks[0][known]))
     np.testing.assert_allclose((walks - bridges.interpolate(walks)).var(0), bridges.variance, rtol=0.05)
+
+
+def test_export_holds_every_site_on_named_axes():
+    result = banasdr.recover(BLACKOUT, model="paper", window=30)
+    tree = result.to_inference_data(100)
+    assert {name: each.dims[2:] for name, each in tree.posterior.items()} == {
+        **dict.fromkeys(("signal", "errors", "error_precision"), ("time", "channel")),
+        "atoms": ("atom", "entry"),
+        "coefficients": ("column", "atom"),
+        "noise_precision": ("channel",),
+    }
+    assert tree.posterior.sizes["atom"] == result.rank
+    assert "log_likelihood" not in tree and "prior" not in tree
+    errors = tree.posterior["signal"].to_numpy()[0, :, 120:] - result.mean[120:]
+    assert np.mean(errors[:, 1:] * errors[:, :-1]) > 0.15 * np.mean(errors**2)

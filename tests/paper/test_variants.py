@@ -9,6 +9,7 @@ from numpyro.infer.autoguide import AutoDelta
 import banasdr
 from banasdr import models
 from banasdr.inference.paper import PaperEngine, model_inputs
+from banasdr.inference.paper.window import WindowModel
 from banasdr.inference.posterior import Problem
 from banasdr.models.kernels import KERNELS, gaussian
 
@@ -57,13 +58,13 @@ def test_users_kernel_sees_columns_divided_by_the_root_of_the_width():
 
 
 def test_auto_fits_every_kernel_and_keeps_the_best_on_hidden_readings(monkeypatch):
-    fits, original = [], PaperEngine.fit
+    fits, original = [], WindowModel.fit
 
-    def recorded(self, readings, *arguments):
-        fits.append((self.kernel, np.isnan(readings), original(self, readings, *arguments)))
+    def recorded(self):
+        fits.append((self.options.kernel, ~self.data.observed, original(self)))
         return fits[-1][2]
 
-    monkeypatch.setattr(PaperEngine, "fit", recorded)
+    monkeypatch.setattr(WindowModel, "fit", recorded)
     posterior = PaperEngine(kernel="auto", inference="svi", window=12, rank=4, steps=300)(Problem.of(DAMAGED))
     *trials, (kernel, lost, _) = fits
     errors = {name: np.mean((fit.mean - TRUTH)[unseen & ~lost] ** 2) for name, unseen, fit in trials}

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 import xarray as xr
 from matplotlib import pyplot
-from scipy import stats
 
 from banasdr import InputError, load, recover
 from banasdr.flags import Flag
@@ -74,13 +73,11 @@ def test_arviz_works_on_the_export(data, line, tmp_path):
         import arviz
     result = recover(data.iloc[90:130, :2], model=line())
     exported = result.to_inference_data(60)
-    signal, likelihood = exported.posterior["signal"], exported.log_likelihood["reading"]
+    signal = exported.posterior["signal"]
     assert signal.sizes == {"chain": 1, "draw": 60, "time": 40, "channel": 2}
-    assert exported.posterior_predictive["reading"].dims == signal.dims
-    np.testing.assert_allclose(exported.observed_data["reading"], data.iloc[90:130, :2])
-    assert likelihood.sizes["cell"] == 60
-    noise = 0.01 * data.iloc[90:130, 0].std(ddof=0)
-    np.testing.assert_allclose(likelihood[0, :, 0], stats.norm.logpdf(data.iloc[90, 0], signal[0, :, 0, 0], noise))
+    assert exported.predictions["reading"].dims == signal.dims
+    np.testing.assert_allclose(exported.constant_data["reading"], data.iloc[90:130, :2])
+    assert exported.posterior_predictive.sizes["cell"] == exported.observed_data.sizes["cell"] == 60
     assert len(arviz.summary(exported, kind="stats")) == 80
     assert arviz.hdi(exported)["signal"].size == 160
     arviz.plot_trace(exported, coords={"time": signal.time[15:16]})
@@ -94,8 +91,8 @@ def test_a_long_export_is_sized_to_the_damage(data, line, monkeypatch):
     result = recover(data, model=line())
     tree = export.to_tree(result.repair, result.form, 5, None, None)
     assert tree["posterior"]["signal"].shape == (1, 5, 12 * 6 + 32 * 3 + 3)
-    assert np.isfinite(tree["log_likelihood"]["reading"]).all()
-    assert tree["log_likelihood"].sizes["cell"] == 2 * (6 + 3 + 1)
+    assert np.isfinite(tree["posterior_predictive"]["reading"]).all()
+    assert tree["observed_data"].sizes["cell"] == 2 * (6 + 3 + 1)
 
 
 def test_validation_finds_that_a_straight_line_gains_nothing_and_is_overconfident(recording, line):

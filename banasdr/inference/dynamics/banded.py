@@ -5,6 +5,7 @@ only `lags` frames ahead, which makes JᵀJ block tridiagonal over blocks of fra
 of cells lost in it, so intact stretches cost nothing and one blackout does not widen the band elsewhere.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -41,33 +42,29 @@ class BandedGaussian:
         # response[channel, span + lead] is what a cell does to the innovations of a block that starts `lead` later.
         padded = np.zeros((width, 3 * span, self.innovations))
         padded[:, span : span + dynamics.lags + 1] = dynamics.taps.transpose(2, 0, 1)
-        response = sliding_window_view(padded.reshape(width, -1), span * self.innovations, axis=1)[
-            :, :: self.innovations
-        ]
-        weights = self._by_block(dynamics.weights[None])[0]
+        windows = sliding_window_view(padded.reshape(width, -1), span * self.innovations, axis=1)
+        self._response, self._weights = windows[:, :: self.innovations], self._by_block(dynamics.weights[None])[0]
         time, channel = np.nonzero(lost)
         edges = np.searchsorted(time, np.arange(-1, count + 1) * span).tolist()
 
         self.size, self._dynamics, self._lost = len(time), dynamics, lost
-        self._jacobians: list[tuple[int, slice, np.ndarray]] = []
-        self._blocks: list[_Block] = []
+        self._jacobians: dict[int, tuple[slice, np.ndarray]] = {}
+        self._blocks: dict[int, _Block] = {}
         carried = np.empty((0, 0))
         for index in range(count):
             first, middle, last = edges[index : index + 3]
             if first == last:
                 continue
             cells = slice(first, last)
-            jacobian = response[channel[cells], (index + 1) * span - time[cells]]
-            if index == 0:  # the first frames are also their own history
-                jacobian -= response[channel[cells], span + time[cells]]
-                jacobian[time[cells] == 0] = _first_frame_response(dynamics, span)[channel[cells][time[cells] == 0]]
-            jacobian *= weights[index] if gains is None else weights[index] * np.tile(gains[cells], span)
-            self._jacobians.append((index, cells, jacobian))
+            jacobian = self._jacobian(index, time[cells], channel[cells])
+            if gains is not None:
+                jacobian *= np.tile(gains[cells], span)
+            self._jacobians[index] = cells, jacobian
             gram, own = jacobian @ jacobian.T, middle - first
             if own:
                 inverse = inverse_cholesky(gram[:own, :own] + carried, RIDGE, _ROUNDING)
                 coupling = inverse @ gram[:own, own:]
-                self._blocks.append(_Block(slice(first, middle), slice(middle, last), inverse, coupling))
+                self._blocks[index - 1] = _Block(slice(first, middle), slice(middle, last), inverse, coupling)
                 gram = gram[own:, own:] - coupling.T @ coupling
             carried = gram
 
@@ -82,7 +79,7 @@ class BandedGaussian:
         filled = guess.copy()
         filled[self._lost] += self.colour(white)
         squares = np.vdot(residuals, residuals) + RIDGE * start @ start - white @ white
-        volume = np.log(np.concatenate([[1.0], *(block.inverse.diagonal() for block in self._blocks)])).sum()
+        volume = sum(np.log(block.inverse.diagonal()).sum() for block in self._blocks.values())
         return filled, np.log(weights).sum() + len(weights) * np.linalg.slogdet(taps[0])[1] + volume - squares / 2
 
     def absorb(self, shocks: np.ndarray) -> np.ndarray:
@@ -96,29 +93,80 @@ class BandedGaussian:
     def colour(self, white: np.ndarray) -> np.ndarray:
         """L⁻ᵀ white, which turns standard normal noise into a joint draw about the mean."""
         moves = white.copy()
-        for cells, later, inverse, coupling in reversed(self._blocks):
+        for cells, later, inverse, coupling in reversed(self._blocks.values()):
             moves[cells] = inverse.T @ (moves[cells] - coupling @ moves[later])
         return moves
 
     def colour_adjoint(self, gradient: np.ndarray) -> np.ndarray:
         """L⁻¹ gradient"""
         white = gradient.copy()
-        for cells, later, inverse, coupling in self._blocks:
+        for cells, later, inverse, coupling in self._blocks.values():
             white[cells] = inverse @ white[cells]
             white[later] -= coupling.T @ white[cells]
         return white
 
     def variance(self) -> np.ndarray:
-        variance, covariance = np.empty(self.size), np.empty((0, 0))
-        for cells, _, inverse, coupling in reversed(self._blocks):
+        variance = np.empty(self.size)
+        for index, covariance in self._covariances():
+            variance[self._blocks[index].cells] = covariance.diagonal()
+        return variance
+
+    def root(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Lᵀ, as blocks of rows. Each starts on the diagonal, and has zeros to its right."""
+        for cells, _, inverse, coupling in self._blocks.values():
+            yield cells, np.hstack([np.triu(np.linalg.inv(inverse.T)), coupling])
+
+    def left_out(self, filled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of each reading given all the other readings, (time, channel). NaN where lost.
+
+        `filled` is the result of `fill`. With the lost cells integrated out, a reading's precision is its own less
+        the part that they could absorb.
+        """
+        residuals = self._by_block(innovations(filled, self._dynamics)[None])[0]
+        mean, variance = np.full((2, *filled.shape), np.nan)
+        covariances = dict(self._covariances())
+        for index in range(self._count - 1):
+            time, channel = np.nonzero(~self._lost[index * self._span :][: self._span])
+            time += index * self._span
+            pull, precision = np.zeros((2, len(time)))
+            shared = np.zeros((self.size, len(time)))  # pages that stay zero cost nothing
+            for each in (index, index + 1):
+                jacobian = self._jacobian(each, time, channel)
+                pull, precision = pull + jacobian @ residuals[each], precision + np.square(jacobian).sum(axis=1)
+                if each in self._jacobians:
+                    shared[self._jacobians[each][0]] += self._jacobians[each][1] @ jacobian.T
+            least = _ROUNDING * precision + RIDGE
+            for cells, later, inverse, coupling in filter(None, map(self._blocks.get, (index - 1, index))):
+                white = inverse @ shared[cells]
+                precision -= np.square(white).sum(axis=0)
+                shared[later] -= coupling.T @ white
+            if index + 1 in self._blocks:  # its covariance sums what this block and all later ones absorb
+                rest = shared[self._blocks[index + 1].cells]
+                precision -= (covariances[index + 1] @ rest * rest).sum(axis=0)
+            variance[time, channel] = 1 / np.maximum(precision, least)
+            mean[time, channel] = filled[time, channel] - pull * variance[time, channel]
+        return mean, variance
+
+    def _covariances(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Of each block's cells, from the last block back."""
+        covariance = np.empty((0, 0))
+        for index, (_, _, inverse, coupling) in reversed(self._blocks.items()):
             gain = inverse.T @ coupling
             covariance = inverse.T @ inverse + (gain @ covariance @ gain.T if gain.size else 0)
-            variance[cells] = covariance.diagonal()
-        return variance
+            yield index, covariance
+
+    def _jacobian(self, index: int, time: np.ndarray, channel: np.ndarray) -> np.ndarray:
+        """What each of these cells does to the innovations of one block of frames."""
+        jacobian = self._response[channel, (index + 1) * self._span - time]
+        if index == 0:  # the first frames are also their own history
+            jacobian -= self._response[channel, self._span + time]
+            jacobian[time == 0] = _first_frame_response(self._dynamics, self._span)[channel[time == 0]]
+        jacobian *= self._weights[index]
+        return jacobian
 
     def _pull(self, shocks: np.ndarray) -> np.ndarray:
         by_block, pull = self._by_block(shocks), np.zeros((self.size, len(shocks)))
-        for index, cells, jacobian in self._jacobians:
+        for index, (cells, jacobian) in self._jacobians.items():
             pull[cells] -= jacobian @ by_block[:, index].T
         return pull
 

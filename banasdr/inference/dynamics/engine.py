@@ -1,22 +1,22 @@
 """The default engine."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from banasdr.errors import check_count
 from banasdr.flags import CLEARLY_BAD
 from banasdr.inference.dynamics import fitted
-from banasdr.inference.dynamics.blend import Blend, blend, resampled_frames
+from banasdr.inference.dynamics.blend import Blend, blend
 from banasdr.inference.dynamics.groups import Group, around_outages, split
 from banasdr.inference.dynamics.learning import Learner
 from banasdr.inference.dynamics.lifting import choose_factor
-from banasdr.inference.dynamics.noise import denoise
+from banasdr.inference.dynamics.solution import Solution
 from banasdr.inference.dynamics.tying import tie
 from banasdr.inference.dynamics.votes import backwards, straight
-from banasdr.inference.posterior import Draws, FitTrace, Posterior, Problem
+from banasdr.inference.posterior import FitTrace, Posterior, Problem
 from banasdr.inference.ties import Tie, find_ties
+from banasdr.series.axes import Mask
 
 
 @dataclass(frozen=True)
@@ -39,24 +39,30 @@ class DynamicsEngine:
 
     def __call__(self, problem: Problem) -> Posterior:
         bad_probability = np.where(problem.trusted, 0.0, problem.doubt)
-        readings = np.where(bad_probability >= CLEARLY_BAD, np.nan, problem.readings)
-        mean, variance = np.empty((2, *readings.shape))
-        noise, fits, traces = np.empty(readings.shape[1]), [], []
+        solution, trace = self.solve(problem, bad_probability >= CLEARLY_BAD)
+        return Posterior(
+            solution.mean,
+            solution.variance,
+            solution.noise,
+            bad_probability,
+            solution.draw,
+            trace,
+            fitted.DEGREES_OF_FREEDOM,
+            left_out=solution.left_out,
+            prior=solution.prior,
+        )
+
+    def solve(self, problem: Problem, bad: Mask) -> tuple[Solution, FitTrace]:
+        """The posterior without the `bad` readings."""
+        readings, fits, traces = np.where(bad, np.nan, problem.readings), [], []
         ties = find_ties(replace(problem, readings=readings))
         for group in (part for each in split(readings, problem.channels) for part in around_outages(each, readings)):
             fit, trace = self._fit(
                 readings[:, group.channels], _within(ties, group), np.random.default_rng(problem.seed)
             )
-            signal, spread, floor = denoise(fit.filled, fit.dynamics)
-            spread += floor
-            signal[fit.lost], spread[fit.lost] = fit.filled[fit.lost], fit.variance
-            own = group.channels[group.own]
-            mean[:, own], variance[:, own] = signal[:, group.own], spread[:, group.own]
-            noise[own] = np.minimum(floor, spread.min(axis=0))[group.own]
             fits.append((group, fit))
             traces.append(trace)
-        draw = partial(_draw, np.isnan(readings), mean, variance, noise, fits)
-        return Posterior(mean, variance, noise, bad_probability, draw, _joined(traces), fitted.DEGREES_OF_FREEDOM)
+        return Solution.of(readings, fits), _joined(traces)
 
     def _fit(self, readings: np.ndarray, ties: list[Tie], rng: np.random.Generator) -> tuple[Blend, FitTrace]:
         learner = Learner(readings, rng)
@@ -83,24 +89,3 @@ def _joined(traces: list[FitTrace]) -> FitTrace:
     lifted = max(traces, key=lambda trace: trace.rank or 0)
     objective = np.concatenate([trace.objective for trace in traces])
     return FitTrace(objective, all(trace.converged for trace in traces), lifted.rank, lifted.chosen)
-
-
-def _draw(
-    lost: np.ndarray,
-    mean: np.ndarray,
-    variance: np.ndarray,
-    noise: np.ndarray,
-    fits: list[tuple[Group, Blend]],
-    rng: np.random.Generator,
-    count: int,
-) -> Draws:
-    frames, signs = resampled_frames(lost, count, rng)
-    white = rng.standard_normal((count, *lost.shape))
-    deviation = np.sqrt(variance) * white
-    for group, fit in fits:
-        time, channel = np.nonzero(fit.lost)
-        own = group.own[channel]
-        deviation[:, time[own], group.channels[channel[own]]] = fit.deviations(frames, signs, rng)[:, own]
-    # One scale for a whole trajectory gives each cell Student-t tails, and keeps the ties.
-    deviation *= np.sqrt((fitted.DEGREES_OF_FREEDOM - 2) / rng.chisquare(fitted.DEGREES_OF_FREEDOM, (count, 1, 1)))
-    return Draws(mean + deviation * np.sqrt(1 - noise / variance), mean + deviation)

@@ -20,6 +20,10 @@ class Group(NamedTuple):
     own: np.ndarray
     """True for those that the group repairs. The others are there to predict them."""
 
+    def paste(self, part: np.ndarray, whole: np.ndarray) -> None:
+        """Copy the channels that the group repairs from its own array to the window's. Channels are the last axis."""
+        whole[..., self.channels[self.own]] = part[..., self.own]
+
 
 def split(readings: np.ndarray, channels: Sequence[Channel]) -> list[Group]:
     filled = interpolate(readings)

@@ -7,6 +7,11 @@ If readings have precision Q and hold white noise of variance σ², the signal h
 import numpy as np
 
 from banasdr.models.autoregression import Dynamics, innovations
+from banasdr.series.axes import Trajectories
+
+MOST_NOISE = 0.9
+"""The share of a reading's variance that may be noise, so that the signal is never known exactly."""
+_BANDS = 33
 
 
 def denoise(filled: np.ndarray, dynamics: Dynamics) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -17,8 +22,26 @@ def denoise(filled: np.ndarray, dynamics: Dynamics) -> tuple[np.ndarray, np.ndar
     for lag, tap in enumerate(taps):
         gradient[: frames - lag] += pull[lag:] @ tap
         precision[: frames - lag] += power[lag:] @ tap**2
-    # The most white noise that a channel can hold is the floor of its spectrum, given the other channels.
-    spectrum = np.abs(np.fft.rfft(taps, 2 * len(taps), axis=0)) ** 2
-    noise = 1 / (np.median(power, axis=0) @ spectrum).max(axis=0)
-    local = np.minimum(noise, 1 / precision)
-    return filled - local * gradient, local * (1 - local * precision).clip(0), noise
+    noise = _noise_floor(dynamics)
+    local = np.minimum(noise, MOST_NOISE / precision)
+    return filled - local * gradient, local * (1 - local * precision), noise
+
+
+def signal_errors(dynamics: Dynamics, rng: np.random.Generator, count: int) -> Trajectories:
+    """Normals of unit variance, correlated as σ² - σ⁴ Q is at the usual weights, over time and channels."""
+    taps, _, weights = dynamics
+    response = np.fft.rfft(taps * np.median(weights, axis=0)[:, None], 2 * (_BANDS - 1), axis=0)
+    response *= np.sqrt(_noise_floor(dynamics))
+    noisy, axes = np.linalg.eigh(response.mT.conj() @ response)
+    length = 2 * ((len(weights) + len(taps)) // 2 + 1)  # the transform is circular, so the ends are kept apart
+    root = axes * np.sqrt(1 - noisy.clip(0, MOST_NOISE))[:, None] @ axes.mT.conj()
+    root = root[np.linspace(0, _BANDS - 1, length // 2 + 1).round().astype(int)]
+    root /= np.sqrt((abs(root) ** 2).sum(axis=2).mean(axis=0))[:, None]
+    white = np.fft.rfft(rng.standard_normal((length, taps.shape[2], count)), axis=0)
+    return np.fft.irfft(root @ white, axis=0)[: len(weights)].transpose(2, 0, 1)
+
+
+def _noise_floor(dynamics: Dynamics) -> np.ndarray:
+    """The most white noise that a channel can hold is the floor of its spectrum, given the other channels."""
+    spectrum = np.abs(np.fft.rfft(dynamics.taps, 2 * len(dynamics.taps), axis=0)) ** 2
+    return 1 / (np.median(dynamics.weights**2, axis=0) @ spectrum).max(axis=0)

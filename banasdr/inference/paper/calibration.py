@@ -84,11 +84,14 @@ class Spread(NamedTuple):
         """Of a reading."""
         return self.gain * (fit.variance + fit.noise_variance + self.white + self.step * self.bridges.variance)
 
-
-def draw(fit: Fit, spread: Spread, rng: np.random.Generator, count: int) -> Draws:
-    """Bind the first two arguments to get a `Posterior.draw`."""
-    white, steps = rng.standard_normal((2, count, *fit.mean.shape)) @ spread.mixing.T
-    walk = np.sqrt(spread.step) * steps.cumsum(1)
-    signal = fit.draw(rng, count) + np.sqrt(spread.white) * white + walk - spread.bridges.interpolate(walk)
-    readings = rng.normal(signal, np.sqrt(fit.noise_variance))
-    return Draws(*(fit.mean + np.sqrt(spread.gain) * (part - fit.mean) for part in (signal, readings)))
+    def finish(self, fit: Fit, rng: np.random.Generator, signal: np.ndarray) -> Draws:
+        """The fit's draws of the signal, with this spread."""
+        if fit.stats:  # fresh noise would make a poor chain look well mixed, so chains are only stretched
+            extra = self.white + self.step * self.bridges.variance
+            signal = fit.mean + (signal - fit.mean) * np.sqrt(1 + extra / np.maximum(fit.variance, 1e-300))
+        else:
+            white, steps = rng.standard_normal((2, *signal.shape)) @ self.mixing.T
+            walk = np.sqrt(self.step) * steps.cumsum(1)
+            signal = signal + np.sqrt(self.white) * white + walk - self.bridges.interpolate(walk)
+        readings = rng.normal(signal, np.sqrt(fit.noise_variance))
+        return Draws(*(fit.mean + np.sqrt(self.gain) * (part - fit.mean) for part in (signal, readings)))

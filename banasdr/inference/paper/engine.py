@@ -1,97 +1,118 @@
-"""`model="paper"`: choose the kernel and the way to fit, fit, calibrate, and judge the suspect readings."""
+"""`model="paper"` and every variant: choose the kernel, fit, calibrate, and judge the readings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import ClassVar
 
-import jax
 import numpy as np
 
-from banasdr.errors import FitError
-from banasdr.flags import DOUBTFUL
-from banasdr.inference.paper.calibration import Spread, draw
+from banasdr.flags import CLEARLY_BAD, DOUBTFUL
+from banasdr.inference import batching
+from banasdr.inference.dynamics import DynamicsEngine, fitted
+from banasdr.inference.dynamics.noise import MOST_NOISE
+from banasdr.inference.dynamics.solution import Solution
+from banasdr.inference.paper.calibration import Spread
+from banasdr.inference.paper.errors import bad_probability, first_doubts
 from banasdr.inference.paper.fit import Fit
-from banasdr.inference.paper.options import PaperOptions, Program
-from banasdr.inference.paper.start import choose_window, model_inputs
-from banasdr.inference.paper.stock import fit_nuts, fit_svi
-from banasdr.inference.paper.tuned import fit_tuned
-from banasdr.inference.posterior import Posterior, Problem
+from banasdr.inference.paper.options import PaperOptions
+from banasdr.inference.paper.start import choose_window
+from banasdr.inference.paper.window import WindowModel
+from banasdr.inference.posterior import Draws, Posterior, Problem, heavy_tails
 from banasdr.models.kernels import KERNELS
-from banasdr.models.paper import NOISE_MODELS, SIGNAL_PRIORS, NoiseModel, SignalPrior, paper_model
 from banasdr.series import hiding
+from banasdr.series.axes import Mask, Trajectories, Values
 
 _HELD_SHARE = 0.12
-_STEPS = {"tuned": 100, "svi": 1500, "nuts": 200}
+_FRAMES = 600
+_FOLLOWING = 0.03
+"""The share of the way to a bad reading that a signal may go."""
+
+Finish = Callable[[np.random.Generator, Trajectories], Draws]
+"""From a fit's draws of the signal to the posterior's."""
 
 
 @dataclass(frozen=True)
 class PaperEngine(PaperOptions):
     """Ba-NSDR, or a variant of it. `PaperOptions` describes the fields."""
 
-    frames: ClassVar[int] = 600
+    judges: ClassVar[bool] = True
+
+    @property
+    def frames(self) -> int:
+        """A model that may hold the default gets the default's windows."""
+        return (
+            _FRAMES if self.model is None and self.signal_prior in ("white", "random-walk") else DynamicsEngine().frames
+        )
+
+    @property
+    def in_step(self) -> Callable | None:
+        """Each process would claim the whole of a GPU's memory, and one window is too small to keep it busy."""
+        return batching.in_step if batching.on_accelerator() else None
 
     def __call__(self, problem: Problem) -> Posterior:
-        readings = problem.readings
-        suspect = (problem.doubt >= DOUBTFUL) & ~problem.trusted & ~np.isnan(readings)
-        lost = np.isnan(readings) | suspect
+        judged = ~problem.trusted & ~np.isnan(problem.readings)
+        doubt = judged * problem.doubt
+        if not problem.screened and judged.any():
+            doubt = np.maximum(doubt, DOUBTFUL * (judged & (first_doubts(problem.readings) > DOUBTFUL)))
+        doubted = doubt >= DOUBTFUL
+        engine = replace(self, window=self.window or choose_window(np.isnan(problem.readings) | doubted))
+        model, fit, spread = engine.fit(problem, doubted)
+        if not model.has_errors and _follows(fit, model.data.start, problem.readings, doubt >= CLEARLY_BAD):
+            hidden = replace(problem, readings=np.where(doubted, np.nan, problem.readings))
+            model, fit, spread = engine.fit(hidden, np.zeros_like(doubted))
+
+        finish: Finish = partial(spread.finish, fit)
+        mean, variance, noise, tails, left_out = fit.mean, spread.variance(fit), fit.noise_variance, np.inf, None
+        if default := model.default:  # the model moves the lost cells; the others, and the tails, are the default's
+            mean, variance = np.where(default.lost, [fit.mean, fit.variance], [default.mean, default.variance])
+            noise = np.minimum(default.noise, MOST_NOISE * variance.min(axis=0))
+            finish, tails, judged = partial(_finish_default, fit, default), fitted.DEGREES_OF_FREEDOM, doubted
+            left_out = None if model.outline.factors or model.reads else default.left_out
+        if model.reads:
+            # A noise model that is wide enough to hold the errors would otherwise hide them.
+            honest = variance * np.minimum((fit.variance + model.data.noise) / (fit.variance + noise), 1)
+            doubt = np.where(
+                judged, bad_probability(problem.readings, mean, honest, doubt, self.error_threshold), doubt
+            )
+        draw, sample = partial(_draw, fit, finish), partial(model.sample, fit, finish)
+        return Posterior(mean, variance, noise, doubt, draw, fit.trace, tails, left_out, sample=sample)
+
+    def fit(self, problem: Problem, doubted: Mask) -> tuple[WindowModel, Fit, Spread]:
+        """Trial fits, with more readings hidden, choose the kernel and measure the spread."""
+        readings, lost = problem.readings, np.isnan(problem.readings) | doubted
+        engines = [replace(self, kernel=each) for each in KERNELS] if self.kernel == "auto" else [self]
+        model, trial = WindowModel.of(problem, doubted, engines[0]), None
+        calibrate = self.calibrate and not model.default  # which knows its own error
         held = hiding.pieces(lost, _HELD_SHARE, np.random.default_rng(problem.seed))
-        engine, trial = replace(self, window=self.window or choose_window(lost)), None
-        kernels = list(KERNELS) if self.kernel == "auto" else [self.kernel]
-        engine = replace(engine, kernel=kernels[0])
-        if held.any() and (self.calibrate or len(kernels) > 1):
-            shown, candidates = np.where(held, np.nan, readings), [replace(engine, kernel=each) for each in kernels]
-            trials = [(candidate, candidate.fit(shown, suspect, problem.seed)) for candidate in candidates]
-            engine, trial = min(trials, key=lambda pair: _held_out_loss(pair[1], readings, held))
-        fit = engine.fit(readings, suspect, problem.seed)
-        spread = Spread.measure(fit, trial, readings, lost, held) if trial and self.calibrate else Spread.none(lost)
-        variance = spread.variance(fit)
-        probability = self._bad_probability(problem, suspect, readings - fit.mean, variance)
-        return Posterior(fit.mean, variance, fit.noise_variance, probability, partial(draw, fit, spread), fit.trace)
-
-    def fit(self, readings: np.ndarray, suspect: np.ndarray, seed: int) -> Fit:
-        method = self.method
-        if method == "nuts":  # it cannot cross the funnel between E and β, so it sees no suspect reading
-            readings = np.where(suspect, np.nan, readings)
-        data, hyper = model_inputs(readings, suspect, self)
-        steps = int(self.steps or _STEPS[method])
-        with jax.enable_x64(True):
-            if method == "tuned":
-                fit = fit_tuned(data, hyper, steps, self.tolerance, self.prune)
-            elif method == "nuts":
-                fit = fit_nuts(self._program(), data, hyper, steps, seed)
-            else:
-                fit = fit_svi(self._program(), self.guide, data, hyper, steps, float(self.learning_rate), seed)
-        if not all(np.isfinite(part).all() for part in (*fit[:3], fit.trace.objective[-1])):
-            raise FitError(f"the {method} fit gave numbers that are not finite")
-        kernel = self.kernel if isinstance(self.kernel, str) else "custom"
-        numbers = {
-            name: getattr(hyper, name) for name in ("window", "width", "weight", "reading_weight", "noise_shape")
-        }
-        chosen = {"inference": method, "kernel": kernel, **numbers, **fit.trace.chosen}
-        return fit._replace(trace=replace(fit.trace, chosen=chosen))
-
-    def _program(self) -> Program:
-        prior = SIGNAL_PRIORS[self.signal_prior] if isinstance(self.signal_prior, str) else self.signal_prior
-        return self.model or _variant(prior, NOISE_MODELS[self.noise] if isinstance(self.noise, str) else self.noise)
-
-    def _bad_probability(
-        self, problem: Problem, suspect: np.ndarray, errors: np.ndarray, variance: np.ndarray
-    ) -> np.ndarray:
-        """A mixture with the screen's doubt as prior. Good readings are Gaussian; bad ones Cauchy, 3 times as wide."""
-        squares = np.where(suspect, errors, 0) ** 2 / variance
-        log_ratio = squares / 2 - np.log1p(squares / 9) - np.log(3 * np.sqrt(np.pi / 2))
-        # The model cannot foresee an event, so its surprise counts for little, and for nothing on a small error.
-        ratio = np.exp(np.minimum(log_ratio, np.where(np.abs(errors) > self.error_threshold, np.log(20), 0)))
-        doubt = np.where(problem.trusted | np.isnan(problem.readings), 0, problem.doubt)
-        return np.where(suspect, doubt * ratio / (doubt * ratio + 1 - doubt), doubt)
+        if held.any() and (calibrate or len(engines) > 1):
+            shown = replace(problem, readings=np.where(held, np.nan, readings))
+            trials = [(engine, WindowModel.of(shown, doubted, engine).fit()) for engine in engines]
+            best, trial = min(trials, key=lambda pair: _held_out_loss(pair[1], readings, held))
+            model = model if best is engines[0] else WindowModel.of(problem, doubted, best)
+        fit = model.fit()
+        return (
+            model,
+            fit,
+            Spread.measure(fit, trial, readings, lost, held) if trial and calibrate else Spread.none(lost),
+        )
 
 
-@cache
-def _variant(signal_prior: SignalPrior, noise: NoiseModel) -> Program:
-    """One function for each choice of parts, so that every window reuses its compiled program."""
-    return partial(paper_model, signal_prior=signal_prior, noise=noise)
+def _follows(fit: Fit, start: Values, readings: Values, bad: Mask) -> bool:
+    """Whether the signal went after the bad readings, as it must in a model that has no room for errors."""
+    moves, errors = (fit.mean - start)[bad], (readings - start)[bad]
+    return bool(bad.any() and np.median(moves * errors / (errors**2 + 1e-300)) > _FOLLOWING)
 
 
-def _held_out_loss(trial: Fit, readings: np.ndarray, held: np.ndarray) -> float:
+def _finish_default(fit: Fit, default: Solution, rng: np.random.Generator, signal: Trajectories) -> Draws:
+    readings = fit.mean + (signal - fit.mean) * heavy_tails(fitted.DEGREES_OF_FREEDOM, rng, len(signal))
+    return Draws(np.where(default.lost, signal, default.draw(rng, len(signal)).signal), readings)
+
+
+def _draw(fit: Fit, finish: Finish, rng: np.random.Generator, count: int) -> Draws:
+    return finish(rng, fit.draw(rng, count, False)["signal"])
+
+
+def _held_out_loss(trial: Fit, readings: Values, held: Mask) -> float:
     """Ranks as the geometric mean of the channels' errors does, so that a noisy channel does not decide."""
     return np.log((np.where(held, trial.mean - readings, 0) ** 2).sum(0) + 1e-12).sum()

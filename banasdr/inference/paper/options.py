@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
+from functools import cache, partial
 from math import inf
 from numbers import Integral, Real
 
 from banasdr.errors import InputError
+from banasdr.models.dynamics import dynamics_model, dynamics_signal
 from banasdr.models.hankel import Array
 from banasdr.models.kernels import KERNELS
-from banasdr.models.paper import NOISE_MODELS, SIGNAL_PRIORS, NoiseModel, SignalPrior
+from banasdr.models.paper import NOISE_MODELS, SIGNAL_PRIORS, NoiseModel, SignalPrior, paper_model
 
 Program = Callable[..., object]
 """A NumPyro model or guide."""
@@ -43,7 +45,9 @@ class PaperOptions:
     error_rate: float = 1e-6
     """h0."""
     error_threshold: float = 0.1
-    """A smaller E counts as zero, and adds nothing to the screen's doubt."""
+    """A smaller E counts as zero."""
+    screen: bool = True
+    """False leaves the search for bad readings to the model alone. The veto still has the last word."""
 
     kernel: str | Callable[[Array, Array], Array] = "gaussian"
     """A name in `KERNELS`, "auto", or a JAX function of two Hankel columns that have been divided by √c."""
@@ -56,7 +60,7 @@ class PaperOptions:
     inference: str | None = None
     """"tuned", "svi" or "nuts". None is the tuned path where that applies, and otherwise stock SVI."""
     steps: int | None = None
-    """The most sweeps (Tmax), the Adam steps, or the NUTS draws, which follow as many warm-up steps."""
+    """The most sweeps (Tmax), the Adam steps, or the NUTS draws, in each chain."""
     tolerance: float = 2e-3
     """ξ: the tuned path stops when a sweep changes X by less than this share."""
     learning_rate: float = 0.02
@@ -84,8 +88,21 @@ class PaperOptions:
         return parts == ("gaussian", "white", "gaussian", None, None)
 
     @property
+    def program(self) -> Program:
+        prior = SIGNAL_PRIORS[self.signal_prior] if isinstance(self.signal_prior, str) else self.signal_prior
+        if self.model is dynamics_model:  # it takes its dynamics as an argument, and here they are to be learned
+            return dynamics_signal
+        return self.model or _variant(prior, NOISE_MODELS[self.noise] if isinstance(self.noise, str) else self.noise)
+
+    @property
     def method(self) -> str:
         return self.inference or ("tuned" if self.is_tunable else "svi")
+
+
+@cache
+def _variant(signal_prior: SignalPrior, noise: NoiseModel) -> Program:
+    """One function for each choice of parts, so that every window reuses its compiled program."""
+    return partial(paper_model, signal_prior=signal_prior, noise=noise)
 
 
 _NAMES: dict[str, Collection[str]] = {
@@ -104,7 +121,7 @@ def _wanted(name: str, value: object) -> str | None:
         return None if fits else f"one of {', '.join(_NAMES[name])}{', or a function' if pluggable else ''}"
     if name in ("model", "guide"):
         return None if callable(value) else "a function of (data, hyper)"
-    if name in ("prune", "calibrate"):
+    if name in ("prune", "calibrate", "screen"):
         return None if value in (True, False) else "True or False"
     if name in ("window", "rank", "steps"):
         return None if isinstance(value, Integral) and int(value) > 0 else "a whole number, 1 or more"

@@ -1,16 +1,23 @@
 """From a window of readings to the arguments of a model: the start, and the constants that the data decide."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from banasdr.inference.dynamics import DynamicsEngine
+from banasdr.inference.dynamics.solution import Solution
 from banasdr.inference.paper.options import PaperOptions
+from banasdr.inference.paper.outline import outline
+from banasdr.inference.posterior import Problem
+from banasdr.models.dynamics import SHOCKS
 from banasdr.models.hankel import Array, hankel
-from banasdr.models.inputs import Data, Hyperparameters
+from banasdr.models.inputs import Channels, Data, Hyperparameters
 from banasdr.models.kernels import KERNELS, gaussian
+from banasdr.models.whitening import Whitened
+from banasdr.series.axes import Mask
 from banasdr.series.gaps import Bridges
 from banasdr.series.runs import longest_blackout
 
@@ -36,32 +43,57 @@ def choose_window(lost: np.ndarray) -> int:
 def model_inputs(
     readings: np.ndarray, suspect: np.ndarray | None = None, options: PaperOptions | None = None
 ) -> tuple[Data, Hyperparameters]:
-    """The arguments of `paper_model` and `paper_guide`.
+    """The arguments of any model and guide.
 
-    `readings` is (time, channel) and standardised, with NaN gaps. `suspect` readings get a bad-data term.
+    `readings` is (time, channel) and standardised, with NaN gaps. With `suspect`, every reading gets a bad-data term,
+    which starts at zero on all others.
     """
-    options = options or PaperOptions()
-    observed = ~np.isnan(readings)
-    suspect = observed & (False if suspect is None else suspect)
-    good = observed & ~suspect
-    frames, channels = readings.shape
+    problem, options = Problem.of(readings), options or PaperOptions()
+    doubted = ~np.isnan(readings) & (False if suspect is None else suspect)
+    problem = replace(problem, trusted=np.full(readings.shape, suspect is None))
+    return inputs_with_default(problem, doubted, options)[:2]
+
+
+def inputs_with_default(
+    problem: Problem, doubted: Mask, options: PaperOptions
+) -> tuple[Data, Hyperparameters, Solution]:
+    """Only a trace can tell whether a model holds the default, so it is fitted for all."""
+    solution = DynamicsEngine().solve(problem, doubted)[0]
+    data, hyper = window_inputs(problem, doubted, options, solution.whitened())
+    if SHOCKS in outline(options.program, data, hyper).latent:
+        data, hyper = window_inputs(problem, doubted, options, data.dynamics, pinned=True)
+    return data, hyper, solution
+
+
+def window_inputs(
+    problem: Problem, doubted: Mask, options: PaperOptions, default: Whitened | None = None, pinned: bool = False
+) -> tuple[Data, Hyperparameters]:
+    """The signal starts clear of the `doubted` readings. `pinned` is for a model that holds the `default`."""
+    readings = problem.readings
+    (frames, channels), observed = readings.shape, ~np.isnan(readings)
+    good = observed & ~doubted
     start = Bridges.over(good).interpolate(np.where(good, readings, 0.0))
+    if pinned and default is not None:
+        start = default.mean
     window = int(min(options.window or choose_window(~good), max(frames // 2, 1)))
     rank = int(min(options.rank or _RANKS[options.method], frames - window + 1))
     width = options.width or _WIDTH_PER_ENTRY * window * channels
     anchors, misfit = _anchors(hankel(start, window), rank, width)
     # The misfit is |residual|² / c, so this weight gives each entry of a column the precision of its residual.
-    weight = options.weight or _STIFFNESS / (misfit / (window * channels) + _LEAST_VARIANCE / width)
-    reading_weight = options.reading_weight or window
+    weight = _STIFFNESS / (misfit / (window * channels) + _LEAST_VARIANCE / width)
+    # The factor counts a cell n2 times. Readings can be counted as often, but the default counts once.
+    weight /= window if pinned else 1
+    reading_weight = options.reading_weight or (1 if pinned else window)
     noise = np.array(
         [_noise_variance(np.flatnonzero(use), row[use]) for row, use in zip(readings.T, good.T, strict=True)]
     )
     # The factor has no normaliser, so a vague prior would let γy fall until the signal is flat and all else is noise.
     noise_shape = options.noise_shape or reading_weight * frames
+    suspect = observed & (doubted if pinned else ~problem.trusted)
     hyper = Hyperparameters(
         kept=np.ones(rank, bool),
         width=float(width),
-        weight=float(weight),
+        weight=float(options.weight or weight),
         reading_weight=float(reading_weight),
         signal_precision=float(options.signal_precision),
         atom_precision=float(options.atom_precision),
@@ -73,8 +105,10 @@ def model_inputs(
         window=window,
         kernel=KERNELS[options.kernel] if isinstance(options.kernel, str) else _Pairwise(options.kernel),
         bad_data=bool(suspect.any()),
+        pinned=pinned,
     )
-    return Data(np.nan_to_num(readings), observed, suspect, start, noise, np.ones(frames, bool), anchors), hyper
+    cells = np.nan_to_num(readings), observed, suspect, start, noise, np.ones(frames, bool), anchors
+    return Data(*cells, Channels(problem.channels), problem.centre, problem.scale, default), hyper
 
 
 def padded(data: Data) -> Data:
@@ -82,7 +116,9 @@ def padded(data: Data) -> Data:
     extra = -len(data.real) % _LENGTH_STEP
     per_frame = {name: getattr(data, name) for name in ("readings", "observed", "suspect", "start", "real")}
     return data._replace(
-        **{name: np.pad(array, [(0, extra), (0, 0)][: array.ndim]) for name, array in per_frame.items()}
+        channels=Channels(),
+        dynamics=None,
+        **{name: np.pad(array, [(0, extra), (0, 0)][: array.ndim]) for name, array in per_frame.items()},
     )
 
 

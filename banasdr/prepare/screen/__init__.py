@@ -51,13 +51,29 @@ def screen(values: Values, channels: Sequence[Channel], rate: float, *, live: bo
     return Screening(verdicts.probability.T, verdicts.reason.T)
 
 
-def vetoed(values: np.ndarray, channels: Sequence[Channel], probability: np.ndarray) -> np.ndarray:
-    """A model's own probabilities, (time, channel), brought down to a doubt wherever the veto keeps the reading."""
-    cells, probability = _cells(values, fleet := Fleet(channels)), probability.copy()
-    where = np.nonzero((probability.T >= SUSPECT) & (cells.grid == cells.grid))
+def vetoed(values: Values, channels: Sequence[Channel], probability: Values) -> Values:
+    """A model's own probabilities, brought down to a doubt wherever the veto keeps the reading.
+
+    Nothing can come back at a recording's ends. But where errors are rife, chance puts some there too, so a brief run
+    is judged as if the readings went on in a mirror.
+    """
+    frames, pad = len(values), ((BRIEFEST_EVENT + SETTLING,) * 2, (0, 0))
+    passes = _findings(values, channels, probability)[0]
+    brief = np.minimum(np.arange(frames), np.arange(frames)[::-1])[:, None] < BRIEFEST_EVENT
+    if (brief & (probability >= CLEARLY_BAD)).any():
+        mirrored = _findings(np.pad(values, pad, "reflect"), channels, np.pad(probability, pad, "reflect"))
+        passes |= brief & (mirrored[0] & mirrored[1])[pad[0][0] :][:frames]
+    return _overruled(probability, passes)
+
+
+def _findings(values: Values, channels: Sequence[Channel], probability: Values) -> np.ndarray:
+    """Where the veto passes a suspect, and where it does so because errors are rife."""
+    cells, found = _cells(values, fleet := Fleet(channels)), np.zeros((2, *values.shape), bool)
+    channel, frame = np.nonzero((probability.T >= SUSPECT) & (cells.grid == cells.grid))
     with np.errstate(all="ignore"):
-        probability.T[where] = _overruled(probability.T[where], Veto(cells, fleet, cells.name(*where)).findings()[0])
-    return probability
+        findings = Veto(cells, fleet, cells.name(channel, frame)).findings()
+    found[:, frame, channel] = findings.passes, findings.by_chance
+    return found
 
 
 def _cells(values: np.ndarray, fleet: Fleet) -> FlatSeries:

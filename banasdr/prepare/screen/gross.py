@@ -124,7 +124,7 @@ def judge(cells: FlatSeries, fleet: Fleet, rate: float, networks: Sequence[Netwo
 def evidence(cells: FlatSeries, fleet: Fleet, at: np.ndarray, odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which candidates are suspects, and the last network's table for them: the veto's findings, and the passes'."""
     suspect = _probability(odds[-1]) >= SUSPECT
-    passes, plain = Veto(cells, fleet, at[suspect]).findings()
+    passes, plain, _ = Veto(cells, fleet, at[suspect]).findings()
     opinions = odds[[0, -2, -1]][:, suspect].clip(-_SETTLED, _SETTLED)
     return suspect, np.vstack([passes, passes & plain, opinions, opinions * (passes & plain)]).astype(np.float32)
 

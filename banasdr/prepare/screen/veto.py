@@ -7,6 +7,7 @@
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,16 @@ _WILDEST_JOLT = 1e4
 _BATCH = 2048
 
 
+class Findings(NamedTuple):
+    """For each suspect."""
+
+    passes: np.ndarray
+    """It may be replaced as a gross error."""
+    plain: np.ndarray
+    by_chance: np.ndarray
+    """Errors are rife around it, and its frame looks like no load."""
+
+
 class Veto:
     """`suspects` are the sorted cells that may be bad. All other readings bear witness."""
 
@@ -39,11 +50,10 @@ class Veto:
     def _good(self) -> Neighbours:
         return Neighbours(self._cells, self._suspects)
 
-    def findings(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each suspect, whether it may be replaced as a gross error, and whether it is a plain one."""
+    def findings(self) -> Findings:
         cells, fleet, at = self._cells, self._fleet, self._suspects
         if not len(at):
-            return at > 0, at > 0
+            return Findings(at > 0, at > 0, at > 0)
         parts = [departures(at[first:][:_BATCH], self._good, cells, fleet) for first in range(0, len(at), _BATCH)]
         own, (channel, frame) = Departures(*map(np.concatenate, zip(*parts, strict=True))), cells.place(at)
         opens = np.diff(at, prepend=-REACH) > np.fmin(-own.before, REACH)
@@ -63,7 +73,8 @@ class Veto:
                 inside = np.concatenate([np.arange(*np.searchsorted(run, [each, each + 1])) for each in group])
                 unfelt[group] |= self._alone(runs.where(group), at[inside], Departures(*(e[inside] for e in own)))
         # Among many errors each must come back by itself. A lone burst has been judged as a whole.
-        return (own.back | ~common[run]) & (matters & unfelt)[run] & ~beats, own.plain
+        passes = (own.back | ~common[run]) & (matters & unfelt)[run] & ~beats
+        return Findings(passes, own.plain, common[run] & ~loaded[frame])
 
     def passes_device(self, members: np.ndarray, returns: bool, *edges: int) -> bool:
         """Whether a fault of a whole device may be replaced: it `returns`, and other channels felt not all `edges`."""

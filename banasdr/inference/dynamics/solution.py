@@ -1,0 +1,92 @@
+"""The default's posterior of a whole window, put together from those of its groups."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from banasdr.inference.dynamics import fitted
+from banasdr.inference.dynamics.banded import BandedGaussian
+from banasdr.inference.dynamics.blend import Blend, resampled_frames
+from banasdr.inference.dynamics.groups import Group
+from banasdr.inference.dynamics.noise import MOST_NOISE, denoise, signal_errors
+from banasdr.inference.posterior import Draws, LeftOut, heavy_tails
+from banasdr.models.autoregression import Dynamics, run_forward
+from banasdr.models.whitening import Whitened
+from banasdr.series.axes import Mask, PerChannel, Trajectories, Values
+
+
+class Solution(NamedTuple):
+    lost: Mask
+    filled: Values
+    mean: Values
+    variance: Values
+    noise: PerChannel
+    fits: list[tuple[Group, Blend]]
+
+    @classmethod
+    def of(cls, readings: Values, fits: list[tuple[Group, Blend]]) -> "Solution":
+        (filled, mean, variance), noise = np.empty((3, *readings.shape)), np.empty(readings.shape[1])
+        for group, fit in fits:
+            signal, spread, floor = denoise(fit.filled, fit.dynamics)
+            spread += floor
+            signal[fit.lost], spread[fit.lost] = fit.filled[fit.lost], fit.variance
+            floor = np.minimum(floor, MOST_NOISE * np.min(spread, axis=0, where=fit.lost, initial=np.inf))
+            for whole, part in ((filled, fit.filled), (mean, signal), (variance, spread), (noise, floor)):
+                group.paste(part, whole)
+        return cls(np.isnan(readings), filled, mean, variance, noise, fits)
+
+    def draw(self, rng: np.random.Generator, count: int) -> Draws:
+        frames, signs = resampled_frames(self.lost, count, rng)
+        deviation, std = np.empty((count, *self.lost.shape)), np.sqrt(self.variance)
+        for group, fit in self.fits:
+            part = std[:, group.channels] * signal_errors(fit.dynamics, rng, count)
+            part[:, fit.lost] = fit.deviations(frames, signs, rng)
+            group.paste(part, deviation)
+        deviation *= heavy_tails(fitted.DEGREES_OF_FREEDOM, rng, count)
+        return Draws(self.mean + deviation * np.sqrt(1 - self.noise / self.variance), self.mean + deviation)
+
+    def prior(self, rng: np.random.Generator, count: int) -> Trajectories:
+        return prior_draws(((group, fit.dynamics) for group, fit in self.fits), self.filled, rng, count)
+
+    def left_out(self) -> LeftOut:
+        """Under the prior whose correlations the draws have."""
+        mean, variance = np.empty((2, *self.lost.shape))
+        for group, fit in self.fits:
+            gaussian = BandedGaussian(fit.dynamics, fit.lost)
+            for whole, part in zip((mean, variance), gaussian.left_out(gaussian.fill(fit.filled)[0]), strict=True):
+                group.paste(part, whole)
+        return LeftOut(mean, variance)
+
+    def whitened(self) -> Whitened:
+        """The groups' roots follow one another down one diagonal, which is then cut into equal blocks."""
+        rows, cells, scale, moves, size = [], [], [], [], 0
+        for group, fit in self.fits:
+            time, channel = np.nonzero(fit.lost)
+            own = group.own[channel]
+            cells.append(time * self.lost.shape[1] + group.channels[channel])
+            scale.append(own * fit.scale)
+            moves.append((own[:, None] * fit.moves)[:, fit.moves[own].any(axis=0)])
+            rows += [(size + part.start, block) for part, block in fit.gaussian.root()]
+            size += len(time)
+        width = max((np.diff(np.nonzero(block), axis=0).max() + 1 for _, block in rows), default=1)
+        count = max(-(-size // width), 1)
+        band = np.tile(np.eye(width, 2 * width), (count, 1))
+        for first, block in rows:
+            row, column = np.nonzero(block)
+            band[first + row, first + column - (first + row) // width * width] = block[row, column]
+        diagonal, coupling = np.split(band.reshape(count, width, -1), 2, axis=-1)
+        flat = np.concatenate(cells), np.concatenate(scale), block_diag(*moves)
+        cell, gain, lasting = (np.pad(each, [(0, len(band) - size), (0, 0)][: each.ndim]) for each in flat)
+        return Whitened(self.filled, cell, gain, np.linalg.inv(diagonal), coupling, lasting)
+
+
+def prior_draws(
+    priors: Iterable[tuple[Group, Dynamics]], start: Values, rng: np.random.Generator, count: int
+) -> Trajectories:
+    """Signals that begin with the first frames of `start`, and then see no reading."""
+    paths = np.empty((count, *start.shape))
+    for group, dynamics in priors:
+        group.paste(run_forward(dynamics, start[:, group.channels], rng, count), paths)
+    return paths

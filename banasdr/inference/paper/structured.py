@@ -1,0 +1,187 @@
+"""The structured guide: a Gaussian over the unconstrained sites of any model, as a map from standard normals.
+
+A sampled signal is an autoregression in time. In a model that holds the default, the sites with no constraint form a
+field, which is whitened about its mode, so that a tight factor is no harder than a loose one. Others are independent.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from numpyro import handlers
+from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution, biject_to, constraints
+from numpyro.infer import init_to_median
+from numpyro.infer.util import constrain_fn, potential_energy
+from numpyro.primitives import Message
+
+from banasdr.inference.paper.options import Program
+from banasdr.models.dynamics import SHOCKS
+from banasdr.models.hankel import Array
+from banasdr.models.inputs import Data, Hyperparameters
+from banasdr.models.mean_field import first_guess
+
+Sites = dict[str, Array]
+
+_FIRST_SCALE = 3e-3
+_DICTIONARY = ("atoms", "coefficients")
+"""The readings bind these in every direction, and in more than one way, so no field could hold them."""
+
+
+class Frame(NamedTuple):
+    """What the guide holds fixed. Values are unconstrained."""
+
+    field: Sites
+    rest: Sites
+    """Those two hold the centre of each site."""
+    unit: Sites
+    """Its prior's scale."""
+    axes: Array
+    """(entry of the field, axis): orthonormal directions in which the model binds it more tightly than that."""
+    widths: Array
+
+
+class Free(NamedTuple):
+    """What SVI moves."""
+
+    shift: Sites
+    log_scale: Sites
+    log_width: Array
+    memory: Sites
+    """Of a sampled signal, (time, lag, channel): how much of its last two deviations each cell keeps."""
+    params: Sites
+    """The model's own, unconstrained."""
+
+
+class Guide(NamedTuple):
+    frame: Frame
+    free: Free
+
+    @classmethod
+    def about(cls, frame: Frame, params: Sites) -> "Guide":
+        shift = jax.tree.map(jnp.zeros_like, frame.unit)
+        log_scale = {name: zero + (name in frame.rest) * jnp.log(_FIRST_SCALE) for name, zero in shift.items()}
+        memory = {name: jnp.stack([shift[name]] * 2, axis=1) for name in frame.rest.keys() & {"signal"}}
+        return cls(frame, Free(shift, log_scale, jnp.zeros_like(frame.widths), memory, params))
+
+    def noise(self, key: Array) -> Sites:
+        flat, unravel = ravel_pytree(self.frame.unit)
+        return unravel(jax.random.normal(key, flat.shape))
+
+    def place(self, noise: Sites) -> Sites:
+        """The unconstrained sites that these standard normals stand for."""
+        frame, free = self
+        moves = {name: jnp.exp(free.log_scale[name]) * noise[name] for name in noise}
+        moves |= {name: _remembered(moves[name], memory) for name, memory in free.memory.items()}
+        moves = {name: free.shift[name] + move for name, move in moves.items()}
+        flat, unravel = ravel_pytree({name: moves[name] for name in frame.field})
+        moves |= unravel(squeezed(flat, frame.axes, frame.widths * jnp.exp(free.log_width)))
+        return {name: centre + frame.unit[name] * moves[name] for name, centre in (frame.field | frame.rest).items()}
+
+    def log_density(self, noise: Sites) -> Array:
+        """Of `place(noise)`, up to a constant. In the field its gradient cancels the model's noise at the optimum."""
+        total, fixed = -self.free.log_width.sum(), jax.lax.stop_gradient(self.free)
+        for name, log_scale in self.free.log_scale.items():
+            white = noise[name]
+            if name in self.frame.field:
+                moved = self.free.shift[name] - fixed.shift[name] + jnp.exp(log_scale) * white
+                white, log_scale = moved / jnp.exp(fixed.log_scale[name]), fixed.log_scale[name]
+            total -= (white**2 / 2 + log_scale).sum()
+        return total
+
+
+def squeezed(white: Array, axes: Array, widths: Array) -> Array:
+    return white + axes @ ((widths - 1) * (white @ axes))
+
+
+def energy(model: Program, sites: Sites, params: Sites, data: Data, hyper: Hyperparameters) -> Array:
+    """Minus the log density of unconstrained sites."""
+    return potential_energy(with_params(model, params), (data, hyper), {}, sites)
+
+
+@partial(jax.jit, static_argnums=0)
+def realise(model: Program, guide: Guide, noise: Sites, data: Data, hyper: Hyperparameters) -> Sites:
+    """Every latent and deterministic site, for each row of `noise`."""
+    model = with_params(model, guide.free.params)
+    return jax.lax.map(lambda each: constrain_fn(model, (data, hyper), {}, guide.place(each), True), noise)
+
+
+def with_params(model: Program, params: Sites) -> Program:
+    def value(site: Message) -> Array:
+        return biject_to(_constraint(site))(params[site["name"]]) if site["type"] == "param" else None
+
+    return handlers.substitute(model, substitute_fn=value)
+
+
+@partial(jax.jit, static_argnums=0)
+def first_guide(model: Program, data: Data, hyper: Hyperparameters, key: Array) -> Guide:
+    started = handlers.substitute(handlers.seed(model, key), substitute_fn=starting_values(data, hyper))
+    sites = handlers.trace(started).get_trace(data, hyper)
+    params = {name: site for name, site in sites.items() if site["type"] == "param"}
+    frame = _frame(sites, lambda name: hyper.pinned and name not in _DICTIONARY)
+    return Guide.about(frame, {name: biject_to(_constraint(site)).inv(site["value"]) for name, site in params.items()})
+
+
+@partial(jax.jit, static_argnums=0)
+def frame_at(model: Program, values: Sites, data: Data, hyper: Hyperparameters) -> Frame:
+    """About these values, with every site that has no constraint in the field."""
+
+    def value(site: Message) -> Array:
+        return values.get(site["name"]) if site["type"] == "sample" else None
+
+    return _frame(handlers.trace(handlers.substitute(model, substitute_fn=value)).get_trace(data, hyper), bool)
+
+
+def _frame(sites: dict[str, Message], may_join: Callable[[str], bool]) -> Frame:
+    field, rest, units = {}, {}, {}
+    for name, site in sites.items():
+        if site["type"] == "sample" and not site["is_observed"]:
+            prior = site["fn"]
+            centre = biject_to(prior.support).inv(site["value"]) * jnp.ones(())
+            while isinstance(prior, Independent | ExpandedDistribution | MaskedDistribution):
+                prior = prior.base_dist
+            unbounded = prior.support is constraints.real
+            unit = (getattr(prior, "scale", 1.0) if unbounded else 1.0) * jnp.ones(centre.shape)
+            if unbounded and may_join(name):
+                field[name], units[name] = centre, unit
+            else:
+                rest[name], units[name] = centre, jnp.minimum(unit, 1.0)
+    return Frame(field, rest, units, jnp.zeros((sum(each.size for each in field.values()), 0)), jnp.zeros(0))
+
+
+def starting_values(data: Data, hyper: Hyperparameters) -> Callable[[Message], Array]:
+    """An init strategy: sites that are named and shaped like the built-in ones start as they do, others at a median."""
+    q = first_guess(data, hyper)
+    values = {
+        "signal": q.signal_mean,
+        "atoms": q.atom_mean,
+        "coefficients": q.coefficient_mean,
+        "noise_precision": q.noise_precision,
+        "errors": q.error_mean,
+        "error_precision": q.error_precision,
+        SHOCKS: jnp.zeros(data.dynamics.size if data.dynamics else 0),
+    }
+
+    def strategy(site: Message) -> Array:
+        known = site["type"] == "sample" and not site["is_observed"] and site["name"] in values
+        if known and jnp.shape(values[site["name"]]) == site["fn"].shape():
+            return values[site["name"]]
+        return init_to_median(site)
+
+    return partial(strategy)
+
+
+def _constraint(site: Message) -> constraints.Constraint:
+    return site["kwargs"].get("constraint", constraints.real)
+
+
+def _remembered(shocks: Array, memory: Array) -> Array:
+    """xₜ = aₜ xₜ₋₁ + bₜ xₜ₋₂ + shockₜ, which can hold a bridge, a smooth curve or a swing. Its Jacobian is one."""
+
+    def step(past: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        value = now[0] + (now[1] * past).sum(axis=0)
+        return jnp.stack([value, past[0]]), value
+
+    return jax.lax.scan(step, 0 * memory[0], (shocks, memory))[1]
