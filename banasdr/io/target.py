@@ -118,6 +118,8 @@ def check_holds(file: ExportFile, kind: str, joined: bool, log: Log) -> None:
             raise InputError(f"the output could not hold column {name!r}, which is {column.type}: write .parquet")
     for name, text in (dict.fromkeys(source.other_data, "") | source.attributes).items():
         log(remark(name, "dropped", "format", text))
+    if (joined or kind == "netcdf") and file.clock and file.stamps[0][1].drift.any():
+        log(remark(layout.names[layout.time[0]], "rewritten", "format", "the grid's times, for stamps that lie off it"))
     if source.header.titles and (joined or kind not in ("text", "excel")):
         log(remark("header", "dropped", "format", " | ".join(source.header.titles)))
 
