@@ -41,7 +41,7 @@ def check_gaps(index: NDArray[np.int64], rate: float) -> None:
     sizes = np.sort(lacking[lacking > 0])
     usual = sizes[np.searchsorted(np.cumsum(sizes), sizes.sum() / 2)]
     ends = index[1:][2 * lacking >= usual]
-    fewest = 3 if share > 0.6 and usual >= 10 else 8
+    fewest = 16 if usual < 10 else 3 if share > 0.6 else 6  # short gaps may fall in step by chance
     for gaps in range(1, min(ends.size // fewest, 6) + 1):  # a pattern may hold several gaps
         periods = ends[gaps:] - ends[:-gaps]
         period = np.median(periods)
