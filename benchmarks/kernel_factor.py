@@ -16,7 +16,7 @@ import banasdr
 from benchmarks import trials
 from benchmarks.ablation import limit_cycle
 
-LENGTH, FRAMES, WINDOW = 20, 400, 30
+LENGTH, FRAMES, WINDOW = 20, 300, 30
 WIDTHS = (20.0, 1.0)
 """c, for each entry of a Hankel column. The first is `model="paper"`'s own, with which the kernel is nearly linear."""
 WEIGHTS = (1.0, 0.1, 0.01)
@@ -36,7 +36,7 @@ def gains(window: trials.Window, placements: int) -> list[dict]:
         for width in WIDTHS:
             options = {"model": "paper", "signal_prior": "dynamics", "window": WINDOW}
             options["width"] = width * WINDOW * truth.shape[1]
-            weight = banasdr.recover(truth.mask(lost), bad_data="off", steps=1, **options).fits["chosen"][0]["weight"]
+            weight = banasdr.recover(truth.mask(lost), bad_data="off", **options).fits["chosen"][0]["weight"]
             for share in WEIGHTS:
                 error = trials.trial(truth, lost, weight=share * weight, **options)["error"]
                 rows.append({"recording": window.name, "fit": f"c {width:g}, γε {share:g}", "figure": error - default})

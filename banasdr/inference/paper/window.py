@@ -27,6 +27,8 @@ _STEPS = {"tuned": 100, "svi": 1500, "nuts": 200}
 _PINNED_STEPS = {"svi": 600, "nuts": 1000}
 """A whitened field starts at its optimum, and its draws are cheap."""
 _RECORDED = ("window", "width", "weight", "reading_weight", "noise_shape")
+_MOST_COMPILED = 12
+_compiled: set[object] = set()
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class WindowModel:
             if method == "tuned":
                 fit = fit_tuned(*inputs, steps, options.tolerance, options.prune)
             else:
+                self._make_room()
                 if self.outline.shapes.get("signal") != (shape := self.data.readings.shape):
                     raise InputError(f'the model needs a sample or deterministic site named "signal", of shape {shape}')
                 run = (
@@ -109,6 +112,15 @@ class WindowModel:
                 sites["coefficients"] = self._coefficients(sites, rng)
         draws, stats = finish(rng, sites.pop("signal")), {name: Site((), each) for name, each in fit.stats.items()}
         return Sample(draws, self._named(sites), fit.chains, stats, self._named(prior), likelihood)
+
+    def _make_room(self) -> None:
+        """JAX keeps all that it compiles, and some dozens of these fits use up a process's memory maps."""
+        leaves, tree = jax.tree.flatten((self.data, self.hyper))
+        reusable = (self.options.program, self.options.guide, self.options.steps, tree, *map(np.shape, leaves))
+        _compiled.add(object() if self.options.method == "nuts" else reusable)
+        if len(_compiled) > _MOST_COMPILED:
+            jax.clear_caches()
+            _compiled.clear()
 
     def _summarised(self, chains: Chains) -> Fit:
         signal, noise = chains.sites["signal"], chains.sites.pop("noise_variance", self.data.noise[None]).mean(axis=0)
