@@ -66,6 +66,8 @@ class Emitter:
         at, absent, lost_for = lost.nonzero()[0], np.isnan(raw), self._random_walk.lost_for
         ahead = history.good[row : history.row(screened), at]
         mean, std = self._random_walk.blend(at, history.mean[row][at], history.std[row][at], ahead)
+        revised = ~np.isnan(history.revised_std[row, at])
+        mean, std = np.where(revised, [history.revised_mean[row, at], history.revised_std[row, at]], [mean, std])
         first = history.row(max(self.emitted - _MEMORY, 0))
         if self.emitted >= self._sorted_until:
             seen = lost_for <= _MEMORY // 2  # a channel that is long out stays what it was

@@ -17,6 +17,7 @@ from banasdr.selection import Angles, Selection, find_channels, with_angles
 from banasdr.stream.emission import Emitter, Frames
 from banasdr.stream.history import History
 from banasdr.stream.refitting import LEARN_FROM, Refitter
+from banasdr.stream.revising import Reviser
 from banasdr.stream.screening import StreamScreen
 
 MAX_LAG = 600
@@ -68,6 +69,7 @@ class Stream:
             StreamScreen(self._history, settings),
             Refitter(self._history, settings, self.lag),
         )
+        self._reviser = Reviser(self._history, settings, self.lag)
         self._emitter = Emitter(self._history, settings, level)
         self._position, self._ended = 0, False
         """The first frame that the screen has not cleared."""
@@ -84,7 +86,7 @@ class Stream:
             if history.frames > self.lag:
                 if self.lag > _PATIENCE:
                     self._screen.reconsider(emitter.emitted)
-                emitter.emit(ready, self._position)
+                self._emit(ready)
         return ready
 
     def flush(self) -> Frames:
@@ -93,8 +95,12 @@ class Stream:
         self._advance(0)
         ready = self._emitter.blank(self._history.frames - self._emitter.emitted)
         for _ in ready.repaired:
-            self._emitter.emit(ready, self._position)
+            self._emit(ready)
         return ready
+
+    def _emit(self, ready: Frames) -> None:
+        self._reviser.advance(self._emitter.emitted, self._position, self._refitter.tracker)
+        self._emitter.emit(ready, self._position)
 
     def _advance(self, patience: int) -> None:
         """Give the model every frame that needs no more waiting."""

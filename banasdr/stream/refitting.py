@@ -9,6 +9,7 @@ from banasdr.errors import FitError
 from banasdr.inference.dynamics.groups import Group, split
 from banasdr.inference.dynamics.learning import Learner
 from banasdr.inference.dynamics.losses import Losses
+from banasdr.inference.dynamics.revision import Prior, priors_of
 from banasdr.inference.dynamics.smoother import Smoother
 from banasdr.inference.dynamics.views import LIVE
 from banasdr.repair.settings import Settings
@@ -29,6 +30,8 @@ _REPLAY_STEP = 16
 _SHORTEST_RESTART = 150
 _CHECK_EVERY = 4
 _DITHER = 0.02
+_AGAIN = 20
+_GROWTH = 6
 
 
 class Refitter:
@@ -84,11 +87,11 @@ class Refitter:
             return since >= min(known // 3, _SOONEST) and known + since >= _FIRST_REFIT
         unrest = self.tracker.smoother.unrest
         # While the history still grows, a narrow stream can afford to follow it more closely than a wide one.
-        growing = known // 3 if len(unrest) < 3 else known
+        growing = known // _GROWTH if len(unrest) < 3 else known
         if since >= (growing if known < LEARN_FROM else _LATEST):
             return True
         if unrest.max() > _STALE or self.tracker.smoother.failed or unmodelled >= _SOONEST:
-            return since >= max(_SOONEST, 30 * len(unrest))
+            return since >= _AGAIN * len(unrest)
         return since >= _USUALLY and not 1 / _LOOSE < np.median(unrest) < _LOOSE
 
     def _in_long_gap(self, lost_for: np.ndarray) -> bool:
@@ -123,21 +126,24 @@ class Refitter:
         readings = _dithered((values - centre) / scale, rng)
         yield
         found = split(readings[:, usable], [channels[index] for index in usable])
-        groups, dynamics, fills = [Group(usable[group.channels], group.own) for group in found], [], []
+        groups, priors, fills = [Group(usable[group.channels], group.own) for group in found], list[list[Prior]](), []
         for group in groups:
             yield
             learner = Learner(readings[:, group.channels], rng)
             for _ in range(_rounds(learner.losses)):
                 learner.warm_up(LIVE)
                 yield
-            dynamics.append(learner.dynamics(LIVE))
+            priors.append([])
+            for prior in priors_of(learner):
+                priors[-1].append(prior)
+                yield
             fills.append(learner.filled)
-        yield
+        dynamics = [each[0].dynamics for each in priors]
         # Replaying each open gap from its start gives its fills the variance that they have gathered.
         lags, open_for = dynamics[0].lags, np.isnan(readings[::-1, usable]).argmin(axis=0).max()
         first = max(len(span) - int(open_for) - self._depth - lags, lags)
         smoother = Smoother(dynamics, [filled[first - lags : first] for filled in fills], self._depth)
-        tracker = Tracker(smoother, groups, centre, scale, periods(channels), span.start + first, len(span))
+        tracker = Tracker(smoother, groups, priors, centre, scale, periods(channels), span.start + first, len(span))
         while tracker.position < self._position - _REPLAY_STEP:
             tracker.replay(history, tracker.position + _REPLAY_STEP)
             yield

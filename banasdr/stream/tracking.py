@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from banasdr.inference.dynamics.groups import Group
+from banasdr.inference.dynamics.revision import Prior
 from banasdr.inference.dynamics.smoother import Smoother
 from banasdr.series.angles import shortest
 from banasdr.stream.history import History
@@ -24,6 +25,7 @@ class Tracker:
         self,
         smoother: Smoother,
         groups: Sequence[Group],
+        priors: Sequence[Sequence[Prior]],
         centre: np.ndarray,
         scale: np.ndarray,
         period: np.ndarray,
@@ -31,11 +33,13 @@ class Tracker:
         learned_from: int,
     ) -> None:
         self.smoother, self.position = smoother, position
+        self.groups, self.priors, self.scale, self.group_of = groups, priors, scale, np.zeros(len(scale), int)
         self._widening = np.sqrt(1 + _YOUNG / learned_from)
         self._channels = np.full(smoother.prediction.shape, -1)
         self._own: np.ndarray = np.zeros(self._channels.shape, bool)
         for row, (channels, own) in enumerate(groups):
             self._channels[row, : len(own)], self._own[row, : len(own)] = channels, own
+            self.group_of[channels[own]] = row
         self._padding = self._channels < 0
         self._centre, self._scale = centre[self._channels], scale[self._channels]
         self._period = period[self._channels]
@@ -49,6 +53,15 @@ class Tracker:
         error = shortest(error, self._period) / self._scale
         error[self._padding] = 0
         return error
+
+    def standardised(self, group: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A group's recent unwrapped readings, with its angles on the turn that it follows; and what is then zero."""
+        own = slice(values.shape[1])
+        centre, scale, period = (each[group, own] for each in (self._centre, self._scale, self._period))
+        last = values[len(values) - 1 - np.isnan(values[::-1]).argmin(axis=0), np.arange(values.shape[1])]
+        apart = np.nan_to_num(last - centre - self.smoother.prediction[group, own] * scale)
+        level = centre + apart - shortest(apart, period)
+        return (values - level) / scale, level
 
     def surprised(self, error: np.ndarray) -> np.ndarray | None:
         """The channels of the groups that did not expect this frame, if there are any."""

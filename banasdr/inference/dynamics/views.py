@@ -45,5 +45,5 @@ SLOW = View("SLOW", rotated=True, lags=28, by_level=True)
 ALONE = View("ALONE", rotated=False, lags=10)
 """Each channel by itself, which holds where an event has taught the others the wrong ties."""
 
-LIVE = replace(MODES.rough(), lags=12)
+LIVE, LIVE_LINKS = (replace(view.rough(), lags=12) for view in (MODES, LINKS))
 """What a stream can afford between two frames."""

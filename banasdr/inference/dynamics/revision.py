@@ -1,0 +1,59 @@
+"""The default's blend on a short excerpt, under priors whose coefficients were learned before. A stream's fills."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from banasdr.inference.dynamics import volatility
+from banasdr.inference.dynamics.banded import BandedGaussian
+from banasdr.inference.dynamics.blend import Blend, blend
+from banasdr.inference.dynamics.learning import Learner, Member, Vote
+from banasdr.inference.dynamics.views import ALONE, LIVE, LIVE_LINKS, View
+from banasdr.inference.dynamics.votes import straight
+from banasdr.models.autoregression import Dynamics, innovations
+from banasdr.series.axes import Values
+
+_LEAST_SQUARE = 0.02
+"""Of a lone channel's innovations, where the usual is one."""
+
+
+class Prior(NamedTuple):
+    view: View
+    dynamics: Dynamics
+
+
+def priors_of(learner: Learner) -> Iterator[Prior]:
+    """One at a time, since each takes some milliseconds. The first ties the channels as modes."""
+    for view in (LIVE, LIVE_LINKS):
+        yield Prior(view, learner.dynamics(view))
+    yield Prior(ALONE, learner.alone(ALONE).dynamics)
+
+
+def revise(readings: Values, priors: Sequence[Prior], rng: np.random.Generator) -> Blend:
+    """Only the size of the innovations is learned here. The first prior goes twice, as it starts from straight lines."""
+    state = Learner(readings, rng)
+    members = [_member(state, prior) for prior in (priors[0], *priors)][1:]
+    return blend(state, members[0], [*(member.vote for member in members), straight(state)])
+
+
+def _member(state: Learner, prior: Prior) -> Member:
+    losses, width = state.losses, state.filled.shape[1]
+    usual = prior.dynamics._replace(weights=np.median(prior.dynamics.weights[::8], axis=0))
+    squares = innovations(state.filled, usual).T ** 2
+    if prior.view is ALONE:
+        trust = np.where(losses.deep.T, 0.01, 1.0)
+        variance = volatility.calmed(volatility.channel_variance(squares, trust, np.full(width, _LEAST_SQUARE)), losses)
+    else:
+        energy = squares.mean(axis=0)
+        evidence = losses.determined if state.objective else np.where(losses.deep.any(axis=1), 1e-3, 1.0)
+        unrest = state.frame_variance = volatility.frame_variance(energy, width, losses, evidence)
+        variance = unrest * np.average(energy / losses.determined / unrest + 1e-12, weights=losses.trust)
+        variance = variance * volatility.component_variance(squares / variance, losses.trust)
+    dynamics = usual._replace(weights=usual.weights / np.sqrt(variance.T))
+    gaussian = BandedGaussian(dynamics, losses.cells)
+    filled, evidence_bound = gaussian.fill(state.filled)
+    if prior.view is not ALONE:
+        state.filled, state.objective = filled, [*state.objective, evidence_bound]
+    vote = Vote(filled[losses.cells], gaussian.variance(), np.zeros((gaussian.size, 0)), prior.view.say)
+    return Member(dynamics, gaussian, vote)

@@ -1,0 +1,68 @@
+"""Fill the cells that are about to go out as a file's are filled, from the frames on both sides of them."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from banasdr.errors import FitError
+from banasdr.inference.dynamics.revision import revise
+from banasdr.repair.settings import Settings
+from banasdr.series.angles import unwrap
+from banasdr.stream.history import History
+from banasdr.stream.tracking import Tracker
+
+_CONTEXT = 36
+"""Frames before a gap."""
+_DEEPEST, _FURTHEST = 160, 120
+"""Frames back into a gap, past which the tracker's fill stands; and frames ahead."""
+_SERVES = 4
+"""One solve serves the frames within this fraction of the lag."""
+
+
+class Reviser:
+    """It solves one group a push at most, which bounds the delay. The tracker's fills stand in for the others'."""
+
+    def __init__(self, history: History, settings: Settings, lag: int) -> None:
+        self._history, self._settings, self._lag = history, settings, min(lag, _FURTHEST)
+        self._until = np.zeros(len(settings.channels), int)
+        """For each channel, the first frame that no solve has served."""
+
+    def advance(self, frame: int, screened: int, tracker: Tracker | None) -> None:
+        """Before `frame` goes out. Those from `screened` on still wait for a verdict."""
+        if tracker is None:
+            return
+        history, lead = self._history, min(len(tracker.groups) - 1, self._lag // 3)
+        lost = np.isnan(history.good[history.rows(frame, min(frame + lead + 1, screened))])
+        if not np.count_nonzero(lost):
+            return
+        row, channel = np.nonzero(lost & tracker.tracked)
+        if len(due := channel[frame + row >= self._until[channel]]):
+            group, stop = tracker.group_of[due[0]], min(frame + lead + max(self._lag // _SERVES, 1), screened)
+            channels, own = tracker.groups[group]
+            self._until[channels[own]] = stop
+            with suppress(FitError):
+                self._solve(tracker, group, range(frame, stop), screened)
+
+    def _solve(self, tracker: Tracker, group: int, served: range, screened: int) -> None:
+        history, (channels, own) = self._history, tracker.groups[group]
+        first = max(served.start - _DEEPEST, 0)
+        values = history.good[history.rows(first, min(served.start + _FURTHEST + 1, history.frames))][:, channels]
+        seen, now, cleared = ~np.isnan(values), served.start - first, screened - first
+        wanted = own & ~seen[now : served.stop - first].all(axis=0) & seen[: now + 1].any(axis=0)
+        if not wanted.any():
+            return
+        # A frame that waits for its verdict is used only if a gap has no other end in sight.
+        if seen[max(cleared - 3, 0) : cleared, wanted].any(axis=0).all():
+            values = values[:cleared]
+        start = max(now - int(seen[now::-1, wanted].argmax(axis=0).max()) - _CONTEXT, 0)
+        values, rows = values[start:], slice(now - start, served.stop - first - start)
+        if len(values) <= tracker.priors[group][0].dynamics.lags + 1:
+            return
+        unwrap(values, ~np.isnan(values), [self._settings.channels[each] for each in channels], self._settings.rate)
+        readings, level = tracker.standardised(group, values)
+        fit = revise(readings, tracker.priors[group], np.random.default_rng(served.start))
+        variance, scale = np.full(values.shape, np.nan), tracker.scale[channels]
+        variance[fit.lost] = fit.variance
+        at = history.rows(served.start, served.stop), channels[wanted]
+        history.revised_mean[at] = (fit.filled * scale + level)[rows, wanted]
+        history.revised_std[at] = (np.sqrt(variance) * scale)[rows, wanted]
