@@ -1,13 +1,13 @@
 """What every engine takes and returns. Arrays are in standardised units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from banasdr.channels import Channel
-from banasdr.series.axes import Mask, PerChannel, Trajectories, Values
+from banasdr.series.axes import Mask, PerChannel, PerFrame, Trajectories, Values
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Problem:
     seed: int = 0
     screened: bool = False
     """Whether `doubt` comes from a search for bad readings. If not, an engine that `judges` makes its own."""
+    others: Mapping[str, PerFrame] = field(default_factory=dict)
+    """The window's constant and discrete channels, by name and in the input's units. They are not to be fitted."""
 
     @classmethod
     def of(cls, readings: np.ndarray, seed: int = 0) -> "Problem":

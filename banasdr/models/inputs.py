@@ -34,17 +34,19 @@ class Data(NamedTuple):
     anchors: Array
     """(K,): the Hankel columns of `start` at which the atoms start."""
     channels: Channels
-    """Each has a `name`, a `quantity`, a `unit` and a `station`. Those that never vary in the window are left out."""
+    """Each has a `name`, a `quantity`, a `unit` and a `station`. Those in `others` are left out."""
     centre: Array
     scale: Array
     """(channel,): `signal * scale + centre` is in the input's units, with angles unwrapped."""
     dynamics: Whitened | None
     """The default's posterior, for `dynamics_signal`."""
+    others: dict[str, Array]
+    """The series of the channels that are constant or discrete in this window, by name."""
 
     def by_name(self, signal: Array) -> dict[str, Array]:
         """Each channel's series in the input's units, under its name."""
         values = signal * self.scale + self.centre
-        return {channel.name: values[..., column] for column, channel in enumerate(self.channels)}
+        return self.others | {channel.name: values[..., column] for column, channel in enumerate(self.channels)}
 
 
 @jax.tree_util.register_dataclass

@@ -19,6 +19,7 @@ from banasdr.repair.power import PowerBalance
 from banasdr.repair.settings import Settings
 from banasdr.repair.windows import Window
 from banasdr.series.angles import periods, unwrap, wrap
+from banasdr.series.gaps import interpolate
 
 _AMPLE_READINGS = 60
 """Besides `MIN_READINGS`, a channel needs good readings in a tenth of its window, or this many."""
@@ -146,7 +147,8 @@ def _run(
     window: Window,
     screened: bool,
 ) -> Posterior:
-    live = np.flatnonzero(scale > 0)
+    live, still = np.flatnonzero(scale > 0), np.flatnonzero(scale == 0)
+    names = [settings.channels[index].name for index in still]
     problem = Problem(
         readings=(values.take(live, axis=1) - centre[live]) / scale[live],
         doubt=doubt.take(live, axis=1).astype(float),
@@ -157,6 +159,7 @@ def _run(
         rate=settings.rate,
         seed=(settings.seed + window.core.start) % 2**31,
         screened=screened,
+        others=dict(zip(names, interpolate(values[:, still]).T, strict=True)) if len(still) else {},
     )
     with _threads(type(settings.engine)).limit(limits=1, user_api="blas"):
         posterior = settings.engine(problem)

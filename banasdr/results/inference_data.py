@@ -22,8 +22,8 @@ from banasdr.series.axes import Mask
 DENSE_CELLS = 50_000
 """A recording of more cells than this is cut down to its damage."""
 _NO_LIKELIHOOD = (
-    "This model gives a reading no density of its own: it has a factor beside the default, counts each reading several "
-    "times, or states no likelihood. Rank it with banasdr.compare."
+    "This model cannot leave a reading out: it has a factor beside the default, a latent value for each reading, "
+    "counts each several times, or states no likelihood. Rank it with banasdr.compare."
 )
 _NO_PRIOR = "This model has a factor, which no draw from a prior would heed, or states no prior."
 _LONG_PRIOR = "A prior is drawn for a whole stretch: name a span."
@@ -68,7 +68,9 @@ def to_tree(repair: WholeRepair, form: InputForm, count: int, span: Span | None,
         "constant_data": xr.Dataset(
             {"flag": export.cells(cells.flags[wanted]), "reading": export.cells(np.where(good, observed, np.nan))}
         ),
-        "sample_stats": _merged(export.sites(lambda sample: sample.stats)),
+        "sample_stats": _merged(
+            {name: _overall(name, each) for name, each in export.sites(lambda sample: sample.stats).items()}
+        ),
     }
     attrs = {"inference_library": "banasdr", "inference_library_version": __version__, "time_zone": zone}
     fitted = [part for part in parts if part.sample]
@@ -132,7 +134,9 @@ class _Export:
                 continue
             own = [self._own(site, part, chains) for site, part in zip(each, self.parts, strict=True) if site]
             variables[name] = (
-                xr.concat(own, "window", join="outer") if len(self.parts) > 1 else own[0].drop_vars("window")
+                xr.concat(own, "window", join="outer").transpose("chain", "draw", ...)
+                if len(self.parts) > 1
+                else own[0].drop_vars("window")
             )
         return variables
 
@@ -150,6 +154,15 @@ class _Export:
         chains = chains or max(part.sample.chains if part.sample else 1 for part in self.parts)
         values = values.reshape(chains, len(values) // chains, *values.shape[1:])
         return values, {"chain": np.arange(chains), "draw": np.arange(values.shape[1])}
+
+
+def _overall(name: str, stat: xr.DataArray) -> xr.DataArray:
+    """The windows' samplers are independent, so together they are one sampler of the whole recording."""
+    if "window" not in stat.dims:
+        return stat
+    if name == "diverging":
+        return stat.any("window")
+    return stat.sum("window") if name in ("energy", "lp", "n_steps") else stat.mean("window")
 
 
 def _merged(variables: dict[str, xr.DataArray]) -> xr.Dataset:

@@ -7,6 +7,8 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro import handlers
+from numpyro.infer.autoguide import AutoDelta
+from scipy import stats
 
 import banasdr
 from banasdr import models, simulate
@@ -82,6 +84,42 @@ def test_tight_factor_multiplies_the_default(options):
         assert tree.posterior.sizes["chain"] == 2 and tree.sample_stats["diverging"].shape == (2, 300)
         least = float(arviz.ess(tree, var_names=["signal"], method="mean")["signal"].to_numpy()[LOST].min())
         assert least > 200 and least == pytest.approx(result.fits["chosen"][0]["ess"], rel=0.3)
+
+
+def test_bounded_gains_are_found_and_a_constant_channel_has_a_name():
+    def model(data, hyper):
+        x = data.by_name(models.dynamics_signal(data, hyper))
+        gains = numpyro.sample("gains", dist.Uniform(0.0, 10.0).expand([2]).to_event(1))
+        numpyro.factor("sum", dist.Normal(gains[0] * x["0"] + gains[1] * x["1"] + x["3"], 1e-3).log_prob(x["2"]).sum())
+
+    rng = np.random.default_rng(0)
+    waves = np.sin(np.arange(120)[:, None] / [5, 6]) + rng.normal(0, 0.03, (120, 2))
+    truth = np.c_[waves, waves @ [1, 0.2] + 7 + rng.normal(0, 1e-3, 120), np.full(120, 7.0)]
+    damaged = truth.copy()
+    damaged[50:60, 0] = damaged[80:90, 2] = np.nan
+    result = banasdr.recover(damaged, model=model, steps=200)
+    assert result.converged and np.abs(result.repaired - truth).max() < 0.005
+    np.testing.assert_allclose(
+        result.to_inference_data(50).posterior["gains"].mean(("chain", "draw")), [1, 0.2], atol=1e-3
+    )
+
+
+def test_a_point_estimate_keeps_the_defaults_spread():
+    result = banasdr.recover(DAMAGED, model=models.dynamics_signal, guide=AutoDelta(models.dynamics_signal), steps=30)
+    np.testing.assert_allclose(result.std, banasdr.recover(DAMAGED).std)
+    np.testing.assert_allclose(result.sample(400).std("draw").to_numpy()[LOST], result.std.to_numpy()[LOST], rtol=0.4)
+
+
+def test_a_parametric_model_has_its_own_likelihood_and_prior():
+    def level(data, hyper):
+        signal = numpyro.deterministic("signal", numpyro.sample("level", dist.Normal()) * jnp.ones(data.start.shape))
+        numpyro.sample("readings", dist.Normal(signal, 1.0).mask(data.observed), obs=data.readings)
+
+    readings = np.random.default_rng(0).normal(5, 3, (60, 1))
+    tree = banasdr.recover(readings, model=level, steps=300, calibrate=False, bad_data="off").to_inference_data(100)
+    expected = stats.norm.logpdf(readings[:, 0], tree.posterior["signal"][..., 0], readings.std())
+    np.testing.assert_allclose(tree.log_likelihood["reading"], expected)
+    assert 0.7 < float(tree.prior["level"].std()) < 1.3
 
 
 def test_structured_guide_keeps_a_random_walks_bridge():

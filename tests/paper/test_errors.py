@@ -56,6 +56,13 @@ def test_a_fault_is_not_corrected(screen):
     assert result.repaired.equals(data)
 
 
+def test_smooth_dips_stay_however_many_the_model_suspects():
+    values = np.full((300, 4), 60.0) + np.random.default_rng(0).normal(0, 1e-5, (300, 4))
+    for number, start in enumerate(range(20, 280, 20)):
+        values[start : start + 10, number % 4] -= 0.1 * np.hanning(12)[1:-1]
+    assert vetoed(values, describe(list("abcd")), 0.99 * (values < 59.999)).max() < 0.9
+
+
 def horseshoe(data, hyper):
     signal = models.random_walk_signal(data, hyper)
     with models.cells(data):

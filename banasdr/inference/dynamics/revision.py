@@ -31,7 +31,7 @@ def priors_of(learner: Learner) -> Iterator[Prior]:
 
 
 def revise(readings: Values, priors: Sequence[Prior], rng: np.random.Generator) -> Blend:
-    """Only the size of the innovations is learned here. The first prior goes twice, as it starts from straight lines."""
+    """Only the innovations' size is learned here. The first prior goes twice, as it starts from straight lines."""
     state = Learner(readings, rng)
     members = [_member(state, prior) for prior in (priors[0], *priors)][1:]
     return blend(state, members[0], [*(member.vote for member in members), straight(state)])

@@ -14,7 +14,7 @@ from banasdr.inference.dynamics.noise import MOST_NOISE
 from banasdr.inference.dynamics.solution import Solution
 from banasdr.inference.paper.calibration import Spread
 from banasdr.inference.paper.errors import bad_probability, first_doubts
-from banasdr.inference.paper.fit import Fit
+from banasdr.inference.paper.fit import Drawn, Fit
 from banasdr.inference.paper.options import PaperOptions
 from banasdr.inference.paper.start import choose_window
 from banasdr.inference.paper.window import WindowModel
@@ -25,6 +25,7 @@ from banasdr.series.axes import Mask, Trajectories, Values
 
 _HELD_SHARE = 0.12
 _FRAMES = 600
+_POINT = 1e-24
 _FOLLOWING = 0.03
 """The share of the way to a bad reading that a signal may go."""
 
@@ -65,6 +66,8 @@ class PaperEngine(PaperOptions):
         finish: Finish = partial(spread.finish, fit)
         mean, variance, noise, tails, left_out = fit.mean, spread.variance(fit), fit.noise_variance, np.inf, None
         if default := model.default:  # the model moves the lost cells; the others, and the tails, are the default's
+            if fit.variance.max() < _POINT:
+                fit = fit._replace(variance=default.variance, draw=partial(_about_point, fit, default))
             mean, variance = np.where(default.lost, [fit.mean, fit.variance], [default.mean, default.variance])
             noise = np.minimum(default.noise, MOST_NOISE * variance.min(axis=0))
             finish, tails, judged = partial(_finish_default, fit, default), fitted.DEGREES_OF_FREEDOM, doubted
@@ -107,6 +110,11 @@ def _follows(fit: Fit, start: Values, readings: Values, bad: Mask) -> bool:
 def _finish_default(fit: Fit, default: Solution, rng: np.random.Generator, signal: Trajectories) -> Draws:
     readings = fit.mean + (signal - fit.mean) * heavy_tails(fitted.DEGREES_OF_FREEDOM, rng, len(signal))
     return Draws(np.where(default.lost, signal, default.draw(rng, len(signal)).signal), readings)
+
+
+def _about_point(fit: Fit, default: Solution, rng: np.random.Generator, count: int, everything: bool) -> Drawn:
+    """A point estimate has no spread of its own, so it keeps the default's."""
+    return {**fit.draw(rng, count, everything), "signal": fit.mean + default.draw(rng, count).readings - default.mean}
 
 
 def _draw(fit: Fit, finish: Finish, rng: np.random.Generator, count: int) -> Draws:

@@ -18,7 +18,7 @@ from banasdr.inference.paper.structured import Frame, Guide, Sites, energy, fram
 from banasdr.models.hankel import Array
 from banasdr.models.inputs import Data, Hyperparameters
 
-_ROUNDS, _STEPS, _PROBES = 6, 200, 64
+_ROUNDS, _STEPS, _PROBES = 10, 200, 64
 _SLACK = 0.1
 """A direction that adds less than this to the prior's precision is left to the guide's own scales."""
 _MOST_AXES, _MOST_ENTRIES = 2048, 16_000_000
@@ -27,7 +27,7 @@ _FAR, _FEW = 0.05, 0.1
 
 
 def whiten(model: Program, guide: Guide, data: Data, hyper: Hyperparameters) -> tuple[Guide, bool]:
-    """The guide about its present centre, with its field at the mode; and whether all the tight directions fitted."""
+    """The guide about its present centre, with its field at the mode; and whether that and all its axes were found."""
     centre, params = guide.place(jax.tree.map(np.zeros_like, guide.frame.unit)), guide.free.params
     frame = guide.frame._replace(
         field={name: centre[name] for name in guide.frame.field}, rest={name: centre[name] for name in guide.frame.rest}
@@ -45,6 +45,8 @@ def whiten(model: Program, guide: Guide, data: Data, hyper: Hyperparameters) -> 
         offset = offset + squeezed(found.x, axes, widths)
         if found.nit <= 4 or found.x @ found.x < 1:  # the curvature held all the way
             break
+    else:
+        whole = False
     fresh = Guide.about(frame._replace(field=_moved(offset, frame), axes=axes, widths=widths), params)
     fresh.free.log_scale.update({name: guide.free.log_scale[name] for name in frame.rest})
     return fresh, whole

@@ -120,7 +120,9 @@ def _wanted(name: str, value: object) -> str | None:
         fits = value in _NAMES[name] if isinstance(value, str) else pluggable and callable(value)
         return None if fits else f"one of {', '.join(_NAMES[name])}{', or a function' if pluggable else ''}"
     if name in ("model", "guide"):
-        return None if callable(value) else "a function of (data, hyper)"
+        return (
+            None if callable(value) and not isinstance(value, type) else "a function of (data, hyper), or an instance"
+        )
     if name in ("prune", "calibrate", "screen"):
         return None if value in (True, False) else "True or False"
     if name in ("window", "rank", "steps"):

@@ -9,6 +9,7 @@ from numpyro.distributions import ImproperUniform
 from numpyro.infer import init_to_feasible
 from numpyro.primitives import Message
 
+from banasdr.errors import InputError
 from banasdr.inference.paper.options import Program
 from banasdr.models.inputs import Data, Hyperparameters
 
@@ -39,11 +40,15 @@ def outline(program: Program, data: Data, hyper: Hyperparameters) -> Outline:
     drawn = [site for site in sites if site["type"] == "sample"]
     latent = [site for site in drawn if not site["is_observed"] and not site["infer"].get("is_auxiliary")]
     factors = [site for site in drawn if site["infer"].get("is_auxiliary") or isinstance(site["fn"], ImproperUniform)]
+    if discrete := [site["name"] for site in latent if site["fn"].support.is_discrete]:
+        raise InputError(f"the site {discrete[0]!r} is discrete: sum it out, as numpyro.distributions.Mixture does")
     observed = [site for site in drawn if site["is_observed"] and not site["infer"].get("is_auxiliary")]
     kept = [*latent, *(site for site in sites if site["type"] == "deterministic")]
     per_cell = [site for site in observed if np.shape(site["value"]) == site["fn"].batch_shape == data.readings.shape]
     once = [site["name"] for site in per_cell if site["scale"] is None or site["scale"] == 1]
     has_params = any(site["type"] == "param" for site in sites)
+    # Importance sampling cannot leave a reading out if a latent value of its own has followed it.
+    sparing = 2 * sum(np.size(site["value"]) for site in latent) < np.sum(data.observed)
     return Outline(
         frozenset(site["name"] for site in latent),
         {site["name"]: _dims(site, data) for site in kept},
@@ -51,7 +56,7 @@ def outline(program: Program, data: Data, hyper: Hyperparameters) -> Outline:
         tuple(site["name"] for site in observed),
         tuple(site["name"] for site in factors),
         has_params,
-        once[0] if len(once) == len(per_cell) == 1 and not (hyper.pinned or has_params) else None,
+        once[0] if len(once) == len(per_cell) == 1 and sparing and not (hyper.pinned or has_params) else None,
     )
 
 

@@ -108,7 +108,7 @@ def window_inputs(
         pinned=pinned,
     )
     cells = np.nan_to_num(readings), observed, suspect, start, noise, np.ones(frames, bool), anchors
-    return Data(*cells, Channels(problem.channels), problem.centre, problem.scale, default), hyper
+    return Data(*cells, Channels(problem.channels), problem.centre, problem.scale, default, dict(problem.others)), hyper
 
 
 def padded(data: Data) -> Data:
@@ -118,6 +118,7 @@ def padded(data: Data) -> Data:
     return data._replace(
         channels=Channels(),
         dynamics=None,
+        others={},
         **{name: np.pad(array, [(0, extra), (0, 0)][: array.ndim]) for name, array in per_frame.items()},
     )
 

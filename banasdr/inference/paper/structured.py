@@ -1,6 +1,6 @@
 """The structured guide: a Gaussian over the unconstrained sites of any model, as a map from standard normals.
 
-A sampled signal is an autoregression in time. In a model that holds the default, the sites with no constraint form a
+A sampled signal is an autoregression in time. In a model that holds the default, the shocks and other sites form a
 field, which is whitened about its mode, so that a tight factor is no harder than a loose one. Others are independent.
 """
 
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
+from jax.scipy.stats import norm
 from numpyro import handlers
 from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution, biject_to, constraints
 from numpyro.infer import init_to_median
@@ -26,8 +27,10 @@ from banasdr.models.mean_field import first_guess
 Sites = dict[str, Array]
 
 _FIRST_SCALE = 3e-3
-_DICTIONARY = ("atoms", "coefficients")
-"""The readings bind these in every direction, and in more than one way, so no field could hold them."""
+_APART = ("atoms", "coefficients", "noise_precision", "error_precision")
+"""The readings bind these in every direction, so no field of low rank could hold them."""
+_MOST_BOUNDED = 256
+"""Values of a site with a constraint, past which it is taken for local scales, and joins no field."""
 
 
 class Frame(NamedTuple):
@@ -81,14 +84,14 @@ class Guide(NamedTuple):
         return {name: centre + frame.unit[name] * moves[name] for name, centre in (frame.field | frame.rest).items()}
 
     def log_density(self, noise: Sites) -> Array:
-        """Of `place(noise)`, up to a constant. In the field its gradient cancels the model's noise at the optimum."""
-        total, fixed = -self.free.log_width.sum(), jax.lax.stop_gradient(self.free)
+        """Of `place(noise)`. In the field its gradient cancels the model's noise at the optimum."""
+        total, fixed = -(self.free.log_width + jnp.log(self.frame.widths)).sum(), jax.lax.stop_gradient(self.free)
         for name, log_scale in self.free.log_scale.items():
             white = noise[name]
             if name in self.frame.field:
                 moved = self.free.shift[name] - fixed.shift[name] + jnp.exp(log_scale) * white
                 white, log_scale = moved / jnp.exp(fixed.log_scale[name]), fixed.log_scale[name]
-            total -= (white**2 / 2 + log_scale).sum()
+            total += (norm.logpdf(white) - log_scale - jnp.log(self.frame.unit[name])).sum()
         return total
 
 
@@ -115,12 +118,13 @@ def with_params(model: Program, params: Sites) -> Program:
     return handlers.substitute(model, substitute_fn=value)
 
 
-@partial(jax.jit, static_argnums=0)
-def first_guide(model: Program, data: Data, hyper: Hyperparameters, key: Array) -> Guide:
+@partial(jax.jit, static_argnums=(0, 1))
+def first_guide(model: Program, bounded: bool, data: Data, hyper: Hyperparameters, key: Array) -> Guide:
+    """With `bounded`, small sites that have a constraint join the field too."""
     started = handlers.substitute(handlers.seed(model, key), substitute_fn=starting_values(data, hyper))
     sites = handlers.trace(started).get_trace(data, hyper)
     params = {name: site for name, site in sites.items() if site["type"] == "param"}
-    frame = _frame(sites, lambda name: hyper.pinned and name not in _DICTIONARY)
+    frame = _frame(sites, lambda name: hyper.pinned and name not in _APART, bounded)
     return Guide.about(frame, {name: biject_to(_constraint(site)).inv(site["value"]) for name, site in params.items()})
 
 
@@ -131,10 +135,10 @@ def frame_at(model: Program, values: Sites, data: Data, hyper: Hyperparameters) 
     def value(site: Message) -> Array:
         return values.get(site["name"]) if site["type"] == "sample" else None
 
-    return _frame(handlers.trace(handlers.substitute(model, substitute_fn=value)).get_trace(data, hyper), bool)
+    return _frame(handlers.trace(handlers.substitute(model, substitute_fn=value)).get_trace(data, hyper), bool, False)
 
 
-def _frame(sites: dict[str, Message], may_join: Callable[[str], bool]) -> Frame:
+def _frame(sites: dict[str, Message], may_join: Callable[[str], bool], bounded: bool) -> Frame:
     field, rest, units = {}, {}, {}
     for name, site in sites.items():
         if site["type"] == "sample" and not site["is_observed"]:
@@ -144,7 +148,7 @@ def _frame(sites: dict[str, Message], may_join: Callable[[str], bool]) -> Frame:
                 prior = prior.base_dist
             unbounded = prior.support is constraints.real
             unit = (getattr(prior, "scale", 1.0) if unbounded else 1.0) * jnp.ones(centre.shape)
-            if unbounded and may_join(name):
+            if may_join(name) and (unbounded or (bounded and centre.size <= _MOST_BOUNDED)):
                 field[name], units[name] = centre, unit
             else:
                 rest[name], units[name] = centre, jnp.minimum(unit, 1.0)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 from numpyro.infer import SVI, Predictive, Trace_ELBO, init_to_median, init_to_uniform
-from numpyro.infer.autoguide import AutoGuide, AutoGuideList
+from numpyro.infer.autoguide import AutoGuide, AutoGuideList, AutoLaplaceApproximation
 from numpyro.optim import Adam
 
 from banasdr.errors import InputError
@@ -38,8 +38,22 @@ _FEWEST_DRAWS, _MOST_DRAWS, _DRAWN_CELLS = 400, 1000, 4_000_000
 def fit_guide(
     model: Program, data: Data, hyper: Hyperparameters, steps: int, rate: float, key: Array
 ) -> tuple[Guide, FitTrace]:
-    """The structured guide. A field is whitened twice if other sites move meanwhile."""
-    guide, losses, whole = first_guide(model, data, hyper, key), list[np.ndarray](), True
+    """The structured guide.
+
+    A gain that is bounded belongs in the field, but a scale may collapse at the field's mode. Only the ELBO can tell
+    which a bounded site is, so both are tried.
+    """
+    starts = [first_guide(model, bounded, data, hyper, key) for bounded in (False, True)[: 1 + hyper.pinned]]
+    starts = list({tuple(guide.frame.field): guide for guide in starts}.values())
+    fits = [_fitted(model, guide, data, hyper, steps, rate, key) for guide in starts]
+    return max(fits, key=lambda fit: np.nan_to_num(np.mean(fit[1].objective[-max(steps // 10, 1) :]), nan=-np.inf))
+
+
+def _fitted(
+    model: Program, guide: Guide, data: Data, hyper: Hyperparameters, steps: int, rate: float, key: Array
+) -> tuple[Guide, FitTrace]:
+    """A field is whitened twice if other sites move meanwhile."""
+    losses, whole = list[np.ndarray](), True
     rounds = 2 if guide.frame.field and (guide.frame.rest or guide.free.params) else 1
     for each in jax.random.split(key, rounds):
         if guide.frame.field:
@@ -146,7 +160,11 @@ def _run(
     result = SVI(model, guide, _optimiser(rate, steps), Trace_ELBO()).run(
         fit_key, steps, data, hyper, progress_bar=False
     )
-    predictive = Predictive(model, guide=guide, params=result.params, num_samples=_draws(data), return_sites=names)
+    if isinstance(guide, AutoLaplaceApproximation):  # called as a guide, it gives only its mode
+        latent = guide.sample_posterior(draw_key, result.params, data, hyper, sample_shape=(_draws(data),))
+        predictive = Predictive(model, latent, params=result.params, return_sites=names)
+    else:
+        predictive = Predictive(model, guide=guide, params=result.params, num_samples=_draws(data), return_sites=names)
     return result.losses, result.params, predictive(draw_key, data, hyper)
 
 

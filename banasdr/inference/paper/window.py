@@ -91,7 +91,7 @@ class WindowModel:
                 )
                 fit = self._summarised(run(options.program, *inputs, steps, float(options.learning_rate), self.seed))
         if not all(np.isfinite(part).all() for part in (*fit[:3], fit.trace.objective[-1])):
-            raise FitError(f"the {method} fit gave numbers that are not finite")
+            raise FitError(f"the {method} fit gave numbers that are not finite, as a hard constraint would")
         chosen = {"inference": method, "kernel": options.kernel if isinstance(options.kernel, str) else "custom"}
         numbers = {name: getattr(self.hyper, name) for name in _RECORDED}
         return fit._replace(trace=replace(fit.trace, chosen={**chosen, **numbers, **fit.trace.chosen}))

@@ -9,6 +9,7 @@ import numpy as np
 from banasdr.channels import Channel
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Reason
 from banasdr.prepare.discrete import find_discrete
+from banasdr.prepare.screen.chance import smooth_runs
 from banasdr.prepare.screen.clock import ClockFault, find_clock_faults
 from banasdr.prepare.screen.erratic import find_erratic
 from banasdr.prepare.screen.fleet import Fleet
@@ -20,6 +21,7 @@ from banasdr.prepare.screen.stalls import HORIZON
 from banasdr.prepare.screen.veto import BRIEFEST_EVENT, SETTLING, SUSPECT, Veto
 from banasdr.prepare.screen.zeros import find_zeros
 from banasdr.series import robust
+from banasdr.series.angles import periods
 from banasdr.series.axes import Codes, Values
 
 __all__ = ["CONTEXT", "Screening", "screen", "vetoed"]
@@ -55,13 +57,14 @@ def vetoed(values: Values, channels: Sequence[Channel], probability: Values) -> 
     """A model's own probabilities, brought down to a doubt wherever the veto keeps the reading.
 
     Nothing can come back at a recording's ends. But where errors are rife, chance puts some there too, so a brief run
-    is judged as if the readings went on in a mirror.
+    is judged as if the readings went on in a mirror. A run that is smooth is no gross error, and bears witness.
     """
+    suspects = np.where(smooth_runs(values, probability >= SUSPECT, periods(channels)), 0, probability)
     frames, pad = len(values), ((BRIEFEST_EVENT + SETTLING,) * 2, (0, 0))
-    passes = _findings(values, channels, probability)[0]
+    passes = _findings(values, channels, suspects)[0]
     brief = np.minimum(np.arange(frames), np.arange(frames)[::-1])[:, None] < BRIEFEST_EVENT
-    if (brief & (probability >= CLEARLY_BAD)).any():
-        mirrored = _findings(np.pad(values, pad, "reflect"), channels, np.pad(probability, pad, "reflect"))
+    if (brief & (suspects >= CLEARLY_BAD)).any():
+        mirrored = _findings(np.pad(values, pad, "reflect"), channels, np.pad(suspects, pad, "reflect"))
         passes |= brief & (mirrored[0] & mirrored[1])[pad[0][0] :][:frames]
     return _overruled(probability, passes)
 

@@ -7,6 +7,9 @@ import numpy as np
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.neighbours import REACH, FlatSeries
 from banasdr.series import robust
+from banasdr.series.angles import continuous
+from banasdr.series.axes import Mask, PerChannel, Values
+from banasdr.series.runs import spans
 
 STIR = 3.0
 """A channel stirs when it bends this many times as far as it did before."""
@@ -18,6 +21,7 @@ _ROOMY = 2**40
 """More frames than any recording has, which keeps the scopes apart in one sorted series."""
 _ROUGH = 0.2
 """Of its own size: how much garbage bends from frame to frame. An event is smoother, or has one shape everywhere."""
+_SHORTEST_CURVE = 5
 
 
 class SuspectRuns(NamedTuple):
@@ -82,6 +86,18 @@ def rife(runs: SuspectRuns, plain: np.ndarray, loads: np.ndarray, cells: FlatSer
 def habitual(runs: SuspectRuns) -> np.ndarray:
     """Whether each run's channel often leaps with others. Then a gap may hide those that leapt with this run."""
     return 2 * runs.nearby(runs.channel, ~runs.solitary) > runs.nearby(runs.channel, runs.solitary)
+
+
+def smooth_runs(values: Values, suspect: Mask, period: PerChannel) -> Mask:
+    """The runs of suspects that bend too little for their size to be errors, each of which is drawn by itself."""
+    smooth = np.zeros(values.shape, bool)
+    for channel, column in enumerate(values.T):
+        frames = np.flatnonzero(column == column)
+        readings, runs = continuous(column[frames], period[channel]), spans(suspect[frames, channel])
+        for start, stop in runs[runs[:, 1] - runs[:, 0] >= _SHORTEST_CURVE]:
+            size = abs(readings[start:stop] - readings[[max(start - 1, 0), min(stop, len(frames) - 1)]].mean()).mean()
+            smooth[frames[start:stop], channel] = np.median(abs(np.diff(readings[start:stop], 2))) < _ROUGH * size
+    return smooth
 
 
 def is_garbage(errors: np.ndarray) -> bool:
