@@ -52,22 +52,22 @@ class StreamScreen:
         return True, tracker.error(history) if tracker else None
 
     def reconsider(self, frame: int) -> None:
-        """A last look at the doubts of a frame that is about to go out, with all that has come since."""
+        """A last look at a frame that is about to go out, with all that has come since."""
         history, row = self._history, self._history.row(frame)
-        if not np.count_nonzero(doubted := _is_doubted(history.doubt[row])):
+        # Where errors are common, and before a model can be surprised, some have raised no doubt.
+        thorough = frame >= self._reconsidered and (frame < _GLANCE or self._errors[0].max() > frame - _CONTEXT)
+        if not (np.count_nonzero(doubted := _is_doubted(history.doubt[row])) or thorough):
             return
         gross = doubted & _is_gross(history.reason[row]) & (frame >= self._reconsidered)
         # Zeros are replaced from their start or not at all.
         zeros = doubted & (history.reason[row] == Reason.ZEROS.value) & (history.reason[row - 1] != Reason.ZEROS.value)
-        if not (gross | zeros).any():
+        if not ((gross | zeros).any() or thorough) or self._settings.bad_data == "off":
             return
         first, rows = max(frame - _CONTEXT, 0), history.rows(frame, history.frames)
         context = history.raw[history.rows(first, history.frames)]
         doubt, reason = (each[frame - first :] for each in self._screen(context, np.arange(len(self._station))))
         settled = np.logical_and.accumulate(reason == Reason.ZEROS.value) & zeros
-        settled[:_AT_ONCE] |= (_is_gross(reason) & _is_gross(history.reason[rows]) & _is_doubted(history.doubt[rows]))[
-            :_AT_ONCE
-        ]
+        settled[:_AT_ONCE] |= _is_gross(reason[:_AT_ONCE])
         settled &= doubt >= CLEARLY_BAD
         for target, verdict in ((history.doubt, doubt), (history.reason, reason), (history.good, np.nan)):
             np.copyto(target[rows], verdict, where=settled)

@@ -10,7 +10,8 @@ from banasdr.series.runs import spans
 
 LONG_GAP = 5
 """Frames. Inside a gap this long, a fill says more about the model than about the grid."""
-_DARK = 0.8
+DARK = 0.8
+"""The share of the channels that a blackout takes."""
 _STRETCH = 200
 _LEAST_TRUSTED = 0.15
 """Where outages leave a smaller share of the frames whole, the others must teach too."""
@@ -45,7 +46,7 @@ class Losses(NamedTuple):
         trust[:2] = 1e-6  # their history is made up
         share = cells.mean(axis=1)
         determined = np.maximum(1 - np.convolve(share, [0.5, 0.3, 0.2])[: len(cells)], 0.15)
-        blackouts = [(start, stop) for start, stop in spans(share > _DARK).tolist() if stop - start >= LONG_GAP]
+        blackouts = [(start, stop) for start, stop in spans(share > DARK).tolist() if stop - start >= LONG_GAP]
         return cls(
             cells, deep, length, trust, determined, blackouts, [gap for gap in blackouts if _is_calm(filled, *gap)]
         )
@@ -53,7 +54,7 @@ class Losses(NamedTuple):
     @property
     def in_outage(self) -> np.ndarray:
         """(time, channel): true in a long gap, while other channels report."""
-        return (self.length >= LONG_GAP) & (self.cells.mean(axis=1, keepdims=True) <= _DARK)
+        return (self.length >= LONG_GAP) & (self.cells.mean(axis=1, keepdims=True) <= DARK)
 
     def heaviest_share(self) -> float:
         """The largest share lost: of one channel, or in short gaps of one stretch of frames."""

@@ -9,6 +9,7 @@ from banasdr.inference.dynamics import volatility
 from banasdr.inference.dynamics.banded import BandedGaussian
 from banasdr.inference.dynamics.blend import Blend, blend
 from banasdr.inference.dynamics.learning import Learner, Member, Vote
+from banasdr.inference.dynamics.losses import DARK
 from banasdr.inference.dynamics.views import ALONE, LIVE, LIVE_LINKS, View
 from banasdr.inference.dynamics.votes import straight
 from banasdr.models.autoregression import Dynamics, innovations
@@ -50,6 +51,11 @@ def _member(state: Learner, prior: Prior) -> Member:
         unrest = state.frame_variance = volatility.frame_variance(energy, width, losses, evidence)
         variance = unrest * np.average(energy / losses.determined / unrest + 1e-12, weights=losses.trust)
         variance = variance * volatility.component_variance(squares / variance, losses.trust)
+    # A gap that is still open has absorbed every innovation, so it keeps the variance with which it began.
+    last = len(squares.T) - 1 - int(np.argmin(losses.cells[::-1].mean(axis=1) > DARK))
+    variance[:, last + 1 :] = np.maximum(
+        variance[:, last + 1 :], variance[:, max(last - 1, 0) : last + 1].max(axis=1, keepdims=True)
+    )
     dynamics = usual._replace(weights=usual.weights / np.sqrt(variance.T))
     gaussian = BandedGaussian(dynamics, losses.cells)
     filled, evidence_bound = gaussian.fill(state.filled)

@@ -55,7 +55,8 @@ def _judge(values: np.ndarray, fleet: Fleet, rate: float, members: np.ndarray, s
     near[(near == 0) & (edge != 0)[..., None]] = np.nan  # other dropouts
     low, usual, high = robust.quantiles(near, 0.1, 0.5, 0.9)
     step = shortest(robust.steps(near), fleet.period[members, None])
-    far = abs(edge) > _CLEAR * robust.median(abs(robust.steps(step))) + 3 * robust.smallest(step)
+    clear = _CLEAR * robust.median(abs(robust.steps(step))) + 3 * robust.smallest(step)
+    far = abs(edge) > np.where(clear == clear, clear, clear[::-1])  # a side may be too short to show its noise
     far &= (values[members, start:stop] == 0).any(axis=1)
     mains = is_mains(usual).any(axis=0) & (fleet.having("f") | fleet.unplaced)[members]
     voltage, closed = fleet.having("vm")[members], (edge == edge).any(axis=1).all()
