@@ -85,13 +85,17 @@ class Emitter:
         frames.flags[index], changed = flags, flags[at] != Flag.KEPT.value
         at, reach = at[changed], self._reach * std[changed]
         fill = np.where(refusal[at], np.nan, self._in_range(at, mean[changed]))
-        frames.repaired[index, at], frames.lower[index, at], frames.upper[index, at] = fill, fill - reach, fill + reach
+        lower = np.maximum(fill - reach, self._floor(at))
+        frames.repaired[index, at], frames.lower[index, at], frames.upper[index, at] = fill, lower, fill + reach
+
+    def _floor(self, at: np.ndarray) -> np.ndarray:
+        return np.where(self._magnitude[at] & (self._lowest[at] >= 0), 0, -np.inf)
 
     def _in_range(self, at: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Angles wrap as the readings so far do, and magnitudes stay at zero or above."""
         if not np.count_nonzero((values < self._lowest[at]) | (values > self._highest[at])):
             return values
-        values = np.where(self._magnitude[at] & (self._lowest[at] >= 0), np.maximum(values, 0), values)
+        values = np.maximum(values, self._floor(at))
         angle, low = self._period > 0, np.full(len(self._period), np.nan)
         turn = self._period[angle]
         low[angle] = turn * range_start(self._lowest[angle] / turn, self._highest[angle] / turn, np.False_)

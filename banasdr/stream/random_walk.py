@@ -56,5 +56,6 @@ class RandomWalk:
         step_variance = self._squares[at] / np.where(weight > _FEWEST_STEPS - 1, weight, np.nan)
         length = since + until
         frames = np.where(until, since * until / length, since)
-        # A drifting channel strays in step with the gap's length, not with its root.
-        return last + change * since / length, (step_variance + change**2 / length) * frames * np.maximum(frames, 1)
+        # An angle drifts, so it strays in step with the gap's length, not with its root.
+        frames = frames * np.where(self._period[at], np.maximum(frames, 1), 1)
+        return last + change * since / length, (step_variance + change**2 / length) * frames

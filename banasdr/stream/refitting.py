@@ -1,6 +1,7 @@
 """Learn the dynamics again as the stream goes, a few milliseconds of work at a time."""
 
 from collections.abc import Generator
+from itertools import islice
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -16,7 +17,7 @@ from banasdr.repair.settings import Settings
 from banasdr.series.angles import periods, unwrap
 from banasdr.series.gaps import interpolate
 from banasdr.stream.history import History
-from banasdr.stream.tracking import Tracker
+from banasdr.stream.tracking import MOST_REVISED, Tracker
 
 LEARN_FROM = 900
 _FIRST_REFIT, _SOONEST, _USUALLY, _LATEST = 16, 60, 600, 2400
@@ -30,8 +31,8 @@ _REPLAY_STEP = 16
 _SHORTEST_RESTART = 150
 _CHECK_EVERY = 4
 _DITHER = 0.02
-_AGAIN = 20
-_GROWTH = 6
+_AGAIN, _GROWTH = 20, 6
+"""A narrow stream learns again after this many frames a group if it is stale, or when it has grown by this fraction."""
 
 
 class Refitter:
@@ -86,12 +87,13 @@ class Refitter:
         if self.tracker is None:
             return since >= min(known // 3, _SOONEST) and known + since >= _FIRST_REFIT
         unrest = self.tracker.smoother.unrest
+        narrow = len(unrest) <= MOST_REVISED
         # While the history still grows, a narrow stream can afford to follow it more closely than a wide one.
-        growing = known // _GROWTH if len(unrest) < 3 else known
+        growing = known // _GROWTH if narrow else known
         if since >= (growing if known < LEARN_FROM else _LATEST):
             return True
         if unrest.max() > _STALE or self.tracker.smoother.failed or unmodelled >= _SOONEST:
-            return since >= _AGAIN * len(unrest)
+            return since >= (_AGAIN if narrow else _SOONEST // 2) * len(unrest)
         return since >= _USUALLY and not 1 / _LOOSE < np.median(unrest) < _LOOSE
 
     def _in_long_gap(self, lost_for: np.ndarray) -> bool:
@@ -134,7 +136,7 @@ class Refitter:
                 learner.warm_up(LIVE)
                 yield
             priors.append([])
-            for prior in priors_of(learner):
+            for prior in islice(priors_of(learner), None if len(groups) <= MOST_REVISED else 1):
                 priors[-1].append(prior)
                 yield
             fills.append(learner.filled)

@@ -9,12 +9,12 @@ from banasdr.inference.dynamics.revision import revise
 from banasdr.repair.settings import Settings
 from banasdr.series.angles import unwrap
 from banasdr.stream.history import History
-from banasdr.stream.tracking import Tracker
+from banasdr.stream.tracking import MOST_REVISED, Tracker
 
 _CONTEXT = 36
 """Frames before a gap."""
 _DEEPEST, _FURTHEST = 160, 120
-"""Frames back into a gap, past which the tracker's fill stands; and frames ahead."""
+"""Frames that a solve looks back and ahead, at most."""
 _SERVES = 4
 """One solve serves the frames within this fraction of the lag."""
 
@@ -29,7 +29,7 @@ class Reviser:
 
     def advance(self, frame: int, screened: int, tracker: Tracker | None) -> None:
         """Before `frame` goes out. Those from `screened` on still wait for a verdict."""
-        if tracker is None:
+        if tracker is None or len(tracker.groups) > MOST_REVISED:
             return
         history, lead = self._history, min(len(tracker.groups) - 1, self._lag // 3)
         lost = np.isnan(history.good[history.rows(frame, min(frame + lead + 1, screened))])
@@ -48,6 +48,11 @@ class Reviser:
         first = max(served.start - _DEEPEST, 0)
         values = history.good[history.rows(first, min(served.start + _FURTHEST + 1, history.frames))][:, channels]
         seen, now, cleared = ~np.isnan(values), served.start - first, screened - first
+        # A gap that began too long ago starts from its own earlier fills, and keeps their variance.
+        old, anchor = ~seen[: now + 1].any(axis=0), history.rows(first, first + min(_CONTEXT // 2, now))
+        values[: anchor.stop - anchor.start, old] = history.revised_mean[anchor, channels[old]]
+        carried = old * np.nan_to_num(history.revised_std[anchor.stop - 1, channels]) ** 2
+        seen = ~np.isnan(values)
         wanted = own & ~seen[now : served.stop - first].all(axis=0) & seen[: now + 1].any(axis=0)
         if not wanted.any():
             return
@@ -65,4 +70,4 @@ class Reviser:
         variance[fit.lost] = fit.variance
         at = history.rows(served.start, served.stop), channels[wanted]
         history.revised_mean[at] = (fit.filled * scale + level)[rows, wanted]
-        history.revised_std[at] = (np.sqrt(variance) * scale)[rows, wanted]
+        history.revised_std[at] = np.sqrt(variance * scale**2 + carried)[rows, wanted]

@@ -54,24 +54,41 @@ class StreamScreen:
     def reconsider(self, frame: int) -> None:
         """A last look at a frame that is about to go out, with all that has come since."""
         history, row = self._history, self._history.row(frame)
-        # Where errors are common, and before a model can be surprised, some have raised no doubt.
-        thorough = frame >= self._reconsidered and (frame < _GLANCE or self._errors[0].max() > frame - _CONTEXT)
-        if not (np.count_nonzero(doubted := _is_doubted(history.doubt[row])) or thorough):
+        if self._settings.bad_data == "off":
             return
-        gross = doubted & _is_gross(history.reason[row]) & (frame >= self._reconsidered)
-        # Zeros are replaced from their start or not at all.
+        # Where errors are common, and before a model can be surprised, some have raised no doubt.
+        doubted = _is_doubted(history.doubt[row])
+        common = (self._errors[0] > frame - _CONTEXT)[self._station] | (frame < _GLANCE)
+        gross = (common | (doubted & _is_gross(history.reason[row]))) & (frame >= self._reconsidered)
+        # A stall is replaced from its start or not at all.
         zeros = doubted & (history.reason[row] == Reason.ZEROS.value) & (history.reason[row - 1] != Reason.ZEROS.value)
-        if not ((gross | zeros).any() or thorough) or self._settings.bad_data == "off":
+        stalls = zeros | self._halted(row)
+        if not np.count_nonzero(gross | stalls):
             return
         first, rows = max(frame - _CONTEXT, 0), history.rows(frame, history.frames)
         context = history.raw[history.rows(first, history.frames)]
-        doubt, reason = (each[frame - first :] for each in self._screen(context, np.arange(len(self._station))))
-        settled = np.logical_and.accumulate(reason == Reason.ZEROS.value) & zeros
+        suspects, soon = np.flatnonzero(np.isin(self._station, self._station[gross | stalls])), frame - first
+        self._reconsidered = frame + _AT_ONCE
+        if len(suspects) < len(self._station) and not np.count_nonzero(stalls | doubted):
+            found = self._screen(context, suspects).probability[soon : soon + _AT_ONCE] >= CLEARLY_BAD
+            if not (found & (history.doubt[row : row + _AT_ONCE, suspects] < CLEARLY_BAD)).any():
+                return  # only a new finding needs the veto to hear every channel
+        doubt, reason = (each[soon:] for each in self._screen(context, np.arange(len(self._station))))
+        settled = np.logical_and.accumulate(_is_stall(reason)) & stalls
         settled[:_AT_ONCE] |= _is_gross(reason[:_AT_ONCE])
         settled &= doubt >= CLEARLY_BAD
         for target, verdict in ((history.doubt, doubt), (history.reason, reason), (history.good, np.nan)):
             np.copyto(target[rows], verdict, where=settled)
-        self._reconsidered = frame + _AT_ONCE
+
+    def _halted(self, row: int) -> np.ndarray:
+        """The channels of each station that begins to stand still in this row, and is not yet judged bad."""
+        raw, station = self._history.raw, self._station
+        still = raw[row - 1] == raw[row + _SHORTEST_FREEZE]
+        if row < 2 or not np.count_nonzero(still):
+            return still & False
+        still &= (raw[row : row + _SHORTEST_FREEZE] == raw[row - 1]).all(axis=0)
+        moved = still & (raw[row - 2] != raw[row - 1]) & (self._history.doubt[row] < CLEARLY_BAD)
+        return ((np.bincount(station, ~still) == 0) & (np.bincount(station, moved) > 0))[station]
 
     def _inspect(
         self, position: int, tracker: Tracker | None, may_wait: bool
@@ -113,7 +130,7 @@ class StreamScreen:
             return None
         reason = history.reason[row - 1]
         dead = stuck & repeated & (history.doubt[row - 1] >= CLEARLY_BAD)
-        dead &= (reason == Reason.FROZEN.value) | (reason == Reason.ZEROS.value)
+        dead &= _is_stall(reason)
         history.doubt[row, dead], history.reason[row, dead] = history.doubt[row - 1, dead], reason[dead]
         history.good[row, dead] = np.nan
         due = (self._still_for < _RECHECK) | (self._still_for % _RECHECK == 0)
@@ -128,7 +145,7 @@ class StreamScreen:
         doubt, reason = self._screen(context, suspects)
         if (doubt[judged] >= CLEARLY_BAD).any() and len(suspects) < len(self._station):  # the veto hears every channel
             doubt, reason = (each[:, suspects] for each in self._screen(context, np.arange(len(self._station))))
-        stall = (reason == Reason.FROZEN.value) | (reason == Reason.ZEROS.value)
+        stall = _is_stall(reason)
         frozen = reason == Reason.FROZEN.value  # with so little context, a few repeats may be chance
         unproven = frozen & ~binary_opening(frozen, np.ones((_SHORTEST_FREEZE, 1), bool))
         settled = stall & (stalled > _RECHECK)  # what has been kept for so long stays, as its start fades from view
@@ -154,6 +171,10 @@ class StreamScreen:
 
 def _is_gross(reason: np.ndarray) -> np.ndarray:
     return (reason == Reason.SPIKE.value) | (reason == Reason.BURST.value)
+
+
+def _is_stall(reason: np.ndarray) -> np.ndarray:
+    return (reason == Reason.FROZEN.value) | (reason == Reason.ZEROS.value)
 
 
 def _is_doubted(doubt: np.ndarray) -> np.ndarray:

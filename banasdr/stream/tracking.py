@@ -10,6 +10,8 @@ from banasdr.inference.dynamics.smoother import Smoother
 from banasdr.series.angles import shortest
 from banasdr.stream.history import History
 
+MOST_REVISED = 3
+"""Groups. A wider stream has no time for more than the tracker's fills."""
 _SURPRISING = 5.0
 """Standard deviations from the prediction at which a reading is worth screening."""
 _YOUNG = 120

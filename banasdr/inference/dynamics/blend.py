@@ -60,7 +60,9 @@ def blend(learner: Learner, guide: Member, votes: list[Vote]) -> Blend:
     """A mixture in which each cell goes to the votes that are surest of it. Its variance is the mixture's."""
     means, variances = np.array([vote.mean for vote in votes]), np.array([vote.variance for vote in votes])
     doubts = variances + fitted.VOTE_PARAMETERS * np.array([np.square(vote.moves).sum(axis=1) for vote in votes])
-    weights = np.array([vote.say * doubt**-fitted.VOTE_POWER for vote, doubt in zip(votes, doubts, strict=True)])
+    weights = np.array(
+        [vote.say * doubt.clip(1e-60) ** -fitted.VOTE_POWER for vote, doubt in zip(votes, doubts, strict=True)]
+    )
     weights /= weights.sum(axis=0)
     mean, own = (weights * means).sum(axis=0), (weights * variances).sum(axis=0)
     lost, filled, apart = learner.losses.cells, learner.filled.copy(), np.sqrt(weights) * (means - mean)
