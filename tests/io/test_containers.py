@@ -259,3 +259,29 @@ def test_stat_words_and_angles_pair_by_circuit_and_name_in_any_order(save):
     assert data.quantity.values.tolist() == ["vm", "im", "ia", "va", "f"]
     assert data.terminal.values[:4].tolist() == ["X_B-1", "X_B-2", "X_B-2", "X_B-1"]
     assert np.isnan(data.values[0]).tolist() == [True] * 4 + [False]
+
+
+def test_parquet_with_categories_in_several_row_groups_keeps_every_row(tmp_path, fill):
+    data = pd.DataFrame({"t": np.arange(600) / 10, "A:vm": np.arange(600) + 0.5, "Event": pd.Categorical(["x"] * 600)})
+    data.to_parquet(tmp_path / "in.parquet", row_group_size=200)
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(fill(io.open_export(tmp_path / "in.parquet"), name="o.parquet")), data
+    )
+
+
+@pytest.mark.parametrize("engine", ["scipy", "h5netcdf"])
+def test_restored_integers_of_netcdf_are_empty_to_xarray(engine, tmp_path, fill):
+    columns = {"vm": ("time", np.add(FRAMES, 0.5)), "breaker": ("time", np.array([0, 0, 1, 1, 0, 0], "i1"))}
+    xr.Dataset(columns, {"time": np.divide(FRAMES, 10)}).to_netcdf(tmp_path / "in.nc", engine=engine)
+    back = xr.load_dataset(fill(io.open_export(tmp_path / "in.nc"), name="out.nc"), engine=engine)
+    np.testing.assert_array_equal(back.breaker, [0, 0, 1, np.nan, np.nan, 1, 0, 0])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("revision", "marker"), [("", "999999"), ("", ""), (",1999", "99999")])
+def test_comtrade_markers_and_a_date_that_can_only_be_month_first(revision, marker, save):
+    start = "03/14/2024,10:00:00.000"
+    save([f"{k + 1},{k * 20_000},{marker if k == 2 else k}" for k in range(6)], "in.dat")
+    analog = "1,Freq,,,Hz,0.001,50,0,-9999,9999"
+    data = io.read(save([f"Site,1{revision}", "1,1A,0D", analog, "50", "1", "50,6", start, start, "ASCII"], "in.cfg"))
+    assert data.time[0] == np.datetime64("2024-03-14T10:00") and np.flatnonzero(data.isnull()).tolist() == [2]

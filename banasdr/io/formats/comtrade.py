@@ -198,10 +198,12 @@ def _packing(config: Config, analog: Analog, stored: np.ndarray) -> Packing:
             np.finfo(kind).min if kind.kind == "f" else -1 if config.old and kind.itemsize == 2 else np.iinfo(kind).min
         )
         return Packing(kind, analog.scale, analog.offset, float(missing))
-    digits = Digits.most(stored[stored != 99999])
+    # Writers of the 1991 revision leave a field empty, or fill its six digits.
+    marker = 99999 if not config.old else 999999 if (stored == 999999).any() else np.nan
+    digits = Digits.most(stored[stored != marker])
     if not digits.decimals:  # whole numbers stay whole, where a fill may otherwise have two more digits
         digits = Digits(np.array(_WRAP), np.array(-SPARE))
-    return Packing(np.dtype(float), analog.scale, analog.offset, np.nan if config.old else 99999, digits=digits)
+    return Packing(np.dtype(float), analog.scale, analog.offset, marker, digits=digits)
 
 
 def _digital_groups(config: Config) -> list[range]:

@@ -74,7 +74,7 @@ class Config:
         (date, time, *_), trigger, (kind, *_), factor, code = rows[stop : stop + 5]
         if kind.upper() not in _TYPES:
             raise InputError(f"line {stop + 3} of its configuration should say ASCII or BINARY, and not {kind!r}")
-        day = pd.to_datetime(date, dayfirst=not old, errors="coerce") if date.strip("0/") else pd.NaT
+        day = pd.to_datetime(date, format="mixed", dayfirst=not old, errors="coerce") if date.strip("0/") else pd.NaT
         dated = day is not pd.NaT and 1700 < day.year < 2200
         fine = max(len(each.partition(".")[2]) for each in (time, trigger[1])) > 6
         seconds = sum(float(part or 0) * unit for part, unit in zip(time.split(":"), (3600, 60, 1), strict=False))

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from banasdr.errors import InputError
 from banasdr.io import cells
+from banasdr.io.changes import remark
 from banasdr.io.digits import Packing
 from banasdr.io.export import labelled
 from banasdr.io.formats.netcdf_variables import Variable, store, variables_of
@@ -94,7 +95,10 @@ def revise(target: "Target", revision: "Revision") -> None:
                         arrays[variable.path] = np.moveaxis(_along(variable, dimension, length), 0, axis)
                     where = rows if len(variable.axes) == 1 else (rows, k)
                     np.moveaxis(arrays[variable.path], axis, 0)[where] = variable.stored(changed)
-    store(target.source.path, target.only, arrays, dimension, len(revision.origin))
+        fills = {path: variables[path].blank for path, own in arrays.items() if variables[path].needs_fill_value(own)}
+    for path in fills:
+        target.log(remark(f"{path[1:]}:_FillValue", "rewritten", "format"))
+    store(target.source.path, target.only, arrays, fills, dimension, len(revision.origin))
 
 
 @contextmanager

@@ -13,8 +13,10 @@ def attributes_of(item: object) -> dict[str, object]:
     return vars(item)["_attributes"]  # SciPy has no public way to list them
 
 
-def store(source: Path, target: Path, arrays: dict[str, np.ndarray], dimension: str, length: int) -> None:
-    """A copy of a file in which a dimension has this length, and some variables these values."""
+def store(
+    source: Path, target: Path, arrays: dict[str, np.ndarray], fills: dict[str, np.ndarray], dimension: str, length: int
+) -> None:
+    """A copy of a file in which a dimension has this length, and some variables these values and fill values."""
     with scipy.io.netcdf_file(source, mmap=False) as file:
         version, variables, attributes = int(file.version_byte), dict(file.variables), dict(attributes_of(file))
         sizes = {name: length if size and name == dimension else size or 0 for name, size in file.dimensions.items()}
@@ -32,7 +34,7 @@ def store(source: Path, target: Path, arrays: dict[str, np.ndarray], dimension: 
         entries = [
             _name(name)
             + _ints(len(own.dimensions), *map(list(sizes).index, own.dimensions))
-            + _attributes(attributes_of(own))
+            + _attributes(attributes_of(own) | ({"_FillValue": fills[name]} if name in fills else {}))
             + _ints(_TYPES[own.data.dtype.str[1:]], pieces[name].shape[1])
             + int(begins[name]).to_bytes(4 * version)
             for name, own in variables.items()

@@ -138,6 +138,11 @@ class Variable:
             blank[()] = b"" if self.is_text else np.zeros(0, h5py.check_vlen_dtype(self.dtype))
         return blank
 
+    def needs_fill_value(self, stored: np.ndarray) -> bool:
+        """Whether it gains empty cells that xarray would take for numbers, as it does netCDF's default fill."""
+        silent = self.dtype.kind in "iu" and not {"_FillValue", "missing_value"} & self.attributes.keys()
+        return bool(silent and (stored == self.blank).any() and not (self.load() == self.blank).any())
+
     def _numbers(self, name: str) -> list[float]:
         value = np.asarray(self.attributes.get(name, [])).ravel()
         return value.tolist() if value.dtype.kind in "iuf" else []
@@ -184,10 +189,15 @@ def variables_of(path: Path, encoding: str) -> Iterator[tuple[dict[str, Variable
         yield variables, {key: value for key, value in file.attrs.items() if not _INTERNAL.fullmatch(key)}
 
 
-def store(source: Path, target: Path, arrays: dict[str, np.ndarray], dimension: str, length: int) -> None:
-    """A copy of a file in which a dimension has this length, and some variables these values."""
+def store(
+    source: Path, target: Path, arrays: dict[str, np.ndarray], fills: dict[str, np.ndarray], dimension: str, length: int
+) -> None:
+    """A copy of a file in which a dimension has this length, and some variables these values and fill values."""
     if is_classic(source):
-        netcdf_classic.store(source, target, {path[1:]: own for path, own in arrays.items()}, dimension[1:], length)
+        arrays, fills = ({path[1:]: own for path, own in each.items()} for each in (arrays, fills))
+        netcdf_classic.store(source, target, arrays, fills, dimension[1:], length)
     else:
         with hdf5.revised(source, target) as file:
             hdf5.store(file, arrays)
+            for path, fill in fills.items():
+                file[path].attrs["_FillValue"] = fill.reshape(1)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,7 +30,7 @@ def read(path: Path, options: ReadOptions) -> Source:
     if not rows:
         raise InputError("it has no rows of numbers")
     head = next(_chunks(path, 0, None))
-    rest = partial(_chunks, path, 1) if head.num_rows < rows else None
+    rest = partial(_chunks, path, head.num_rows) if head.num_rows < rows else None
     told = {repr(key)[2:-1]: repr(value)[2:-1] for key, value in (schema.metadata or {}).items() if key != b"pandas"}
     return Source(path, "parquet", header_of(schema), head, rest, attributes=told)
 
@@ -125,14 +124,20 @@ class _Original:
 
 
 def _chunks(path: Path, skip: int, columns: Sequence[int] | None) -> Iterator[pa.Table]:
+    """The rows after the first `skip`. Where a batch ends depends on which columns are read."""
+    done = 0
     with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
         names = file.schema_arrow.names
         by_name = columns is not None and len(set(names)) == len(names)
         wanted = [names[k] for k in columns or ()] if by_name else None
         batches = file.iter_batches(max(CHUNK_CELLS // len(names), 1000), columns=wanted, use_threads=False)
-        for batch in islice(batches, skip, None):
-            batch = batch if columns is None else batch.select(wanted or list(columns))
-            yield cells.table_of(map(cells.plain, batch.columns))
+        for batch in batches:
+            batch, done = batch.slice(min(max(skip - done, 0), batch.num_rows)), done + batch.num_rows
+            if batch.num_rows:
+                batch = batch if columns is None else batch.select(wanted or list(columns))
+                yield cells.table_of(map(cells.plain, batch.columns))
+        if done != file.metadata.num_rows:
+            raise InputError(f"it is damaged: it declares {file.metadata.num_rows:,} rows, but holds {done:,}")
 
 
 def _schema(target: "Target", types: Sequence[pa.DataType]) -> pa.Schema:
