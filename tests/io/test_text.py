@@ -184,3 +184,18 @@ def test_chunks_and_blocks_change_nothing(shuffled, save, fill, monkeypatch, tmp
                 writer.write(np.full((ready, 1), 1.25), np.isnan(waiting[:ready]))
                 waiting = waiting[ready:]
         assert (tmp_path / "blocks.csv").read_bytes() == expected
+
+
+@pytest.mark.parametrize("later", ["", '6" pipe', 'pipe 6"'])
+@pytest.mark.parametrize("row", [30, 390])
+def test_a_quote_that_takes_in_rows_is_refused(later, row, save, monkeypatch):
+    monkeypatch.setattr(text, "CHUNK", 2000)
+    notes = {row: '"start', row + 5: later}
+    with pytest.raises(InputError, match=f"line {row + 2} opens a quote"):
+        io.read(save(["t,A:vm,Note", *(f"{k / 10},{k}.5,{notes.get(k, '')}" for k in range(400))]))
+
+
+def test_a_quoted_cell_may_span_lines(save, fill):
+    notes = {3: '"tripped,\nthen, at last, ""closed"""'}
+    path = save(["t,A:vm,Note", *(f"{k / 10},{k}.5,{notes.get(k, '')}" for k in range(20))])
+    assert fill(io.open_export(path)).read_text() == path.read_text()

@@ -19,7 +19,7 @@ import pyarrow.csv
 
 from banasdr.errors import InputError
 from banasdr.io import cells
-from banasdr.io.header import COMMENT, SAMPLE_ROWS, Dialect, parse_lines
+from banasdr.io.header import COMMENT, SAMPLE_ROWS, Dialect, cell_kind, parse_lines
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 
@@ -54,7 +54,8 @@ def read(path: Path, options: ReadOptions) -> Source:
     notes = [] if dialect.separator == "," else [f"fields are separated by {dialect.separator!r}"]
     if dialect.decimal == ",":
         notes.append("the decimal mark is a comma")
-    return Source(path, "text", header, parse_rows(text, dialect, width, None), rest, dialect, notes=tuple(notes))
+    head = parse_rows(text, dialect, width, None, (dialect.preamble or "").count("\n") + 1)
+    return Source(path, "text", header, head, rest, dialect, notes=tuple(notes))
 
 
 @contextmanager
@@ -111,12 +112,14 @@ def _later_chunks(
     path: Path, dialect: Dialect, width: int, skip: int, columns: Sequence[int] | None
 ) -> Iterator[pa.Table]:
     with _open(path, "rt", dialect.encoding) as file:
-        file.read(skip)
+        line = file.read(skip).count("\n") + 1
         while text := _next_chunk(file):
-            yield parse_rows(text, dialect, width, columns)
+            yield parse_rows(text, dialect, width, columns, line)
+            line += text.count("\n")
 
 
-def parse_rows(text: str, dialect: Dialect, width: int, columns: Sequence[int] | None) -> pa.Table:
+def parse_rows(text: str, dialect: Dialect, width: int, columns: Sequence[int] | None, line: int = 0) -> pa.Table:
+    """`line` is the number of the first in its file, if that is known."""
     names = [str(k) for k in range(width)]
     wanted = names if columns is None else [names[k] for k in columns]
     if dialect.separator == " ":
@@ -140,8 +143,24 @@ def parse_rows(text: str, dialect: Dialect, width: int, columns: Sequence[int] |
     try:
         table = arrow(text)
     except pa.ArrowInvalid:
-        table = arrow(_square(text, dialect.separator, width))
-    return cells.table_of(table.columns)
+        table = None
+    if '"' in text and (table is None or table.num_rows < text.count("\n") + (text[-1] != "\n")):
+        _check_quotes(text, dialect.separator, width, line)
+    return cells.table_of((arrow(_square(text, dialect.separator, width)) if table is None else table).columns)
+
+
+def _check_quotes(text: str, separator: str, width: int, line: int) -> None:
+    """A cell may span lines only if its quote closes at the end of a field, and it takes in no row."""
+    mark = re.escape(separator)
+    for cell in re.finditer(rf'(?<![^{mark}\n])"([^"]*(?:""[^"]*)*)("(?![^{mark}\n]))?', text):
+        if "\n" not in cell[1].rstrip("\n") and (cell[2] or cell.end() == len(text) or "\n" not in cell[1]):
+            continue
+        start = text.rfind("\n", 0, cell.start()) + 1
+        rows = (each for each in cell[1].split("\n")[1:] if each.count(separator) >= width - 1)
+        if not cell[2] or any(cell_kind(row.partition(separator)[0]) in ("stamp", "number") for row in rows):
+            number = line + text.count("\n", 0, start)
+            where = f"line {number}" if line else f"the row that starts {text[start : start + 30]!r}"
+            raise InputError(f"{where} opens a quote that takes in the rows after it: close or remove that quote")
 
 
 def _square(text: str, separator: str, width: int) -> str:
