@@ -23,6 +23,8 @@ def stretches(*parts):
         [(30, 9000), (10, 100), (30, 9000)],
         [(50, 900), (60, 900)],
         [(30, 900), (25, 900)],
+        [(60, 600), (50, 300)],
+        [(30, 900), (25, 30), (30, 900)],
     ],
     ids=str,
 )
@@ -65,6 +67,53 @@ def test_a_row_with_no_place_on_the_grid_stays_where_it_was(row, stamp, save, fi
     assert fill(export).read_text().splitlines() == lines
 
 
+@pytest.mark.parametrize(("stamp", "absent"), [(1.005, []), (1.017, []), (1.02, []), (1.045, []), (1.02, [32])])
+@pytest.mark.parametrize(
+    ("head", "row", "event"), [("A:vm,Note", "{}.5,", ",TRIP"), ("tag,value", "A:vm,{}.5", "Alarm,1")]
+)
+def test_an_event_between_frames_takes_no_frame_from_a_reading(stamp, absent, head, row, event, save, fill):
+    frames = np.delete(np.arange(200), absent)
+    rows = sorted([f"{100 + stamp:.3f},{event}", *(f"{100 + k / 30:.3f},{row.format(k)}" for k in frames)])
+    export = io.open_export(save([f"t,{head}", *rows]))
+    np.testing.assert_array_equal(export.values[frames, 0], frames + 0.5)
+    assert set(rows) <= set(fill(export).read_text().splitlines())
+
+
+@pytest.mark.parametrize("rate", [20, 60, 100, 120])
+@pytest.mark.parametrize("outage", [0, 2])
+def test_stamps_that_are_rounded_both_ways_keep_every_row(rate, outage, save):
+    frames = np.delete(np.arange(900), np.s_[300 : 300 + outage * rate])
+    for seconds in (np.round(frames * 10 / rate) / 10, [round(float(k / rate), 1) for k in frames]):
+        data = io.read(save(table(seconds)))
+        assert (data.rate, data.count(), len(data)) == (rate, frames.size, 900)
+
+
+def test_more_rows_than_coarse_stamps_have_frames_for_are_refused(save):
+    with pytest.raises(InputError, match="higher --rate"):
+        io.read(save(table(np.arange(900) // 6 / 10)), rate=50)
+
+
+def test_a_step_of_the_clock_is_noted_and_leaves_the_rate(save):
+    data = io.read(save(table(np.arange(600) / 30 + 0.015 * (np.arange(600) >= 300))))
+    assert (data.rate, len(data)) == (30, 600) and "the clock steps" in data.notes
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_times_of_arrival_are_read_at_a_given_rate(seed, save):
+    frames = np.delete(np.arange(900), np.s_[400:430])
+    seconds = np.sort(frames / 30 + np.random.default_rng(seed).exponential(0.015, frames.size))
+    data = io.read(save(["t,A:vm", *(f"{second:.7f},1.5" for second in seconds)]), rate=30)
+    assert (len(data), data.count()) == (900, 870)
+
+
+@pytest.mark.parametrize(
+    "frames", [np.r_[:600, 2995:3000], np.r_[:8, 2400:3000], np.flatnonzero(np.arange(2850) % 300 < 150)]
+)
+def test_rows_that_keep_the_rate_are_believed_around_any_outage(frames, save):
+    data = io.read(save(table(frames / 30)))
+    np.testing.assert_array_equal(np.flatnonzero(data.notnull()), frames)
+
+
 def test_comments_and_totals_stay_but_many_unstamped_rows_are_refused(save, fill):
     lines = table(range(60))
     lines[30:30] = ["# the PDC restarted,", ",7.5"]
@@ -86,6 +135,10 @@ def test_any_time_base(base, save, fill):
     [
         ("Year,Month,Day,Hour,Minute,Second", "%Y,%m,%d,%H,%M,%S.%f", ()),
         ("day,month,yr,hr,min,sec,us", "%d,%m,%y,%H,%M,%S,%f", ()),
+        ("yr,mo,dy,hr,mn,sec", "%y,%m,%d,%H,%M,%S.%f", ()),
+        ("DD,MM,YYYY,hh,mm,sec", "%d,%m,%Y,%H,%M,%S.%f", ()),
+        ("Year,DOY,Hour,Minute,sec", "%Y,%j,%H,%M,%S.%f", ()),
+        ("Jahr,Monat,Tag,Stunde,Minute,Sekunde", "%Y,%m,%d,%H,%M,%S.%f", ()),
         ("Date,Hour,Minute,Second", "%Y-%m-%d,%H,%M,%S.%f", ()),
         ("Year,Month,Day,Time", "%Y,%m,%d,%H:%M:%S.%f", ()),
         ("a,b,c,d,e,f", "%Y,%m,%d,%H,%M,%S.%f", tuple("abcdef")),
@@ -103,7 +156,9 @@ def test_a_date_in_fields(head, pattern, time, save, fill):
     assert fill(export).read_text().splitlines() == top + lines
 
 
-@pytest.mark.parametrize(("head", "tail"), [("Time", "-05:00"), ("Time (UTC-05:00)", ""), ("Time", " EST")])
+@pytest.mark.parametrize(
+    ("head", "tail"), [("Time", "-05:00"), ("Time (UTC-05:00)", ""), ("Time", " EST"), ("Time (EST)", "")]
+)
 def test_a_stated_offset_wins_over_the_zone(head, tail, save):
     data = io.read(save([f"{head},A:vm", *(f"2024-01-31 07:00:0{k}{tail},5.5" for k in range(5))]), zone="Asia/Tokyo")
     assert data.time[0] == np.datetime64("2024-01-31T12:00") and "--zone is not used" in data.notes

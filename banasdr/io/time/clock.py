@@ -13,12 +13,13 @@ from banasdr.io import cells
 from banasdr.io.header import cell_kind, names_time
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
-from banasdr.io.time.fields import DATE, FIELDS, HANDS, are_fields, field_of, read_date, spell_date, time_base
+from banasdr.io.time.fields import DATE, FIELDS, HANDS, ORDINAL, are_fields, fields_of, read_date, spell_date, time_base
 from banasdr.io.time.grid import NO_TIME, SECOND, Ints, to_nanoseconds
 from banasdr.io.time.stamps import (
     COMPACT,
     DAY,
     UNITS,
+    ZONES,
     Numbers,
     Spelling,
     offset_in,
@@ -61,7 +62,7 @@ class Clock:
     zone: str
     notes: tuple[str, ...]
     date: tuple[cells.Column, ...] = ()
-    """Some cells of the year, the month and the day, if the first three columns are those. They count as one."""
+    """Some cells of the fields of the date, if the first columns are those. They count as one."""
 
     def spell(self, instants: Ints, types: Sequence[pa.DataType]) -> list[pa.Array]:
         """The cells that the file would have for these instants."""
@@ -91,8 +92,12 @@ def find_time_columns(source: Source) -> list[int]:
         steps = [np.diff(cells.parse(column)[0]) for column in head.columns[5:7] if _kind(column) == "number"]
         fraction = len(steps) == 2 and steps[0].any() and np.mean((steps[0] == 0) & (steps[1] > 0)) > 0.5
         return list(range(7 if fraction and np.mean((steps[0] == 0) == (steps[1] > 0)) > 0.98 else 6))
-    fields = {field_of(name): k for k, name in reversed(list(enumerate(names[:20]))) if kinds[k] == "number"}
-    date, hands = ([fields[each] for each in group] if fields.keys() >= set(group) else [] for group in (DATE, HANDS))
+    told = fields_of(names[:20], head.columns[:6], source.dialect.decimal)
+    fields = {field: k for k, field in reversed(list(enumerate(told))) if kinds[k] == "number"}
+    date, ordinal, hands = (
+        [fields[each] for each in group] if fields.keys() >= set(group) else [] for group in (DATE, ORDINAL, HANDS)
+    )
+    date = date or ordinal
     written = {k: _read(source, k, head.column(k), ReadOptions())[0] for k in named[:4] if kinds[k] == "stamp"}
     days = [k for k, stamps in written.items() if _whole_days(stamps)]
     if hands and kinds.count("stamp") == len(days):
@@ -129,15 +134,14 @@ def find_time_columns(source: Source) -> list[int]:
 
 def read_clock(source: Source, columns: Sequence[int], table: pa.Table, options: ReadOptions) -> tuple[Ints, Clock]:
     """The instant of every row, in UTC where the zone is known. `table` holds the time columns, whole."""
-    names, date = [source.header.names[k] for k in columns], tuple(table.columns[:3])
-    fields = [field_of(name) for name in names]
-    if not any(fields) and are_fields(table.columns, source.dialect.decimal):
-        fields[: len(FIELDS)] = FIELDS
+    names = [source.header.names[k] for k in columns]
+    fields = fields_of(names, table.columns, source.dialect.decimal)
+    date = tuple(table.columns[: 3 if tuple(fields[:3]) == DATE else 2 if tuple(fields[:2]) == ORDINAL else 0])
     first: Spelling
-    if tuple(fields[:3]) == DATE:
+    if date:
         stamps, offsets, first = read_date(date, source.dialect.decimal), None, Numbers(DAY, dated=True)
     else:
-        date, (stamps, offsets, first) = (), _read(source, columns[0], table.column(0), options)
+        stamps, offsets, first = _read(source, columns[0], table.column(0), options)
     spellings, spans = [first], list[int]()
     for k, name, field, column in list(zip(columns, names, fields, table.columns, strict=True))[len(date) or 1 :]:
         whole_day = not (stamps[stamps != NO_TIME] % DAY).any() and not spans and not _is_fraction(name)
@@ -208,8 +212,10 @@ def _whole_days(stamps: Ints) -> bool:
 
 
 def _offset_named(names: Sequence[str]) -> list[int]:
-    """A header may state the offset from UTC, as in "Time (UTC)" or "Time UTC-05:00"."""
-    found = (re.search(r"(?i)(?<![a-z])(UTC|GMT)(\s*[+-]\d\d?(:?\d\d)?)?(?![a-z])", name) for name in names)
+    """A header may state the offset from UTC, as in "Time (EST)" or "Time UTC-05:00". But "est" may be an estimate."""
+    zones = "|".join(zone for zone in ZONES if len(zone) > 1)
+    pattern = rf"(?<![A-Za-z])((?i:UTC|GMT)(\s*[+-]\d\d?(:?\d\d)?)?|{zones})(?![A-Za-z])"
+    found = (re.search(pattern, name) for name in names)
     return [offset_in(match[0]) or 0 for match in found if match]
 
 

@@ -1,5 +1,6 @@
 """An instant that is spread over columns of numbers: the fields of a date, and the count within a second."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,47 +14,62 @@ from banasdr.io.time.stamps import DAY
 from banasdr.naming import split_unit
 
 DATE = ("year", "month", "day")
+ORDINAL = ("year", "day_of_year")
 HANDS = {"hour": (3600 * SECOND, DAY), "minute": (60 * SECOND, 3600 * SECOND), "second": (SECOND, 60 * SECOND)}
 """The unit and the span of each."""
 FIELDS = (*DATE, *HANDS)
 _SHORT = {"yr": "year", "yyyy": "year", "mon": "month", "mo": "month", "dd": "day", "hr": "hour", "hh": "hour"}
-_SHORT |= {"min": "minute", "sec": "second", "ss": "second"}
+_SHORT |= {"min": "minute", "sec": "second", "ss": "second", "yy": "year", "dy": "day", "mn": "minute"}
+_SHORT |= {"mi": "minute"} | dict.fromkeys(["doy", "dayofyear", "yday", "jday", "julianday"], "day_of_year")
 _LIMITS = ((1970, 2200), (1, 12), (1, 31), (0, 23), (0, 59), (0, 61))
 _BASES = (10**3, 10**6, 2**24, 10**9, 10**5, 10**4, 10**7)
 """The usual counts in a second, the likeliest first."""
 
 
-def field_of(name: str) -> str:
-    """Which of `FIELDS` a column's name is, or ""."""
-    word = split_unit(name)[0].lower()
-    return next((field for each in (word, word.removesuffix("s")) if (field := _SHORT.get(each, each)) in FIELDS), "")
+def fields_of(names: Sequence[str], columns: Sequence[cells.Column], decimal: str) -> list[str]:
+    """The field that each column is, or "". The first six may show it by their numbers, if no name says otherwise."""
+    fields = [""]
+    for name in names:
+        word = re.sub(r"[ _]", "", split_unit(name)[0].lower())
+        word = ("minute" if fields[-1] == "hour" else "month") if word == "mm" else word
+        spellings = (_SHORT.get(each, each) for each in (word, word.removesuffix("s")))
+        fields.append(next((field for field in spellings if field in (*FIELDS, *ORDINAL)), ""))
+    del fields[0]
+    if all(own in ("", field) for own, field in zip(fields, FIELDS, strict=False)) and are_fields(columns[:6], decimal):
+        fields[: len(FIELDS)] = FIELDS
+    return fields
 
 
 def are_fields(columns: Sequence[cells.Column], decimal: str) -> bool:
     """Whether columns could run from the year down to the second, whatever their names."""
     if len(columns) < len(FIELDS) or not all(cells.is_text(each) or cells.is_numeric(each) for each in columns):
         return False
-    values = (cells.parse(column[:200], decimal)[0] for column in columns)
+    values = [cells.parse(column[:200], decimal)[0] for column in columns]
+    if any((own % 1 > 0).any() for own in values[:5]):
+        return False
     return all(np.mean((low <= own) & (own <= high)) > 0.8 for own, (low, high) in zip(values, _LIMITS, strict=False))
 
 
 def read_date(columns: Sequence[cells.Column], decimal: str) -> Ints:
-    """The start of each day, from its year, month and day."""
-    year, month, day = (cells.parse(column, decimal)[0] for column in columns)
-    fields = pd.DataFrame({"year": np.where(year < 100, year + 2000, year), "month": month, "day": day})
-    return (
-        pd.to_datetime(fields.where(fields.year.between(1700, 2200)), errors="coerce").to_numpy("M8[ns]").view(np.int64)
-    )
+    """The start of each day, from its year, month and day, or from its year and its day of the year."""
+    year, *month, day = (cells.parse(column, decimal)[0] for column in columns)
+    year = np.where(year < 100, year + 2000, year)
+    fields = pd.DataFrame({"year": year, "month": month[0] if month else 1, "day": day if month else 1})
+    dates = pd.to_datetime(fields.where(fields.year.between(1700, 2200)), errors="coerce")
+    if not month:
+        dates += pd.to_timedelta(np.where((day >= 1) & (day <= 366), day - 1, np.nan), "D")
+    return dates.to_numpy("M8[ns]").view(np.int64)
 
 
 def spell_date(days: Ints, like: Sequence[cells.Column]) -> list[pa.Array]:
-    """The year, month and day, as short and as padded as those of the file."""
+    """The fields of the date, as short and as padded as those of the file."""
     dates, spelled = pd.DatetimeIndex(days), []
-    for field, column in zip(DATE, like, strict=True):
+    for field, column in zip(DATE if len(like) == len(DATE) else ORDINAL, like, strict=True):
         numbers, seen = getattr(dates, field).to_numpy(), [str(cell) for cell in cells.distinct(column)[0] if cell]
-        numbers = numbers % 100 if all(len(cell) <= 2 for cell in seen) else numbers
+        numbers = numbers % 100 if field == "year" and all(len(cell) <= 2 for cell in seen) else numbers
         padded = cells.is_text(column) and any(cell.startswith("0") for cell in seen)
-        spelled.append(pa.array([f"{number:02}" for number in numbers] if padded else numbers).cast(column.type))
+        width = 3 if field == "day_of_year" else 2
+        spelled.append(pa.array([f"{number:0{width}}" for number in numbers] if padded else numbers).cast(column.type))
     return spelled
 
 

@@ -20,7 +20,11 @@ def rate_change(stamps: NDArray[np.int64], rate: float, frames: int) -> int | No
     alike = off[1:] & off[:-1] & ((hops[1:] > 1) == (hops[:-1] > 1)) & (np.abs(hops[1:] / hops[:-1] - 1) < 0.35)
     starts = np.flatnonzero(np.r_[True, ~alike])
     steps, lacking = np.diff(np.r_[starts, hops.size]), np.add.reduceat(hops - 1, starts)
-    changed = (steps >= STEADY_STEPS) & ((lacking < -2) | (lacking > min(MOST_INVENTED, 0.2 * frames)))
+    # A loss takes whole frames. Steps that slip off the grid, however few frames they lack, are another rate.
+    slip = np.minimum(
+        np.add.reduceat(np.abs(hops - np.rint(hops)), starts), np.abs(lacking - steps * np.rint(lacking / steps))
+    )
+    changed = (steps >= STEADY_STEPS) & ((slip > 1.5) | (lacking < -2) | (lacking > min(MOST_INVENTED, 0.2 * frames)))
     return int(rows[starts[changed.argmax()]]) if changed.any() else None
 
 
@@ -38,10 +42,13 @@ def check_gaps(index: NDArray[np.int64], rate: float) -> None:
     share = lacking.sum() / (index[-1] - index[0] + 1)
     if share <= 0.3:
         return
+    unbroken = np.diff(np.r_[0, np.flatnonzero(lacking) + 1, index.size])
+    if 2 * unbroken[unbroken >= max(2 * rate, STEADY_STEPS)].sum() > index.size:
+        return  # a bunch of stamps does not last for seconds, so these gaps are outages
     sizes = np.sort(lacking[lacking > 0])
-    usual = sizes[np.searchsorted(np.cumsum(sizes), sizes.sum() / 2)]
-    ends = index[1:][2 * lacking >= usual]
-    fewest = 16 if usual < 10 else 3 if share > 0.6 else 6  # short gaps may fall in step by chance
+    size = sizes[np.searchsorted(np.cumsum(sizes), sizes.sum() / 2)]
+    ends = index[1:][2 * lacking >= size]
+    fewest = 16 if size < 10 else 3 if share > 0.6 else 6  # short gaps may fall in step by chance
     for gaps in range(1, min(ends.size // fewest, 6) + 1):  # a pattern may hold several gaps
         periods = ends[gaps:] - ends[:-gaps]
         period = np.median(periods)

@@ -84,16 +84,20 @@ def snap(time: ArrayLike, rate: float | None = None, *, copies: bool = False, op
     frames, distinct = int(index[-1]) + 1, int(np.count_nonzero(np.diff(index))) + 1
     check_size(frames, distinct, found, f" (from {_spell(time[rows[0]])} to {_spell(time[rows[-1]])})")
     # Only rows with the same stamp share a frame. Another that falls in it has no place on the grid.
-    between = stamps[rows] != stamps[rows[np.searchsorted(index, index)]]
+    lag = (stamps[rows] - origin) * (found / SECOND) - phase - index
+    between = stamps[rows] != stamps[rows[_owners(index, lag)]]
     if rate is None:
         if not (remarks or opening) and (row := fit.rate_change(stamps[rows] - origin, found, frames)) is not None:
             raise InputError(fit.changes_at(stamps[rows] - origin, row, _spell(time[rows[row]])))
         fit.check_gaps(index, found)
     if between.sum() > max(3, 0.01 * rows.size):
+        advice = "give a higher --rate" if rate else _ASK_RATE
         raise InputError(
-            f"{between.sum():,} rows lie between the frames at {found:g}/s: {_ASK_RATE}, "
-            "or use --time none for row order"
+            f"{between.sum():,} rows lie between the frames at {found:g}/s: {advice}, or use --time none for row order"
         )
+    worst = np.abs(lag[~between]).max() / found
+    if not remarks and worst > max(0.2 / found, resolution(stamps[rows]) / SECOND):
+        remarks = [f"the clock steps, drifts or jitters: stamps lie up to {1000 * worst:.3g} ms from their frames"]
     frame = np.full(stamps.size, -1)
     frame[rows] = np.where(between, -1, index)
     counts += count_rows(int(between.sum()), f"between two frames {APART}")
@@ -154,6 +158,18 @@ def _spell(moment: np.generic) -> str:
     return f"{moment / np.timedelta64(1, 's') if isinstance(moment, np.timedelta64) else moment:g} s"
 
 
+def _owners(index: Ints, lag: NDArray) -> Ints:
+    """For each sorted row, the row nearest to its frame. Where the clock drifts, the frames around show by how much."""
+    first = np.searchsorted(index, index)
+    if not (shared := np.isin(index, index[lag != lag[first]])).any():
+        return first
+    rows = np.flatnonzero(shared)
+    usual = 0 if shared.all() else np.interp(rows, np.flatnonzero(~shared), lag[~shared])
+    nearest = rows[np.lexsort((np.abs(lag[rows] - usual), index[rows]))]
+    first[rows] = nearest[np.searchsorted(index[rows], index[rows])]
+    return first
+
+
 def _strays(stamps: Ints) -> NDArray[np.bool_]:
     seconds = stamps / SECOND
     low, high = np.quantile(seconds, 0.25, method="higher"), np.quantile(seconds, 0.75, method="lower")
@@ -168,10 +184,15 @@ def _strays(stamps: Ints) -> NDArray[np.bool_]:
     jump = max(5, 100 * np.median(np.abs(steps)))
     lone = np.r_[False, (np.abs(steps[1:]) > jump) & (np.abs(steps[:-1] + steps[1:]) < jump / 10), False]
     others = np.sort(seconds[~lone & ~far])
-    # So are a few rows at either end, past a gap that is longer than all the rest.
+    # So are a few rows at either end, past a gap that is longer than all the rest, unless they keep its rate.
     few, gaps = max(2, stamps.size // 50), np.diff(others)
     wide = np.flatnonzero(gaps > max(60, jump))
-    head, tail = wide[wide < few] + 1, wide[wide >= gaps.size - few] + 1
+
+    def astray(own: NDArray[np.float64]) -> bool:
+        return own.size < 2 or not np.isclose(np.median(own), np.median(gaps), rtol=0.2)
+
+    head = np.array([k + 1 for k in wide[wide < few] if astray(gaps[:k])], int)
+    tail = np.array([k + 1 for k in wide[wide >= gaps.size - few] if astray(gaps[k + 1 :])], int)
     rest = np.ptp(others[head.max(initial=0) : tail.min(initial=others.size)]) if others.size > 10 * few else np.inf
     others = others[head[gaps[head - 1] > rest].max(initial=0) : tail[gaps[tail - 1] > rest].min(initial=others.size)]
     return far | (seconds > others.max(initial=high) + jump) | (seconds < others.min(initial=low) - jump)
@@ -198,18 +219,23 @@ def _place(stamps: Ints, rate: float | None, copies: bool) -> tuple[float, float
     index = np.rint(position - shift).astype(np.int64)
     hops = np.diff(position)
     off = np.abs(position - shift - index)
-    drifts = off.max() > 0.4 and np.abs(hops - np.rint(hops)).mean() < min(0.1, off.mean() / 2)
+    uneven = np.abs(hops - np.rint(hops))
+    drifts = (off.max() > 0.4 or abs(lock) < 0.5) and uneven.mean() < min(0.1, off.mean() / 2)
     if drifts:  # the clock runs off the grid, or was reset: count each step on its own
         index, phase = np.r_[0, np.cumsum(np.rint(hops))].astype(np.int64), float(position[0])
     else:
         # PMUs report on a grid that starts at the top of each second, so a shift within the rounding is none.
         aligned = abs(shift) <= max(0.6 * resolution(ticks), 1000) * found / SECOND and abs(shift) < 0.3
-        _spread(index, hops)
+        _spread(index, hops, off)
         phase, index = float(index[0]) + (0.0 if aligned else shift), index - index[0]
     crowded = np.mean(np.diff(index) == 0) > 0.05 if index.size > 1 else False
     if crowded and rate is not None and np.unique(stamps // SECOND, return_counts=True)[1].max() <= rate:
         seconds = stamps - stamps % SECOND  # stamped in bunches, as they arrived: only the second can be believed
         return _place_coarse(seconds, np.r_[True, np.diff(seconds) > 0], SECOND, rate)
+    jitters = np.count_nonzero(np.diff(index) == 0) > 3 and np.median(uneven) > 0.05
+    if rate is not None and jitters and (arrived := _place_arrivals(position, rate)):
+        note = "stamps are uneven, as times of arrival are, so rows are read as successive frames"
+        return float(rate), arrived[0], arrived[1][np.cumsum(fresh) - 1], [note]
     if rate is None and (crowded or (abs(lock) < 0.3 and not drifts)):
         raise InputError(
             f"the time stamps are not evenly spaced, or the rate changes: {_ASK_RATE}, or use --time none for row order"
@@ -217,12 +243,28 @@ def _place(stamps: Ints, rate: float | None, copies: bool) -> tuple[float, float
     return float(found), phase, index[np.cumsum(fresh) - 1], []
 
 
-def _spread(index: Ints, hops: NDArray[np.float64]) -> None:
-    """Where jitter puts two rows in one frame and leaves the frame beside it empty, move one of them there."""
+def _place_arrivals(position: NDArray[np.floating], rate: float) -> tuple[float, Ints] | None:
+    """The phase and the frames of stamps that may be late but never early. A delay that lasts is a gap."""
+    delay = position - np.arange(position.size)
+    lasting = np.minimum.accumulate(delay[::-1])[::-1]
+    lost = np.floor(lasting - lasting[0] + 0.25).astype(np.int64)
+    late, last = delay - lasting[0] - lost, max(position.size - fit.STEADY_STEPS, 1)
+    if lost[-1] - lost[last - 1] <= late.max() + 1:  # the last rows are too few to show that their delay lasts
+        lost[last:] = lost[last - 1]
+    if np.median(late) > 3 or late.max() > rate:  # more rows than frames
+        return None
+    return float(lasting[0]), np.arange(position.size) + lost
+
+
+def _spread(index: Ints, hops: NDArray[np.float64], off: NDArray[np.float64]) -> None:
+    """Where jitter puts two rows in one frame and leaves the frame beside it empty, move one there.
+
+    A row that lies much nearer than the other stays.
+    """
     for row in np.flatnonzero((np.diff(index) == 0) & (hops > 0.05)):
-        if row and index[row] - index[row - 1] > 1:
+        if row and index[row] - index[row - 1] > 1 and 2 * off[row] > off[row + 1]:
             index[row] -= 1
-        elif row + 2 < index.size and index[row + 2] - index[row + 1] > 1:
+        elif row + 2 < index.size and index[row + 2] - index[row + 1] > 1 and 2 * off[row + 1] > off[row]:
             index[row + 1] += 1
 
 
@@ -251,7 +293,10 @@ def _measured_rate(steps: NDArray[np.float64]) -> float:
     usual = np.quantile(steps, 0.3, method="lower")
     rate = 1 / steps[(steps > 0.5 * usual) & (steps < 1.5 * usual)].mean()
     hops = np.rint(steps * rate)
-    short = hops < 10
+    misfit = np.abs(steps * rate - hops)
+    short = (hops < 10) & (
+        misfit <= max(3 * np.quantile(misfit[hops < 10], 0.95), 0.05)
+    )  # a step of the clock is no rate
     rate = hops[short].sum() / steps[short].sum()
     near = min((*RATES, round(rate) or 1), key=lambda standard: abs(standard - rate))
     return float(near if abs(near / rate - 1) < (2e-4 if near > 240 else 5e-4) else rate)
@@ -267,9 +312,10 @@ def _place_coarse(
         inner = counts[1:-1]  # the first and last stamps may be cut short
         if inner.size < 2:
             raise InputError(f"the time stamps are too coarse to give the rate: {_ASK_RATE}")
-        usual = np.median(inner)
+        inner = (inner[1:] + inner[:-1]) / 2  # a frame between two stamps may be rounded to either
+        usual = np.quantile(inner, 0.5, method="higher")
         measured = inner[np.abs(inner - usual) <= max(1, 0.1 * usual)].mean() * SECOND / step
-        rate = min(RATES, key=lambda standard: abs(np.log(standard / measured)))
+        rate = min(RATES, key=lambda standard: (measured > 1.05 * standard, abs(np.log(standard / measured))))
         if not 0.85 < measured / rate < 1.05:
             raise InputError(f"the time stamps repeat, and fit no usual rate: {_ASK_RATE}")
 
@@ -283,8 +329,17 @@ def _place_coarse(
         return int(np.abs(spare[1:-1]).sum() - np.minimum(spare, 0).sum())
 
     # Truncated, rounded half up, rounded half down, or off the top of the second.
-    first, after = bounds(min((0, 0.5, 0.499, *np.arange(1, 10) / 10), key=misfit))
-    _lend(first, after, counts)
+    early = min((0, 0.5, 0.499, *np.arange(1, 10) / 10), key=misfit)
+    plain, closed = bounds(early), bounds(early)
+    _close_up(closed[0], closed[1], counts, bounds(early + 0.002)[0], bounds(early - 0.002)[1])
+    for first, after in (plain, closed):
+        _lend(first, after, counts)
+    first, after = min(closed, plain, key=lambda own: np.maximum(counts - own[1] + own[0], 0).sum())
+    if (extra := np.maximum(counts - after + first, 0).sum()) > max(3, 0.01 * stamps.size):
+        raise InputError(
+            f"{extra:,} rows are more than their stamps have frames for at {rate:g}/s: give a higher --rate, name a "
+            "column that tells signals apart with --tag, or use --time none for row order"
+        )
     unsure = int(np.count_nonzero((after - first != counts)[1:-1]))
     if ticks.size > 1:
         first[0] = after[0] - counts[0]
@@ -294,6 +349,27 @@ def _place_coarse(
     if unsure:
         notes.append(f"too few or too many rows share {plural(unsure, 'stamp')}, so their times are only that sure")
     return float(rate), float(index[0]), index - index[0], notes
+
+
+def _close_up(first: Ints, after: Ints, counts: Ints, earliest: Ints, latest: Ints) -> None:
+    """Where stamps are rounded both ways, a stretch of rows that can be successive frames is read so."""
+    crowded = counts > after - first
+    if np.count_nonzero(crowded) < 2:
+        return
+    before, start = np.cumsum(counts) - counts, 0
+    lows, highs = (earliest - before).tolist(), (latest - counts - before).tolist()
+    while start < counts.size:
+        low, high, stop = lows[start], highs[start], start + 1
+        while stop < counts.size and max(low, lows[stop]) <= min(high, highs[stop]):
+            low, high, stop = max(low, lows[stop]), min(high, highs[stop]), stop + 1
+        own = slice(start, stop)
+        low = max(low, first[start - 1] + counts[start - 1] - before[start]) if start else low
+        if low <= high and np.count_nonzero(crowded[own]) > 1:
+            first[own], after[own] = low + before[own], low + before[own] + counts[own]
+            if start:
+                after[start - 1] = min(after[start - 1], first[start])
+            first[stop : stop + 1] = np.maximum(first[stop : stop + 1], after[stop - 1])
+        start = stop
 
 
 def _lend(first: Ints, after: Ints, counts: Ints) -> None:

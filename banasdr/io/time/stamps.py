@@ -22,7 +22,7 @@ _END = r"(?P<mark>[.,:]?)(?P<fraction>\d{0,9})\d*(?P<tail>[^\d].*)?"
 _CLOCK = rf"^\s*(?P<date>.*?)(?:(?P<hour>\d{{1,2}}):(?P<minute>\d\d)(?::(?P<second>\d\d?))?{_END})?$"
 _COMPACT = rf"^\s*(?P<date>\d{{8}}[T_ -]?)(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d){_END}$"
 COMPACT = re.compile(r"\s*(19|20)\d\d[01]\d[0-3]\d[T_ -]?[0-2]\d[0-5]\d[0-6]\d(\D.*)?")
-_ZONES = {"": 0, "Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2} | {
+ZONES = {"": 0, "Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2} | {
     f"{letter}{season}T": hours + (season == "D")
     for letter, hours in zip("ECMP", range(-5, -9, -1), strict=True)
     for season in "SD"
@@ -238,7 +238,7 @@ def offset_in(tail: str) -> int | None:
     text = re.sub(r"[AP]M\b", "", tail.upper()).strip()
     if match := re.fullmatch(r"(?:UTC|GMT)?\s*([+-])(\d\d?)[:H]?(\d\d)?(?:\s*\(?\w+\)?)?", text):
         return int(match[1] + "1") * (int(match[2]) * 60 + int(match[3] or 0)) * 60 * SECOND
-    return _ZONES[text] * 3600 * SECOND if text and text in _ZONES else None
+    return ZONES[text] * 3600 * SECOND if text and text in ZONES else None
 
 
 def _read_dates(dates: list[str], counts: np.ndarray, day_first: bool, words: Words) -> Ints:
