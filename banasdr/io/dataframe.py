@@ -51,7 +51,12 @@ def decode(
 ) -> tuple[NDArray[np.float64], NDArray[np.uint8], tuple[Channel, ...]]:
     """The readings and the reason against each, both (row, column); and a channel for every column."""
     table = (source := _source(frame, names)).head
-    channels, status = _find_status(source, describe(names), options)
+    (channels, status), kinds = _find_status(source, describe(names), options), [own.kind for own in frame.dtypes]
+    # These keep their place among the channels, and so the shape of the results. Like STAT words, they are left alone.
+    codes = [k for k, own in enumerate(channels) if _holds_codes(source, k, own, kinds[k], options)]
+    for k in codes if len(codes) < len(channels) else ():
+        channels[k] = replace(channels[k], quantity="other", unit=STATUS_UNIT)
+    status = [replace(stat, channels=tuple(k for k in stat.channels if not channels[k].is_status)) for stat in status]
     words = {stat.column: stat.decode(table.column(stat.column)) for stat in status}
     values = np.empty(frame.shape[::-1])
     reasons = np.zeros(values.shape, np.uint8)
@@ -74,6 +79,16 @@ def decode(
     if values.size:
         take_out(values, reasons, channels, ranges, [(stat, words[stat.column]) for stat in status], options)
     return values.T, reasons.T, tuple(channels)
+
+
+def _holds_codes(source: Source, index: int, channel: Channel, kind: str, options: ReadOptions) -> bool:
+    """Whether a column that is not of floats holds flags, ids, counters or nothing, which a file would pass through."""
+    column = source.head.column(index)
+    if kind == "f" or channel.is_status:
+        return False
+    empty = channel.quantity == "other" and column.null_count == len(column)
+    # Reversed, since only its name makes a ramp a counter here: a table in memory may be a made-up signal.
+    return kind == "b" or empty or not holds_readings(source, index, channel, column[::-1], options)
 
 
 def _source(frame: pd.DataFrame, names: Sequence[str]) -> Source:

@@ -42,7 +42,7 @@ class InputForm:
     template: Any = None
     """An xarray input's coordinates, a DataFrame's time column with its position, or an Arrow or Polars table."""
     words: Mapping[int, pd.api.extensions.ExtensionArray] = field(default_factory=dict)
-    """A DataFrame's columns of STAT words, as they came."""
+    """A DataFrame's columns of STAT words, flags and integers, as they came."""
     passed: Mapping[int, pd.Series] = field(default_factory=dict)
     """A DataFrame's columns that are no channels, by their positions."""
     measured: tuple[int, ...] = ()
@@ -71,7 +71,11 @@ class InputForm:
             return pd.Series(cells[:, 0], self.index, name=self.columns[0], copy=False)
         frame = pd.DataFrame(cells, self.index, self.columns, copy=False)
         for position, column in self.words.items() if whole else ():
-            frame.isetitem(position, column.copy())
+            repaired = column.dtype.kind in "iu" and not np.array_equal(
+                cells[:, position], column.to_numpy(float, na_value=np.nan), equal_nan=True
+            )
+            if not repaired:
+                frame.isetitem(position, pd.Series(column, frame.index, column.dtype, copy=True))
         others = dict(self.passed if whole else {})
         if whole and self.template is not None:
             others[self.template[0]], frame.index = self.template[1], self.template[1].index

@@ -146,7 +146,8 @@ def _from_pandas(data: pd.DataFrame | pd.Series, rate: float | None, options: Re
         frame, names = frame.iloc[:, kept], [names[k] for k in kept]
     values, causes, channels = dataframe.decode(frame, names, options)
     timeline, rows = Timeline.of(as_times(frame.index), rate)
-    words = {k: frame.iloc[:, k].array for k, channel in enumerate(channels) if channel.is_status}
+    typed = (k for k, dtype in enumerate(frame.dtypes) if channels[k].is_status or dtype.kind in "iu")
+    words = {k: frame.iloc[:, k].array for k in typed}
     columns = pd.Index([data.name]) if flat else frame.columns
     return Table(
         values,
@@ -160,7 +161,7 @@ def _from_arrow(data: "pa.Table | pa.RecordBatch | pl.DataFrame | pl.Series", op
     """It is read as its Parquet file would be, but results come back on its own rows."""
     native, flat = isinstance(data, pa.Table | pa.RecordBatch), hasattr(data, "to_frame")
     whole: Any = data
-    table = pa.table(whole) if native else (whole.to_frame() if flat else whole).to_arrow()
+    table = pa.table(whole) if native else _from_polars(whole.to_frame() if flat else whole)
     if table.num_rows < MIN_READINGS:
         raise InputError(too_short(table.num_rows))
     source = Source(Path(), "table", header_of(table.schema), cells.table_of(map(cells.plain, table.columns)))
@@ -187,6 +188,15 @@ def _from_arrow(data: "pa.Table | pa.RecordBatch | pl.DataFrame | pl.Series", op
         measured=file.layout.measured,
     )
     return Table(values.T, file.layout.channels, form, causes.T)
+
+
+def _from_polars(frame: "pl.DataFrame") -> pa.Table:
+    for column in frame[:0]:
+        try:
+            column.to_arrow()
+        except pa.ArrowException as error:
+            raise InputError(f"Arrow cannot hold {column.dtype}: cast or drop column {column.name!r}") from error
+    return frame.to_arrow()
 
 
 def _from_xarray(data: "xr.DataArray", rate: float | None) -> Table:

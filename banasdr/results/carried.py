@@ -56,6 +56,8 @@ def unpack(form: InputForm, data: xr.Dataset, about: dict[str, Any]) -> InputFor
 
 def _table(column: pd.Series) -> pa.Table:
     """Arrow gives a column one type, and JSON each cell its own."""
+    if isinstance(column.dtype, pd.ArrowDtype):  # pandas cannot read back its own name for a nested type
+        return pa.table({"arrow": pa.array(column)})
     if column.dtype == object:
         try:
             return pa.table({"json": [json.dumps(cell) for cell in column]})
@@ -72,6 +74,8 @@ def _table(column: pd.Series) -> pa.Table:
 def _series(table: pa.Table) -> pd.Series:
     if table.column_names == ["json"]:
         return pd.Series(list(map(json.loads, table["json"].to_pylist())), dtype=object)
+    if table.column_names == ["arrow"]:
+        return pd.Series(pd.arrays.ArrowExtensionArray(table["arrow"]))
     return table.to_pandas()["cells"]
 
 

@@ -66,3 +66,19 @@ def test_a_dataarray_keeps_every_coordinate(data, line, tmp_path):
     array.time.attrs["units"] = "s"
     for result in both(array, line, tmp_path):
         xr.testing.assert_identical(result.repaired.where(array.notnull()), array)
+
+
+def test_flags_codes_and_arrow_lists_of_a_dataframe_come_back_as_they_came(data, line, tmp_path):
+    row = np.arange(120)
+    codes = {"Trip": row == 60, "PMU_ID": 241, "Seq": row, "Alarm Code": np.where(row == 70, 87, 0), "spare": None}
+    codes["Tap"] = np.full(120, 7, "i1")
+    data = data.assign(**codes, list=data["list"].astype(pd.ArrowDtype(pa.list_(pa.int64())))).drop(index=7)
+    for result in both(data, line, tmp_path):
+        pd.testing.assert_frame_equal(result.repaired[[*codes, "list"]], data[[*codes, "list"]])
+        assert result.flags.columns.tolist() == ["A:vm", "A:va", "A:f", *codes]
+        assert (result.flags[["Trip", "Seq", "Alarm Code"]] == Flag.KEPT).all(axis=None)
+
+
+def test_a_polars_type_that_arrow_lacks_is_refused_by_name(data):
+    with pytest.raises(InputError, match="cast or drop column 'key'"):
+        recover(pl.DataFrame(pa.table(data)).cast({"key": pl.Int128}))
