@@ -230,7 +230,7 @@ def _snap(stamps: Ints, dated: bool, layout: Columns, options: ReadOptions, open
         stamps.view("datetime64[ns]" if dated else "timedelta64[ns]"), options.rate, copies=copies, opening=opening
     )
     merged = differ & (snapped.frame[order[repeats]] == snapped.frame[order[repeats + 1]])
-    if merged.sum() > max(10, 0.2 * order.size):
+    if merged.sum() > max(10, 0.02 * order.size):
         raise InputError(
             "many rows share a time stamp but not their readings: if they come from several signals or PMUs, name "
             "the column that tells them apart with --tag; otherwise check --time and --rate"

@@ -65,7 +65,9 @@ def reading(kind: str) -> Iterator[None]:
 
 
 def undecodable(error: UnicodeError) -> InputError:
-    return InputError(f"it is binary, or text in another encoding: name that with --encoding, such as cp1252 ({error})")
+    return InputError(
+        f"it is binary, or text in another encoding: name that with --encoding, such as cp1252 or utf-16 ({error})"
+    )
 
 
 def open_source(path: Path, options: ReadOptions) -> Source:

@@ -93,6 +93,11 @@ def test_more_rows_than_coarse_stamps_have_frames_for_are_refused(save):
         io.read(save(table(np.arange(900) // 6 / 10)), rate=50)
 
 
+def test_rows_that_differ_are_not_merged_wholesale(save):
+    with pytest.raises(InputError, match="share a time stamp but not their readings"):
+        io.read(save(table(np.r_[:300, 240:540] / 30)))
+
+
 def test_a_step_of_the_clock_is_noted_and_leaves_the_rate(save):
     data = io.read(save(table(np.arange(600) / 30 + 0.015 * (np.arange(600) >= 300))))
     assert (data.rate, len(data)) == (30, 600) and "the clock steps" in data.notes
