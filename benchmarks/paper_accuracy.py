@@ -43,11 +43,11 @@ def score_gaps(truth: np.ndarray, damaged: np.ndarray, seed: int) -> dict[str, f
     }
 
 
-def score_bad_data(truth: np.ndarray, seed: int) -> dict[str, float]:
-    damaged = damage(damage(truth, "B1", 0.05, seed=seed), "M2", 0.05, seed=seed)
-    bad = ~np.isnan(damaged) & (damaged != truth)
-    result = banasdr.recover(damaged, model="paper", seed=seed)
-    return {"F1": 2 * (result.bad & bad).sum() / (result.bad.sum() + bad.sum()), "NEE": nee(result.repaired, truth)}
+def score_bad_data(truth: np.ndarray, mode: str, share: float, screen: bool, seed: int) -> float:
+    """The F1 of the cells judged bad."""
+    damaged = damage(truth, mode, share, seed=seed)
+    found, bad = banasdr.recover(damaged, model="paper", screen=screen, seed=seed).bad, damaged != truth
+    return 2 * (found & bad).sum() / (found.sum() + bad.sum())
 
 
 def main() -> None:
@@ -65,8 +65,12 @@ def main() -> None:
     blackout = pd.DataFrame(trials).mean()
     rows["M3 25 frames"] = {"target": blackout["line"] / 3, **blackout}
     print(pd.DataFrame(rows).T.to_string(float_format="{:.3g}".format, na_rep=""))
-    found = pd.DataFrame([score_bad_data(truth, seed) for seed, truth in truths.items()]).mean()
-    print(f"M2 5% and B1 5%: F1 {found['F1']:.3f} (target 0.95), NEE {found['NEE']:.3f}")
+    for mode, share in (("B1", 0.25), ("B2", 0.15), ("B3", 0.15)):
+        on, off = (
+            np.mean([score_bad_data(truth, mode, share, screen, seed) for seed, truth in truths.items()])
+            for screen in (True, False)
+        )
+        print(f"{mode} {share:.0%}: F1 {on:.3f}, and {off:.3f} with the screen off")
 
 
 if __name__ == "__main__":
