@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from banasdr.errors import InputError
-from banasdr.io.paths import RECORDINGS, check_outputs, files_of, output_files, output_suffix, stem
+from banasdr.io.paths import RECORDINGS, check_outputs, files_of, is_recording, output_files, output_suffix, stem
 
 _HIDDEN = (".", "~$")  # Excel keeps a lock file beside an open workbook
 _OURS = (".repaired", ".changes")
@@ -36,7 +36,7 @@ def find_inputs(names: Sequence[str]) -> list[Path]:
     inputs: list[Path] = []
     for path in map(Path, names):
         if path.is_dir():
-            found = [each for each in path.iterdir() if each.suffix.lower() in RECORDINGS and each.is_file()]
+            found = [each for each in path.iterdir() if is_recording(each)]
             found = [each for each in found if not (each.name.startswith(_HIDDEN) or stem(each).endswith(_OURS))]
             if not found:
                 raise InputError(f"the folder {path} holds no recordings")

@@ -63,12 +63,16 @@ class ChangeLog:
         """How many rows list something other than a repair, by flag."""
         self._file, reasons = file, {reason.value: reason.name.lower() for reason in Reason}
         self._words = {
-            "channel": pa.array([cells.as_text(channel.name) for channel in channels]),
             "flag": pa.array([flag.name.lower() for flag in Flag]),
             "reason": pa.array(list(map(reasons.get, range(max(reasons) + 1)))),
         }
+        self.name_channels(channels)
         file.write(",".join(Changes._fields).encode() + b"\n")
         file.flush()
+
+    def name_channels(self, channels: Sequence[Channel]) -> None:
+        """Those that later changes count by."""
+        self._words["channel"] = pa.array([cells.as_text(channel.name) for channel in channels])
 
     def add(self, changes: Changes) -> None:
         columns = changes._replace(bad_probability=np.round(changes.bad_probability, 4))._asdict()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from banasdr.channels import Channel, beside, is_mains
 from banasdr.flags import Reason
 from banasdr.io.options import ReadOptions
-from banasdr.io.status import Status, Words
+from banasdr.io.status import Bits, Status, Words
 
 Markers = list[tuple[float, float]]
 """The ranges of values that stand for "no reading" in one channel."""
@@ -35,13 +35,25 @@ def take_out(
             values[j, marked], reasons[j, marked] = np.nan, Reason.MISSING_MARKER
     reasons[np.isnan(values) & (reasons == 0)] = Reason.MISSING
     for stat, word in words:
-        invalid, suspect, untimed = (word & mask > 0 for mask in stat.bits[:3])
-        for j in stat.channels if (invalid | suspect | untimed).any() else ():
-            turned = untimed & bool(channels[j].period)
-            if options.sync_lost == "repair":
-                reasons[j, turned & ~invalid & (reasons[j] == 0)] = Reason.CLOCK_FAULT
-            reasons[j, (invalid | suspect | turned) & (reasons[j] == 0)] = Reason.STATUS_WORD
-            values[j, invalid] = np.nan
+        for j in stat.channels if (word & sum(stat.bits[:3])).any() else ():
+            obey_status(values[j], reasons[j], word, stat.bits, bool(channels[j].period), options)
+
+
+def obey_status(
+    values: NDArray[np.float64],
+    reasons: NDArray[np.uint8],
+    words: Words,
+    bits: Bits,
+    angle: bool | NDArray[np.bool_],
+    options: ReadOptions,
+) -> None:
+    """In place, given the word of each cell and whether it is an angle."""
+    invalid, suspect, untimed = (words & mask > 0 for mask in bits[:3])
+    turned = untimed & angle
+    if options.sync_lost == "repair":
+        reasons[turned & ~invalid & (reasons == 0)] = Reason.CLOCK_FAULT
+    reasons[(invalid | suspect | turned) & (reasons == 0)] = Reason.STATUS_WORD
+    values[invalid] = np.nan
 
 
 def _alone(

@@ -134,7 +134,7 @@ def open_file(source: Source, options: ReadOptions, opening: bool = False) -> Ex
     if layout.time:
         stamps, clock = read_clock(source, layout.time, times, options)
         del times
-        snapped = _snap(stamps, clock.dated, layout, options, opening)
+        snapped = _snap(stamps, clock.dated, layout, options.rate or source.rate, opening)
         spellers = [(clock, Lag.of(stamps, snapped)), *_echoes(source, layout, steady, snapped, options)]
         notes = [*clock.notes, f"the rate is {snapped.grid.rate:.6g}/s" + ("" if options.rate else " (--rate)")]
     else:
@@ -221,14 +221,12 @@ def _echoes(
             yield clock, Lag.of(stamps, snapped)
 
 
-def _snap(stamps: Ints, dated: bool, layout: Columns, options: ReadOptions, opening: bool) -> Snapped:
+def _snap(stamps: Ints, dated: bool, layout: Columns, rate: float | None, opening: bool) -> Snapped:
     order = np.argsort(stamps[: layout.sample.shape[1]], kind="stable")
     repeats = np.flatnonzero((np.diff(stamps[order]) == 0) & (stamps[order][1:] != NO_TIME))
     differ = (np.abs(layout.sample[:, order[repeats]] - layout.sample[:, order[repeats + 1]]) > 0).any(0)
     copies = bool(repeats.size and differ.mean() < 0.1)
-    snapped = snap(
-        stamps.view("datetime64[ns]" if dated else "timedelta64[ns]"), options.rate, copies=copies, opening=opening
-    )
+    snapped = snap(stamps.view("datetime64[ns]" if dated else "timedelta64[ns]"), rate, copies=copies, opening=opening)
     merged = differ & (snapped.frame[order[repeats]] == snapped.frame[order[repeats + 1]])
     if merged.sum() > max(10, 0.2 * order.size):
         raise InputError(

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from banasdr.errors import InputError
+from banasdr.io.c37118.recording import holds_frames
 
 PathLike = str | os.PathLike[str]
 
@@ -20,17 +21,32 @@ _FORMATS = {
     **dict.fromkeys([".nc", ".nc4", ".netcdf"], "netcdf"),
     **dict.fromkeys([".cfg", ".cff"], "comtrade"),
     ".mat": "matlab",
+    ".c37": "c37118",
 }
 RECORDINGS = _FORMATS.keys() - {".tab", ".txt"}
 """The suffixes that mark a recording among other files."""
 _PARTS = (".cfg", ".inf", ".hdr", ".dat")
-_OWN_KIND = {"comtrade": "COMTRADE", "matlab": "MATLAB", ".xlsm": "a workbook with macros"}
+_SHARED = {(".dat", "comtrade"), (".bin", "c37118")}
+"""Suffixes that many formats use."""
+_OWN_KIND = {
+    "comtrade": "COMTRADE",
+    "matlab": "MATLAB",
+    "c37118": "raw C37.118 frames",
+    ".xlsm": "a workbook with macros",
+}
 """What can be written only from a file of its own kind."""
 
 
 def format_of(path: Path) -> str:
-    """The module under `formats` that handles a file. Whatever has no known suffix is taken for text."""
-    return "comtrade" if comtrade_header(path) else _FORMATS.get(path.suffix.lower(), "text")
+    """The module under `formats` that handles a file. With no known suffix, it is raw frames or else text."""
+    known = "comtrade" if comtrade_header(path) else _FORMATS.get(path.suffix.lower())
+    return known or ("c37118" if holds_frames(path) else "text")
+
+
+def is_recording(path: Path) -> bool:
+    """Among the files of a folder."""
+    suffix = path.suffix.lower()
+    return path.is_file() and (suffix in RECORDINGS or (suffix == ".bin" and holds_frames(path)))
 
 
 def comtrade_header(data: Path) -> Path | None:
@@ -63,7 +79,7 @@ def output_suffix(path: Path) -> str:
 def output_format(output: Path, source: Path) -> str:
     """The format in which a recording goes to this output, if it can."""
     suffix, own = output.suffix.lower(), format_of(source)
-    kind = own if suffix == source.suffix.lower() or (suffix, own) == (".dat", "comtrade") else _FORMATS.get(suffix)
+    kind = own if suffix == source.suffix.lower() or (suffix, own) in _SHARED else _FORMATS.get(suffix)
     if kind is None or suffix == ".xls":
         raise InputError(f"cannot write {output}: choose .csv, .tsv, .csv.gz, .parquet, .xlsx or .nc")
     for key in {kind, suffix} & _OWN_KIND.keys() - {own, source.suffix.lower()}:

@@ -73,22 +73,29 @@ def markers(channel: Channel, sample: Floats, options: ReadOptions) -> list[tupl
     """The ranges of values that stand for "no reading" in this channel."""
     if not options.markers:
         return []
-    found = [float(text) for text in options.missing if re.fullmatch(cells.NUMBER, text)]
     usual = _usual(sample)
 
     # A number is no marker in a channel that might really reach it, such as -9999 kW on a line that carries 10 MW.
     reached = (np.abs(usual / _SENTINELS[:, None] - 1) < 0.1).any(1)
     if channel.quantity == "other" and usual.size and not (usual % 1).any():  # a count passes through every number
         reached |= (usual.min() < _SENTINELS) & ((usual.max() > _SENTINELS) | names_count(channel))
-    found += _SENTINELS[~reached].tolist()
+    found = _SENTINELS[~reached].tolist()
     if channel.quantity not in ("p", "q", "other") and (usual[usual != -999] > -400).all():
         found.append(-999)
     live = usual[(usual != 0) & (usual != -999)]
-    ranges = [(value - 1e-7 * abs(value), value + 1e-7 * abs(value)) for value in found]
+    ranges = [*given_markers(options), *map(_about, found)]
     if channel.period and live.min(initial=0) >= -0.501 * channel.period:
         lost = _LOST_ANGLE[channel.unit]
         ranges.append((lost * (1 + 2e-5), lost * (1 - 2e-5)))
     return ranges
+
+
+def given_markers(options: ReadOptions) -> list[tuple[float, float]]:
+    return [_about(float(text)) for text in options.missing if re.fullmatch(cells.NUMBER, text)]
+
+
+def _about(value: float) -> tuple[float, float]:
+    return value - 1e-7 * abs(value), value + 1e-7 * abs(value)
 
 
 def _usual(values: Floats) -> Floats:

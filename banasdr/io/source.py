@@ -38,6 +38,8 @@ class Source:
     """The sheets and arrays beside the table, which only the file's own format can hold."""
     attributes: dict[str, str] = field(default_factory=dict)
     """What describes the table but is no part of it. Another format leaves these behind."""
+    rate: float | None = None
+    """Frames per second, where the format binds its stamps to a rate."""
 
     def chunks(self, columns: Sequence[int] | None = None) -> Iterator[pa.Table]:
         yield self.head if columns is None else table_of(map(self.head.column, columns))

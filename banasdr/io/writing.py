@@ -94,7 +94,7 @@ def open_writer(export: Export, path: PathLike | Sequence[PathLike], log: Log = 
     outputs = _output_paths(export, path)
     joined = len(outputs) < len(export.files)
     kinds = [output_format(output, own) for output, own in zip(outputs, export.paths, strict=False)]
-    if joined and kinds[0] in ("comtrade", "matlab"):
+    if joined and kinds[0] in ("comtrade", "matlab", "c37118"):
         raise InputError(f"cannot write {outputs[0]}: merged files go to a folder, or to .csv, .parquet, .xlsx or .nc")
     with ExitStack() as renames, ExitStack() as handles:
         files = []

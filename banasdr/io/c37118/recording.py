@@ -1,0 +1,80 @@
+"""A file of raw frames, end to end, sorted into the data frames of one stream and all the rest."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from banasdr.errors import InputError
+from banasdr.io.c37118.config import Config
+from banasdr.io.c37118.data import Layout
+from banasdr.io.c37118.framing import MAX_SIZE, VERSIONS, Frame, Kind, Splitter
+from banasdr.naming import listing, plural
+
+_PACKET_CAPTURES = {bytes.fromhex(magic) for magic in ("a1b2c3d4", "d4c3b2a1", "a1b23c4d", "4d3cb2a1", "0a0d0d0a")}
+
+
+@dataclass(frozen=True)
+class Recording:
+    idcode: int
+    frames: list[Frame]
+    """Every frame of the file."""
+    rows: list[int]
+    """Which of them are data frames that can be read."""
+    layouts: list[Layout]
+    """One for each row. Those of like configurations are the same object."""
+    notes: tuple[str, ...]
+    skipped: int
+    """Bytes that are in no frame."""
+
+
+def holds_frames(path: Path) -> bool:
+    """Whether a file starts with frames. It may have been cut from a stream in the middle of one."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            start = file.read(4 * MAX_SIZE)
+    except OSError:
+        return False
+    return len(Splitter().feed(start, final=True)) > (not start.startswith(b"\xaa"))
+
+
+def read_recording(path: Path, wanted: str | None = None) -> Recording:
+    """`wanted` is the id of the stream to read, where there are several."""
+    splitter, frames = Splitter(), []
+    with path.open("rb") as file:
+        if file.peek(4)[:4] in _PACKET_CAPTURES:
+            raise InputError(
+                "it is a packet capture, not raw C37.118 frames: save the stream's bytes, as with Wireshark's "
+                "Follow Stream, shown as Raw"
+            )
+        while chunk := file.read(1 << 20):
+            frames += splitter.feed(chunk)
+    frames += splitter.feed(b"", final=True)
+    streams = Counter(frame.idcode for frame in frames if frame.kind == Kind.DATA)
+    if not streams:
+        raise InputError("it holds no C37.118 data frames")
+    ids = list(map(str, streams))
+    if (wanted or ids[0]) not in ids or (wanted is None and len(ids) > 1):
+        raise InputError(f"it holds the streams with the ids {listing(ids)}: choose one with --sheet")
+    idcode = int(wanted or ids[0])
+    own = [(at, frame) for at, frame in enumerate(frames) if frame.idcode == idcode]
+    layout_of = cache(Layout)
+    configs = {at: layout_of(Config.parse(frame)) for at, frame in own if frame.kind == Kind.CFG2}
+    if not configs:
+        raise InputError("it has no configuration frame CFG-2, without which its data frames cannot be read")
+    layout, rows, layouts = next(iter(configs.values())), [], []  # data may come before the answer to a request
+    for at, frame in own:
+        layout = configs.get(at, layout)
+        if frame.kind == Kind.DATA and frame.version in VERSIONS and len(frame.body) == 2 * layout.size:
+            rows.append(at)
+            layouts.append(layout)
+    if not rows:
+        raise InputError("none of its data frames fits its configuration")
+    notes = []
+    if splitter.skipped:
+        notes.append(f"{plural(splitter.skipped, 'byte')} in {plural(splitter.corrupt, 'place')} are in no good frame")
+    if misfits := streams[idcode] - len(rows):
+        notes.append(f"{plural(misfits, 'data frame')} not read, as the configuration does not fit")
+    return Recording(idcode, frames, rows, layouts, tuple(notes), splitter.skipped)
