@@ -15,7 +15,8 @@ from banasdr.errors import FitError, InputError
 
 COMMANDS = {
     "recover": "fill the gaps of recordings and replace their bad readings",
-    "stream": "repair live CSV lines, from standard input to standard output",
+    "stream": "repair live data: CSV lines from standard input, or IEEE C37.118 from a PMU or a PDC",
+    "replay": "serve a recording as an IEEE C37.118 device",
     "inspect": "report on a recording's quality, without a fit",
 }
 FAILURES = (InputError, OSError, FitError, MemoryError)
@@ -38,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"banasdr {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, purpose in COMMANDS.items():
-        command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        command = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
         if name in argv[:1]:  # a command's module is loaded only to run it
             module = import_module(f"banasdr.cli.{name}")
             module.add_arguments(command)

@@ -13,6 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from banasdr.cli import relay
 from banasdr.cli.options import add_read_options, add_repair_options, read_options
 from banasdr.errors import InputError
 from banasdr.flags import Flag
@@ -33,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--lag", type=int, default=0, metavar="FRAMES", help="frames to wait; with 0 no fill uses the future (0)")
     add("--changes", type=Path, metavar="FILE", help="log each changed cell here, with its flag and its interval")
     add("--opening", type=int, default=30, metavar="ROWS", help="the first rows, held to judge the layout (30)")
+    relay.add_arguments(parser)
     add_repair_options(parser)
     add_read_options(parser)
 
@@ -41,6 +43,8 @@ def run(arguments: Namespace) -> int:
     options = ReadOptions(**read_options(arguments))
     rules = {name: getattr(arguments, name) for name in ("lag", "bad_data", "max_gap", "max_outage")}
     _check(arguments, rules)
+    if getattr(arguments, "from") is not None:
+        return relay.run(arguments, partial(Stream, leave_empty=arguments.leave_empty, **rules), options)
     pipe = _Pipe(options.encoding)
     arrivals = pipe.lines()
     opening, later = _opening(arrivals, arguments.opening, options)
@@ -66,13 +70,17 @@ def run(arguments: Namespace) -> int:
 def _check(arguments: Namespace, rules: dict[str, Any]) -> None:
     """Refuse what can be refused before waiting for any data."""
     Stream(1, **rules)
+    relay.check(arguments)
     if not 1 <= arguments.opening <= SAMPLE_ROWS:
         raise InputError(f"--opening must be from 1 to {SAMPLE_ROWS} rows, not {arguments.opening}")
-    if sys.stdin.isatty():
-        raise InputError("it reads lines from a pipe or a file, as in: banasdr stream < IN.csv > OUT.csv")
+    piped = getattr(arguments, "from") is None
+    if piped and sys.stdin.isatty():
+        raise InputError(
+            "it reads lines from a pipe or a file, as in: banasdr stream < IN.csv > OUT.csv; or see --from"
+        )
     if arguments.changes and arguments.changes.is_file():
         own = arguments.changes.stat()
-        if any(os.path.samestat(own, os.fstat(file.fileno())) for file in (sys.stdin, sys.stdout)):
+        if any(os.path.samestat(own, os.fstat(file.fileno())) for file in (sys.stdout, sys.stdin)[: 1 + piped]):
             raise InputError(f"cannot write {arguments.changes}: it is the stream's own input or output")
 
 

@@ -20,6 +20,7 @@ from banasdr.io.mending import restored_cells
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import open_source
 from banasdr.io.time.clock import read_clock
+from banasdr.stream.cut_lines import CUT, CutLines
 from banasdr.stream.placing import Dropped, Place, Placer
 
 
@@ -60,7 +61,7 @@ class LineReader:
     """`read` and `finish` yield batches, and the rate wherever the stream must start afresh."""
 
     def __init__(self, file: ExportFile, log: Log) -> None:
-        self._log = log
+        self._log, self._cut_lines, self._cut = log, CutLines(file), 0
         self._file, self._placer = file, Placer(file) if file.clock else None
         self._held = self.nothing = self._decode(file.source.head[:0])
         self._rows = 0
@@ -68,7 +69,7 @@ class LineReader:
 
     @property
     def counts(self) -> Counter[str]:
-        return +self._placer.counts if self._placer else Counter()
+        return Counter({CUT: self._cut}) + (self._placer.counts if self._placer else Counter())
 
     def check(self) -> None:
         """Stop if the rows so far do not fit the grid."""
@@ -78,7 +79,11 @@ class LineReader:
     def read(self, text: str) -> list[TextRows | float]:
         """Whole lines. If they are refused, nothing has changed."""
         source = self._file.source
+        text, cut = self._cut_lines.mend(text)
         batch = self._decode(parse_rows(text, source.dialect, source.head.num_columns, None))
+        self._cut += len(cut)
+        for name, cell in cut:
+            self._log(remark(name, "dropped", "cut", cell))
         if self._placer is None or not len(batch.present):
             return [batch]
         stamps = enumerate(self._stamps(batch.table), self._rows + len(self._held.present))

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from banasdr.flags import DOUBTFUL, Flag, Reason
+from banasdr.flags import Flag
 from banasdr.io.cells import FORMULA_STARTS, as_text
 from banasdr.io.changes import ChangeLog, Changes, ignore
 from banasdr.io.digits import Digits
@@ -16,6 +16,7 @@ from banasdr.io.formats.text import join_rows
 from banasdr.io.mending import Written, mend
 from banasdr.stream.emission import Frames
 from banasdr.stream.live import Stream
+from banasdr.stream.noting import noted
 from banasdr.stream.text_input import TextRows
 
 _TURN, _SURELY_DEGREES = 6.3, 10
@@ -96,10 +97,8 @@ class TextRepair:
         self.cells += np.bincount(frames.flags.ravel(), minlength=len(Flag))
 
     def _changes(self, batch: TextRows, frames: Frames, written: Written) -> Changes:
-        """The cells that are changed, empty or doubted, with the reader's reason where the stream has none better."""
-        reasons, doubt = frames.reasons.copy(), np.where(frames.bad_probability >= DOUBTFUL, frames.bad_probability, 0)
-        told = (batch.reasons > 0) & (reasons <= Reason.MISSING.value)
-        reasons[told], doubt[told & (frames.flags == Flag.KEPT.value)] = batch.reasons[told], DOUBTFUL
+        """The cells that are changed, empty or doubted."""
+        reasons, doubt = noted(frames, batch.reasons)
         at = row, column = np.nonzero(reasons)
         times = [" ".join(batch.table.column(k)[each].as_py() or "" for k in self._file.layout.time) for each in row]
         time = pa.array(

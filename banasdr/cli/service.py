@@ -1,0 +1,33 @@
+"""What the commands that run until they are stopped have in common: a log, and a clean stop."""
+
+import logging
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Event
+
+
+@contextmanager
+def running() -> Iterator[Event]:
+    """Log to standard error. The first signal sets the event, and a second interrupts."""
+    stop, logger, handler = Event(), logging.getLogger("banasdr"), logging.StreamHandler(sys.stderr)
+
+    def ask(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    signals = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    previous = {each: signal.signal(each, ask) for each in signals if signal.getsignal(each) != signal.SIG_IGN}
+    handler.setFormatter(logging.Formatter("%(asctime)s banasdr %(levelname)s: %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield stop
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        for each, earlier in previous.items():
+            signal.signal(each, earlier)

@@ -1,0 +1,1 @@
+"""A stream between a PMU and a PDC: `client`, `timing`, `conditioner`, and then `server` or `outputs`."""

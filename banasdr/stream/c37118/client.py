@@ -1,0 +1,235 @@
+"""The end that faces a PMU or a PDC. It asks for the configuration and the data, and asks again until they come."""
+
+import logging
+import os
+import socket
+import time
+from collections import Counter, deque
+from contextlib import suppress
+from selectors import EVENT_READ, EVENT_WRITE, BaseSelector
+
+import numpy as np
+
+from banasdr.errors import InputError
+from banasdr.io.c37118.config import Config
+from banasdr.io.c37118.data import Layout
+from banasdr.io.c37118.framing import MAX_SIZE, VERSIONS, Command, Frame, Kind, Splitter, command
+from banasdr.stream.c37118.network import Address
+
+SILENCE = 5.0
+"""Seconds, beyond a frame period, after which a connection that brings no data is made again."""
+MOST_HELD = 1000
+"""Data frames that may wait for their configuration."""
+_ASK_EVERY, _ANSWER = 1.0, 0.2
+"""Seconds between requests, and how long frames that seem to fit wait for the answer to one."""
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
+_CHANGE, _UNDEFINED = 0x0400, 0xFFFF
+_DATAGRAMS, _UDP_BUFFER = 64, 1 << 22
+
+log = logging.getLogger(__name__)
+
+
+class Client:
+    """`take` gives each new layout, and after it the data frames that fit it.
+
+    With `udp_port`, datagrams from the source's host are taken at that port, however the commands travel.
+    """
+
+    def __init__(
+        self, selector: BaseSelector, source: Address, idcode: int, counts: Counter[str], udp_port: int | None = None
+    ) -> None:
+        self._selector, self._source, self._idcode, self._counts = selector, source, idcode, counts
+        self._places, self._udp_port = deque(source.resolve()), udp_port
+        self._tcp: socket.socket | None = None
+        self._udp: socket.socket | None = None
+        self._splitter, self._ready, self._held = Splitter(), list[Layout | Frame](), deque[Frame]()
+        self._layout: Layout | None = None
+        self._open = self._configured = self._changing = False
+        self._retry, self._pause, self._complaint = 0.0, _FIRST_PAUSE, ""
+        self._heard = self._asked = self._hold_until = 0.0
+        if source.scheme == "udp" or udp_port is not None:
+            self._bind()
+
+    def take(self, now: float) -> list[Layout | Frame]:
+        period = 1 / float(self._layout.config.rate) if self._layout else 0
+        if not (self._open or self._tcp):
+            if now >= self._retry:
+                self._connect(now)
+        elif now - self._heard > SILENCE + period:
+            self._drop("it sends no data" if self._configured else f"no answer for the id {self._idcode}")
+        elif self._open and now - self._asked > _ASK_EVERY and (self._held or now - self._heard > _ASK_EVERY + period):
+            self._ask(now)
+        if self._held and now >= self._hold_until:
+            self._release()
+        ready, self._ready = self._ready, []
+        return ready
+
+    def close(self) -> None:
+        self._send(Command.DATA_OFF)
+        self._discard(len(self._held))
+        for own in filter(None, (self._tcp, self._udp)):
+            self._selector.unregister(own)
+            own.close()
+
+    def _bind(self) -> None:
+        """Listen only on the interface that leads to the source."""
+        family, place = self._places[0]
+        self._places, udp = deque([(family, place)]), socket.socket(family, socket.SOCK_DGRAM)
+        try:
+            with socket.socket(family, socket.SOCK_DGRAM) as probe:
+                probe.connect(place)  # sends nothing
+                udp.bind((probe.getsockname()[0], self._udp_port or 0))
+        except OSError as error:
+            udp.close()
+            raise InputError(f"cannot take datagrams from {self._source}: {error.strerror}") from error
+        with suppress(OSError):
+            udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _UDP_BUFFER)
+        udp.setblocking(False)
+        self._udp = udp
+        self._selector.register(udp, EVENT_READ, self._read_datagrams)
+
+    def _connect(self, now: float) -> None:
+        self._heard = now
+        if self._source.scheme == "udp":
+            self._greet(now)
+            return
+        family, place = self._places[0]
+        try:
+            self._tcp = socket.socket(family)
+            self._selector.register(self._tcp, EVENT_WRITE, self._connected)
+            self._tcp.setblocking(False)
+            self._tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with suppress(BlockingIOError):
+                self._tcp.connect(place)
+        except OSError as error:
+            self._drop(error.strerror or str(error))
+
+    def _connected(self, _events: int) -> None:
+        if self._tcp is None:
+            return
+        if code := self._tcp.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self._drop(os.strerror(code))
+            return
+        self._selector.modify(self._tcp, EVENT_READ, self._read_stream)
+        self._configured = False  # it may have been restarted to change that
+        self._greet(time.monotonic())
+
+    def _greet(self, now: float) -> None:
+        self._open = True
+        self._send(Command.DATA_OFF)
+        self._ask(now)
+
+    def _ask(self, now: float) -> None:
+        self._asked = now
+        self._send(Command.SEND_CFG2)
+
+    def _send(self, order: Command) -> None:
+        data = command(order, self._idcode, int(time.time()))
+        with suppress(OSError):  # a broken connection shows when it is read, and a lost command is sent again
+            if self._open and self._tcp:
+                self._tcp.send(data)
+            elif self._open and self._udp:
+                self._udp.sendto(data, self._places[0][1])
+
+    def _drop(self, why: str) -> None:
+        if self._tcp:
+            self._selector.unregister(self._tcp)
+            self._tcp.close()
+            self._receive(self._splitter, b"", final=True)
+            self._release()
+            self._discard(len(self._held))
+        if why != self._complaint:
+            log.warning("%s: %s; trying again until it answers", self._source, why)
+        self._tcp, self._open, self._complaint = None, False, why
+        self._retry, self._pause = time.monotonic() + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+        self._places.rotate(-1)
+
+    def _read_stream(self, _events: int) -> None:
+        try:
+            data = self._tcp.recv(MAX_SIZE) if self._tcp else b""
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self._drop(error.strerror or str(error))
+            return
+        if data:
+            self._receive(self._splitter, data)
+        else:
+            self._drop("it closed the connection")
+
+    def _read_datagrams(self, _events: int) -> None:
+        for _ in range(_DATAGRAMS):
+            try:
+                data, sender = self._udp.recvfrom(MAX_SIZE)  # type: ignore[union-attr]
+            except OSError:
+                return
+            if sender[0] == self._places[0][1][0]:
+                self._receive(Splitter(), data, final=True)
+            else:
+                self._counts["foreign"] += 1
+
+    def _receive(self, splitter: Splitter, data: bytes, final: bool = False) -> None:
+        corrupt, now = splitter.corrupt, time.monotonic()
+        for frame in splitter.feed(data, final):
+            if frame.idcode != self._idcode:
+                if not self._counts["foreign"]:
+                    log.warning("%s sends frames with the id %d, not %d", self._source, frame.idcode, self._idcode)
+                self._counts["foreign"] += 1
+            elif frame.kind == Kind.CFG2:
+                self._configure(frame, now)
+            elif frame.kind == Kind.DATA:
+                self._take_data(frame, now)
+        self._counts["corrupt"] += splitter.corrupt - corrupt
+
+    def _configure(self, frame: Frame, now: float) -> None:
+        try:
+            config = Config.parse(frame)
+        except InputError as error:
+            if self._layout is None:
+                raise InputError(f"{self._source}: {error}") from error
+            log.warning("%s: %s", self._source, error)
+            self._configured = False
+            return
+        if self._layout is None or config != self._layout.config:
+            self._layout = Layout(config)
+            self._ready.append(self._layout)
+        if not self._configured or now - self._heard > _ASK_EVERY:
+            self._send(Command.DATA_ON)
+        self._configured, self._hold_until = True, 0.0
+        self._release()
+        self._discard(len(self._held))
+
+    def _take_data(self, frame: Frame, now: float) -> None:
+        if self._layout and self._fits(frame):
+            if self._complaint:
+                log.info("%s sends data", self._source)
+            self._heard, self._pause, self._complaint = now, _FIRST_PAUSE, ""
+            stat = np.frombuffer(frame.body, ">u2")[self._layout.stat_at]
+            # A change begins where this bit rises (2005) or falls (2011), and may leave the size as it was.
+            if self._changing != bool((stat[stat != _UNDEFINED] & _CHANGE).any()):
+                self._changing = not self._changing
+                if now - self._asked > _ANSWER or not self._held:
+                    self._hold_until = now + _ANSWER * (now - self._hold_until > _ASK_EVERY)
+                    self._ask(now)
+            if now >= self._hold_until:
+                self._release()
+                self._discard(len(self._held))
+                self._ready.append(frame)
+                return
+        elif self._configured and not self._held and now - self._asked > _ANSWER:
+            self._ask(now)
+        self._held.append(frame)
+        self._discard(len(self._held) - MOST_HELD)
+
+    def _fits(self, frame: Frame) -> bool:
+        size = 2 * self._layout.size if self._layout and self._configured else None
+        return len(frame.body) == size and frame.version in VERSIONS
+
+    def _release(self) -> None:
+        self._ready += [frame for frame in self._held if self._fits(frame)]
+        self._held = deque(frame for frame in self._held if not self._fits(frame))
+
+    def _discard(self, count: int) -> None:
+        for _ in range(count):
+            self._held.popleft()
+            self._counts["unreadable"] += 1

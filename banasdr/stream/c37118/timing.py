@@ -1,0 +1,174 @@
+"""Put data frames in order by their stamps, and decide when one that has not come is lost.
+
+The host's clock only measures how long ago a frame came. It is never compared with a stamp.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import NamedTuple
+
+from banasdr.io.c37118.config import Config
+from banasdr.io.c37118.framing import Frame
+from banasdr.stream.placing import LONGEST_JUMP
+
+WAIT = 0.25
+"""Seconds. One retransmission by TCP takes about 0.2."""
+_OVERTAKEN = 3
+"""So many later frames show that one is lost, and not just out of order."""
+_NEW_CLOCK = 0.5
+"""Seconds. A stamp further ahead than this is a stray, until strays have followed one another for as long."""
+_MEMORY = 10.0
+"""Seconds for which a frame is known again."""
+_MOST_JITTER, _HALF_LIFE = 2.0, 1.0
+
+
+class Slot(NamedTuple):
+    """A place on the grid. They come in order, but for the second of a frame that was given up and then came."""
+
+    number: int
+    time: Fraction
+    frame: Frame | None
+    since: float
+    """When it came, or was due."""
+
+
+class Pace(NamedTuple):
+    """For output that must flow on time."""
+
+    lag: int
+    wait: float
+    """The seconds by which a frame may be late and still go out."""
+    max_gap: float
+
+
+class Timing:
+    """Yields slots, and None wherever the stream must start afresh. With no `pace`, silence yields nothing."""
+
+    def __init__(self, config: Config, counts: Counter[str], pace: Pace | None = None) -> None:
+        self._config, self._counts, self._pace = config, counts, pace
+        self._rate = rate = float(config.rate)
+        longest = min(pace.max_gap, LONGEST_JUMP) if pace else LONGEST_JUMP
+        self._flowing = int(longest * rate + 1e-9) + pace.lag if pace else 0
+        """The frames that are given up in a silence."""
+        self._longest = max(int(max(longest, 1) * rate), self._flowing)
+        # A frame that is given up can still take its place within the lag, so the lag counts towards the wait.
+        self._grace = max(pace.wait - pace.lag / rate, min(0.5 / rate, pace.wait)) if pace else WAIT
+        self._phase: Fraction | None = None
+        self._next = self._newest = 0
+        self._came, self._jitter = 0.0, WAIT
+        """When the newest frame came, and the most that recent ones were behind their time."""
+        self._waiting: dict[int, Slot] = {}
+        self._seen: dict[int, int] = {}
+        self._strays: list[Slot] = []
+
+    @property
+    def deadline(self) -> float:
+        """When `expire` has work."""
+        if len(self._strays) >= _OVERTAKEN:  # the clock may have jumped, and then no frame is missing
+            return self._strays[-1].since + 1 / self._rate + WAIT
+        if self._phase is None or not (self._waiting or self._next <= self._newest + self._flowing):
+            return math.inf
+        return self._due(self._next) + max(self._grace, 1.5 * self._jitter)
+
+    def arrive(self, frame: Frame, now: float) -> Iterator[Slot | None]:
+        time = self._config.time_of(frame)
+        if self._phase is None:
+            self._start(time, now)
+        number = round(time * self._config.rate - (self._phase or 0))
+        slot, ahead = Slot(number, time, frame, now), (number - self._newest - 1) / self._rate
+        if self._seen.get(number) == hash(frame):
+            self._counts["repeated"] += 1
+        elif number in self._seen or not -_MEMORY < ahead <= now - self._came + _NEW_CLOCK:
+            yield from self._stray(slot)
+        else:
+            yield from self._accept(slot)
+
+    def expire(self, now: float) -> Iterator[Slot | None]:
+        """One frame at most, so that whatever has come meanwhile is read first."""
+        if now < self.deadline:
+            return
+        if len(self._strays) >= _OVERTAKEN:
+            yield from self._settle()
+        else:
+            yield self._give_up()
+            yield from self._release(_OVERTAKEN)
+
+    def finish(self) -> Iterator[Slot | None]:
+        yield from self._settle()
+        yield from self._release(1)
+
+    def _start(self, time: Fraction, now: float) -> None:
+        """Frames fall on whole periods, but for the few devices that keep another phase."""
+        position = time * self._config.rate
+        self._next = round(position)
+        self._phase = position - self._next if abs(position - self._next) > 0.1 else Fraction(0)
+        self._newest, self._came, self._seen = self._next - 1, now - 1 / self._rate, {}
+
+    def _due(self, number: int) -> float:
+        return self._came + (number - self._newest) / self._rate
+
+    def _accept(self, slot: Slot) -> Iterator[Slot | None]:
+        self._forget_strays()
+        if slot.number - self._newest - 1 > self._longest:
+            yield from self._afresh(slot)
+            yield from self.arrive(slot.frame, slot.since)  # type: ignore[arg-type]
+            return
+        self._seen[slot.number] = hash(slot.frame)
+        while (oldest := next(iter(self._seen))) < slot.number - _MEMORY * self._rate - 1:
+            del self._seen[oldest]
+        if slot.number > self._newest:
+            faded = self._jitter * 0.5 ** (max(slot.since - self._came, 0) / _HALF_LIFE)
+            self._jitter = min(max(slot.since - self._due(slot.number), faded), _MOST_JITTER)
+            self._newest, self._came = slot.number, slot.since
+        if slot.number < self._next:
+            yield slot
+        else:
+            self._waiting[slot.number] = slot
+            yield from self._release(_OVERTAKEN)
+
+    def _release(self, overtaken: int) -> Iterator[Slot]:
+        while self._next in self._waiting or len(self._waiting) >= overtaken:
+            if self._next in self._waiting:
+                self._next += 1
+                yield self._waiting.pop(self._next - 1)
+            else:
+                yield self._give_up()
+
+    def _give_up(self) -> Slot:
+        number, self._next = self._next, self._next + 1
+        return Slot(number, (number + (self._phase or 0)) / self._config.rate, None, self._due(number))
+
+    def _stray(self, slot: Slot) -> Iterator[Slot | None]:
+        if self._strays and not 0 < abs(slot.number - self._strays[-1].number) <= max(self._rate, _OVERTAKEN):
+            self._forget_strays()
+        self._strays.append(slot)
+        if len(self._strays) >= max(_NEW_CLOCK * self._rate, _OVERTAKEN):
+            yield from self._follow()
+
+    def _settle(self) -> Iterator[Slot | None]:
+        """A short run of strays has ended. Only one that lies ahead can be the frames after a gap."""
+        if len(self._strays) >= _OVERTAKEN and self._strays[0].number > self._newest:
+            yield from self._follow()
+        self._forget_strays()
+
+    def _follow(self) -> Iterator[Slot | None]:
+        (first, *rest), self._strays = sorted(self._strays, key=lambda slot: slot.number), []
+        if first.number <= self._newest:
+            yield from self._afresh(first)
+            rest.insert(0, first)
+        else:
+            yield from self._accept(first)
+        for slot in rest:
+            yield from self.arrive(slot.frame, max(slot.since, self._came))  # type: ignore[arg-type]
+
+    def _afresh(self, slot: Slot) -> Iterator[Slot | None]:
+        yield from self._release(1)
+        self._counts["fresh starts"] += 1
+        self._start(slot.time, slot.since)
+        yield None
+
+    def _forget_strays(self) -> None:
+        self._counts["stray"] += len(self._strays)
+        self._strays = []
