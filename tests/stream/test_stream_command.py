@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 import sys
 from functools import cache
@@ -211,3 +212,18 @@ def test_an_event_is_not_copied_and_a_dropped_row_is_listed(stream, tmp_path):
     out = stream([*lines[:50], *lines[52:70], lines[68], *lines[70:]], "--changes", tmp_path / "log.csv")[1]
     assert "".join(out).count("TRIP") == 1
     assert pd.read_csv(tmp_path / "log.csv").query("flag == 'dropped'").text.tolist() == [lines[68].strip()]
+
+
+@pytest.mark.parametrize("size", [-1, 97])
+def test_the_part_of_a_number_that_ends_a_cut_line_is_no_reading(stream, tmp_path, size):
+    lines = lines_of()
+    given = lines.copy()
+    for row, column, kept in ((10, 2, -5), (60, 2, -5), (70, 1, -3), (80, 3, -5), (90, 1, None), (120, 2, -2)):
+        given[row] = ",".join(lines[row].split(",")[: column + 1]).rstrip()[:kept] + "\n" * (row < 120)
+    status, out, err = stream(given, "--changes", tmp_path / "log.csv", size=size)
+    assert (status, times(out)) == (0, times(lines))
+    assert out[90].startswith(given[90].strip() + ",") and not re.search(r"\.[,\n]", "".join(out))
+    assert "5 rows cut short" in err
+    log = pd.read_csv(tmp_path / "log.csv", dtype={"text": str})
+    assert log.query("reason == 'cut'").channel.tolist() == ["Bus1:va", "Bus1:va", "Bus1:vm", "Bus1:f", "Bus1:va"]
+    assert log.query("flag == 'filled'").groupby("frame").size().tolist() == [2, 2, 3, 1, 2, 2]

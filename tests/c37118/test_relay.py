@@ -1,0 +1,171 @@
+"""Timing and repair, on a clock that the tests turn."""
+
+import io
+from collections import Counter
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from banasdr import Stream
+from banasdr.io import ReadOptions
+from banasdr.io.c37118.config import Config
+from banasdr.io.c37118.data import Layout
+from banasdr.io.c37118.framing import Frame
+from banasdr.stream.c37118.outputs import Log, Table
+from banasdr.stream.c37118.relay import Relay
+from banasdr.stream.c37118.timing import WAIT, Pace, Timing
+from tests.c37118.devices import RATE, block, config, data, number_of, readings, seal, stat_of
+
+
+class Run:
+    """Takes (seconds, frame), and notes what goes out and when."""
+
+    def __init__(self, arrivals, lag=0, forms=(15,), until=0.0, max_gap=5.0, served=True, options=None, **rules):
+        self.frames, self.times, self.text, changes = [], [], io.StringIO(), io.BytesIO()
+        start, outputs = (
+            partial(Stream, lag=lag, max_gap=max_gap, **rules),
+            [self, Table(self.text.write), Log(changes)],
+        )
+        relay = Relay(start, options or ReadOptions(), outputs, pace=Pace(lag, WAIT, max_gap) if served else None)
+        relay.take([Layout(Config.parse(Frame.parse(config(forms))))], 0)
+        for time, frame in [*sorted(arrivals, key=lambda pair: pair[0]), (until, None)]:
+            while (deadline := relay._parts[0].deadline) < time:
+                self.now = max(deadline, self.now)
+                relay.take([], self.now)
+            if frame:
+                self.now = time
+                relay.take([Frame.parse(frame)], time)
+        relay.finish()
+        self.counts, self.numbers = +relay.tally.counts, list(map(number_of, self.frames))
+        self.log = pd.read_csv(io.BytesIO(changes.getvalue()))
+        sent = {frame for _, frame in arrivals}
+        self.altered = {number_of(frame): stat_of(frame) for frame in self.frames if frame.pack() not in sent}
+
+    def configure(self, layout):
+        self.layout = layout
+
+    def put(self, repaired):
+        self.frames += repaired.frames
+        self.times += [self.now] * len(repaired.frames)
+
+    def values(self, number):
+        return self.layout.decode(self.layout.words([self.frames[self.numbers.index(number)].body]))[0]
+
+
+def steady(numbers, forms=(15,), delay=0.0, **prefix):
+    return [(number / RATE + delay, data(number, forms, **prefix)) for number in numbers]
+
+
+@pytest.mark.parametrize("served", [True, False])
+@pytest.mark.parametrize("lag", [0, 8])
+def test_lost_swapped_repeated_and_stray_frames_leave_the_grid_whole(lag, served):
+    forms = (0, 15)
+    arrivals = steady([k for k in range(150) if k not in (60, 80, 81, 100, 110)], forms, flags=5)
+    arrivals += steady([100], forms, 0.03, flags=5) + steady([110], forms, 0.7, flags=5)
+    arrivals += steady([40, 41, 42, 43], forms, 1.5, flags=5)
+    arrivals += [(2.41, data(9000, forms)), (2.45, data(-9000, forms)), (2.51, data(170, forms))]
+    run = Run(arrivals, lag, forms, served=served)
+    assert run.numbers == list(range(150))
+    assert run.altered == dict.fromkeys([60, 80, 81, 110], 0x200)
+    assert run.frames[80].pack()[:14] == data(80, forms, flags=5)[:14] and run.frames[80].body.endswith(b"\x3c\x12")
+    np.testing.assert_allclose(run.values(80)[:7], readings(80), rtol=0.01, atol=0.7)
+    assert run.counts - Counter(["late but in time"]) == {"lost": 4, "too late": 1, "repeated": 4, "stray": 3}
+    assert run.log.query("flag == 'filled'").frame.value_counts().to_dict() == dict.fromkeys([60, 80, 81, 110], 14)
+
+
+def test_frames_flow_on_time_through_a_silence_until_max_gap():
+    run = Run(steady([*range(200), *range(400, 420)]), lag=15, max_gap=1.0)
+    assert run.numbers == [*range(250), *range(400, 420)]
+    assert run.altered == dict.fromkeys(range(200, 250), 0x200)
+    beyond = np.array(run.times[:250]) - (np.arange(250) + 15) / RATE
+    assert beyond.min() > -1e-9 and beyond.max() < 1.5 / RATE
+    assert run.counts["fresh starts"] == 1
+
+
+def test_a_table_gets_rows_for_a_gap_but_none_for_a_silence_at_its_end():
+    run = Run(steady([*range(60), *range(160, 200)]), lag=2, max_gap=0.2, served=False, until=30)
+    table = pd.read_csv(io.StringIO(run.text.getvalue()))
+    assert table["S0:stat"].tolist() == ["0x0000"] * 60 + ["0x0200"] * 10 + ["0x8000"] * 90 + ["0x0000"] * 40
+    assert table.iloc[70:160, 2:].isna().all(axis=None) and table["S0:digital1"].count() == 100
+    assert table.time[1] == "2023-11-14T22:13:20.020000Z"
+    assert np.float32(table["S0_V:vm"][5]) == np.float32(readings(5)[0])
+
+
+@pytest.mark.parametrize("lag", [0, 10])
+@pytest.mark.parametrize(
+    "when",
+    [
+        lambda time: 2.4 if 2.2 < time < 2.4 else time,
+        lambda time: np.ceil(time * 5) / 5,
+        lambda time: 3 * time,
+        lambda time: time / 50,
+        lambda time: time + 0.2 * (time > 2),
+    ],
+    ids=["stall", "batches", "slow", "fast", "longer route"],
+)
+def test_a_source_that_only_keeps_bad_time_loses_no_reading(when, lag):
+    run = Run([(when(time), frame) for time, frame in steady(range(150))], lag)
+    assert (run.numbers, run.altered) == (list(range(150)), {})
+
+
+@pytest.mark.parametrize("jump", [-RATE, -9000, 90_000])
+def test_a_clock_that_jumps_loses_no_frame(jump):
+    later = [(k / RATE, data(k + jump, flags=0x20)) for k in range(80, 160)]
+    run = Run(steady(range(80)) + later, lag=4, bad_data="off")
+    assert (run.numbers, run.altered) == ([*range(80), *range(80 + jump, 160 + jump)], {})
+
+
+def test_stat_words_are_obeyed_and_updated():
+    arrivals = dict(steady(range(120), (15, 1), stat=0x0840))
+
+    def replace(number, first, stat, digital=0x3C12):
+        arrivals[number / RATE] = seal(
+            0, block(15, first, stat, digital) + block(1, readings(number, 1), 0x840), number
+        )
+
+    replace(50, np.zeros(7), 0x8000, 0)
+    replace(60, readings(60), 0x4000)
+    replace(70, readings(70) * [1, 1, 1, 1, np.nan, 1, 1], 0x2000)
+    replace(80, readings(80) * [3, 1, 1, 1, 1, 1, 1], 0)
+    replace(90, readings(90) * [1, 1, 1, 1, 1, 1, np.inf], 0)
+    run = Run(list(arrivals.items()), 20, (15, 1))
+    assert run.altered == {50: 0x200, 70: 0x2200, 80: 0x200, 90: 0x200}
+    for number in run.altered:
+        np.testing.assert_allclose(run.values(number)[:7], readings(number), rtol=0.01, atol=0.2)
+        assert run.frames[number].body.endswith(b"\x3c\x12" + block(1, readings(number, 1), 0x840))
+    assert run.frames[80].body[6:] == Frame.parse(arrivals[80 / RATE]).body[6:]
+    reasons = run.log.query("flag != 'marked'").groupby("frame").reason.first().to_dict()
+    assert reasons == {50: "status_word", 60: "status_word", 70: "status_word", 80: "spike", 90: "missing_marker"}
+    left = Run(list(arrivals.items()), 0, (15, 1), leave_empty="S0")
+    assert stat_of(left.frames[50]) & 0xC000 == 0x8000 and np.isnan(left.values(50)[:7]).all()
+
+
+def test_channels_that_pass_through_are_not_filled():
+    run = Run(steady([*range(50), *range(51, 60)]), options=ReadOptions(pass_through=("*MW",)))
+    assert run.altered == {50: 0x200}
+    assert np.isnan(run.values(50)).tolist() == [False] * 6 + [True]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_arrivals_give_a_whole_grid_and_every_frame_is_accounted_for(seed):
+    rng, counts = np.random.default_rng(seed), Counter()
+    pace = Pace(int(rng.integers(20)), WAIT, rng.choice([0, 0.5, np.inf])) if seed % 4 else None
+    timing, slots, now, number = Timing(Config.parse(Frame.parse(config())), counts, pace), [], 0.0, 0
+    for _ in range(1500):
+        number += int(rng.choice([1, 0, 2, -3, 40, -70, 2000], p=[0.9, 0.02, 0.03, 0.02, 0.01, 0.01, 0.01]))
+        now += rng.choice([0, 0.02, 0.3, 3], p=[0.1, 0.88, 0.015, 0.005])
+        while timing.deadline < now:
+            slots += timing.expire(now)
+        slots += timing.arrive(Frame.parse(seal(0, rng.bytes(1) if rng.random() < 0.1 else b"", number)), now)
+    slots += timing.finish()
+    following, real = None, 0
+    for slot in slots:
+        if slot is None:
+            following = None
+            continue
+        real += slot.frame is not None
+        assert following is None or slot.number == following or (slot.number < following and slot.frame)
+        following = max(slot.number + 1, following or 0)
+    assert real + counts["repeated"] + counts["stray"] == 1500
