@@ -34,7 +34,7 @@ class ReadOptions:
     missing: tuple[str, ...] = _option((), "values that mean 'no reading'; 'none' takes every number as a reading")
     sync_lost: str = _option("keep", "what to do with angles whose STAT word says sync lost", ("keep", "repair"))
     tag: str | None = _option(None, "in a long table, the column that names each row's signal or PMU; or 'none'")
-    sheet: str | None = _option(None, "the sheet of a workbook, or the variable of a MATLAB or netCDF file")
+    sheet: str | None = _option(None, "a workbook's sheet, a MATLAB or netCDF variable, or a C37.118 stream's id")
     separator: str | None = _option(None, "the character between the fields of a text file")
     decimal: str | None = _option(None, "the decimal mark of a text file", (".", ","))
     encoding: str = _option("utf-8", "the encoding of a text file, such as cp1252 or utf-16")

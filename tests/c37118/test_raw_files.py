@@ -32,6 +32,7 @@ def test_recover_changes_only_the_frames_that_it_repairs(tmp_path, forms):
     assert out[91].pack()[:14] == frames[91][:14]
     again, log = banasdr.read(tmp_path / "out" / "in.bin"), pd.read_csv(tmp_path / "out" / "in.changes.csv")
     np.testing.assert_allclose(again[91, :7], readings(91), rtol=2e-3, atol=0.1)
+    assert log.query("channel == 'S0:digital1'")[["frame", "new"]].values[0].tolist() == [50, 0x3C12]
     assert (log.flag == "filled").sum() == 7 + 3 * 14
     assert banasdr.recover(path).flags.shape == again.shape
 

@@ -65,7 +65,7 @@ def test_lost_swapped_repeated_and_stray_frames_leave_the_grid_whole(lag, served
     arrivals = steady([k for k in range(150) if k not in (60, 80, 81, 100, 110)], forms, flags=5)
     arrivals += steady([100], forms, 0.03, flags=5) + steady([110], forms, 0.7, flags=5)
     arrivals += steady([40, 41, 42, 43], forms, 1.5, flags=5)
-    arrivals += [(2.41, data(9000, forms)), (2.45, data(-9000, forms)), (2.51, data(170, forms))]
+    arrivals += [(2.41, data(9000, forms)), (2.45, data(-9000, forms)), (2.51, data(140, forms))]
     run = Run(arrivals, lag, forms, served=served)
     assert run.numbers == list(range(150))
     assert run.altered == dict.fromkeys([60, 80, 81, 110], 0x200)
@@ -140,6 +140,18 @@ def test_stat_words_are_obeyed_and_updated():
     assert reasons == {50: "status_word", 60: "status_word", 70: "status_word", 80: "spike", 90: "missing_marker"}
     left = Run(list(arrivals.items()), 0, (15, 1), leave_empty="S0")
     assert stat_of(left.frames[50]) & 0xC000 == 0x8000 and np.isnan(left.values(50)[:7]).all()
+
+
+def test_stat_words_can_be_ignored():
+    run = Run(steady([*range(50), *range(51, 60)], (0,), stat=0x8000), 9, (0,), options=ReadOptions(status=("none",)))
+    assert run.altered == {50: 0x200}
+
+
+@pytest.mark.parametrize("speed", [1, 50])
+def test_no_frame_after_a_gap_is_taken_for_a_stray(speed):
+    numbers = [*range(100), *range(108, 112), *range(150, 190), 199]
+    run = Run([(time / speed, frame) for time, frame in steady(numbers)], 5, bad_data="off")
+    assert run.numbers == list(range(200)) and run.altered.keys() == set(range(200)) - set(numbers)
 
 
 def test_channels_that_pass_through_are_not_filled():

@@ -35,17 +35,17 @@ class Mender:
         if not changed.any():
             return
         stat[lost] = earlier[lost] & _LASTING
-        # A cell that came empty and stays so is no change.
-        held, before = ~np.isnan(layout.decode(words)), words.copy()
-        changed = (changed | invalid[:, layout.pmu]) & (held | ~np.isnan(values))
+        # A cell that came empty and stays so is no change. An invalid one must not pass for good in a repaired block.
+        held, touched = ~np.isnan(layout.decode(words)), layout.any_of_block(changed)
+        changed = np.where(np.isnan(values), held & (changed | (invalid & touched)[:, layout.pmu]), changed)
         layout.encode(words, values, changed)
         altered, empty = layout.any_of_block(changed), ~layout.any_of_block(~np.isnan(layout.decode(words)))
         repaired = layout.any_of_block(changed & ~np.isnan(values))
         retimed = ~layout.any_of_block(layout.angle & ~changed) & ~lost[:, None]
         stat = np.where(repaired, Status(0).mark(stat, repaired, retimed), stat | altered * STAT.modified)
-        words[:, layout.stat_at] = np.where(empty, stat & ~_DATA_ERROR | STAT.absent, stat)
+        words[:, layout.stat_at] = np.where(empty & touched, stat & ~_DATA_ERROR | STAT.absent, stat)
         # A digital word has no value for "absent", and a filler's zeros would open every breaker.
-        words[:, layout.digital_at] = np.where(empty[:, layout.digital_pmu], before[:, layout.digital_at], digitals)
+        words[:, layout.digital_at] = np.where(repaired[:, layout.digital_pmu], digitals, words[:, layout.digital_at])
 
 
 def _hold(last: Words, words: Words, valid: Mask) -> Words:

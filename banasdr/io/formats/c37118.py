@@ -15,7 +15,7 @@ from banasdr.io.c37118.data import Layout
 from banasdr.io.c37118.mending import Mender
 from banasdr.io.c37118.recording import Recording, read_recording
 from banasdr.io.c37118.table import Column, columns_of, header_of
-from banasdr.io.changes import remark
+from banasdr.io.changes import Edits, remark
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 from banasdr.io.status import STAT
@@ -87,7 +87,8 @@ def revise(target: "Target", revision: "Revision") -> None:
         frames[row] = config.stamped(frames[row], nearest if abs(nearest - instant) * config.ticks <= 1 else instant)
     for layout, run in groupby(range(len(origin)), lambda row: recording.layouts[like[row]]):
         rows = np.array(list(run))
-        for row, body in zip(rows, _mended(layout, [frames[row].body for row in rows], rows, revision), strict=True):
+        bodies = _mended(layout, [frames[row].body for row in rows], rows, revision, target)
+        for row, body in zip(rows, bodies, strict=True):
             frames[row] = frames[row]._replace(body=body)
     others = sorted(set(range(len(recording.frames))) - set(recording.rows), reverse=True)
     with target.only.open("wb") as file:
@@ -100,18 +101,25 @@ def revise(target: "Target", revision: "Revision") -> None:
         target.log(remark("bytes in no frame", "dropped", "format", plural(recording.skipped, "byte")))
 
 
-def _mended(layout: Layout, bodies: list[bytes], rows: Ints, revision: "Revision") -> list[bytes]:
+def _mended(layout: Layout, bodies: list[bytes], rows: Ints, revision: "Revision", target: "Target") -> list[bytes]:
     mender, words = Mender(layout), layout.words(bodies)
     words[revision.origin[rows] < 0] = mender.blank
     place = {name: k for k, name in enumerate(revision.source.header.names)}
     old = layout.decode(words)
     new = np.column_stack([cells.parse(revision.table.column(place[f.name]).take(rows))[0] for f in layout.fields])
-    changed = (new != old) & ~(np.isnan(new) & np.isnan(old))
+    changed = (new != old) & ~np.isin(revision.origin[rows], target.file.apart.rows)[:, None]  # empty cells too
     stat = [revision.table.column(place[f"{station}:stat"]).take(rows) for station in layout.stations]
     invalid = np.column_stack([own.fill_null(STAT.absent).to_numpy() & STAT.invalid > 0 for own in stat])
     # A block that is valid again holds nothing but fills, even where one equals the number that it had.
     changed |= ((words[:, layout.stat_at] & STAT.absent > 0) & ~invalid)[:, layout.pmu]
     mender.mend(words, new, changed)
+    for column in (column for column in columns_of(layout) if column.role != "channel"):
+        listed = revision.table.column(place[column.name]).take(rows)
+        stored = pa.array(words[:, column.at], listed.type)
+        if (moved := cells.differ(listed, stored)).any():
+            apart = np.isin(revision.origin, target.file.apart.rows)
+            frames = (rows - np.cumsum(apart)[rows])[moved]
+            target.log(Edits(column.name, "marked", "format", frames, listed.filter(moved), stored.filter(moved)))
     return layout.bodies(words)
 
 

@@ -44,8 +44,8 @@ class Client:
         self._udp: socket.socket | None = None
         self._splitter, self._ready, self._held = Splitter(), list[Layout | Frame](), deque[Frame]()
         self._layout: Layout | None = None
-        self._open = self._configured = self._changing = False
-        self._retry, self._pause, self._complaint = 0.0, _FIRST_PAUSE, ""
+        self._open = self._configured = self._turned_on = self._changing = False
+        self._retry, self._pause, self._complaints = 0.0, _FIRST_PAUSE, set[str]()
         self._heard = self._asked = self._hold_until = 0.0
         if source.scheme == "udp" or udp_port is not None:
             self._bind()
@@ -115,7 +115,7 @@ class Client:
         self._greet(time.monotonic())
 
     def _greet(self, now: float) -> None:
-        self._open = True
+        self._open, self._turned_on = True, False
         self._send(Command.DATA_OFF)
         self._ask(now)
 
@@ -138,9 +138,9 @@ class Client:
             self._receive(self._splitter, b"", final=True)
             self._release()
             self._discard(len(self._held))
-        if why != self._complaint:
+        if why not in self._complaints:
             log.warning("%s: %s; trying again until it answers", self._source, why)
-        self._tcp, self._open, self._complaint = None, False, why
+        self._tcp, self._open, self._complaints = None, False, self._complaints | {why}
         self._retry, self._pause = time.monotonic() + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
         self._places.rotate(-1)
 
@@ -193,23 +193,23 @@ class Client:
         if self._layout is None or config != self._layout.config:
             self._layout = Layout(config)
             self._ready.append(self._layout)
-        if not self._configured or now - self._heard > _ASK_EVERY:
+        if not self._turned_on or now - self._heard > _ASK_EVERY:
             self._send(Command.DATA_ON)
-        self._configured, self._hold_until = True, 0.0
+        self._configured, self._turned_on, self._hold_until = True, True, 0.0
         self._release()
         self._discard(len(self._held))
 
     def _take_data(self, frame: Frame, now: float) -> None:
         if self._layout and self._fits(frame):
-            if self._complaint:
+            if self._complaints:
                 log.info("%s sends data", self._source)
-            self._heard, self._pause, self._complaint = now, _FIRST_PAUSE, ""
+            self._heard, self._pause, self._complaints = now, _FIRST_PAUSE, set()
             stat = np.frombuffer(frame.body, ">u2")[self._layout.stat_at]
             # A change begins where this bit rises (2005) or falls (2011), and may leave the size as it was.
             if self._changing != bool((stat[stat != _UNDEFINED] & _CHANGE).any()):
                 self._changing = not self._changing
-                if now - self._asked > _ANSWER or not self._held:
-                    self._hold_until = now + _ANSWER * (now - self._hold_until > _ASK_EVERY)
+                if now >= self._hold_until:
+                    self._hold_until = now + _ANSWER
                     self._ask(now)
             if now >= self._hold_until:
                 self._release()

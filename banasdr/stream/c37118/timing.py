@@ -18,7 +18,7 @@ WAIT = 0.25
 _OVERTAKEN = 3
 """So many later frames show that one is lost, and not just out of order."""
 _NEW_CLOCK = 0.5
-"""Seconds. A stamp further ahead than this is a stray, until strays have followed one another for as long."""
+"""Seconds. Stamps that cannot be due yet, or were used already, are strays until they have run on for so long."""
 _MEMORY = 10.0
 """Seconds for which a frame is known again."""
 _MOST_JITTER, _HALF_LIFE = 2.0, 1.0
@@ -77,11 +77,15 @@ class Timing:
         if self._phase is None:
             self._start(time, now)
         number = round(time * self._config.rate - (self._phase or 0))
-        slot, ahead = Slot(number, time, frame, now), (number - self._newest - 1) / self._rate
+        slot, skipped = Slot(number, time, frame, now), number - self._newest - 1
+        early = skipped - _OVERTAKEN > (now - self._came + min(self._jitter, _NEW_CLOCK)) * self._rate
         if self._seen.get(number) == hash(frame):
             self._counts["repeated"] += 1
-        elif number in self._seen or not -_MEMORY < ahead <= now - self._came + _NEW_CLOCK:
+        elif number in self._seen or early or skipped < -_MEMORY * self._rate:
             yield from self._stray(slot)
+        elif self._strays and self._newest < self._strays[0].number <= self._strays[-1].number < number:
+            self._strays.append(slot)  # they were only early
+            yield from self._follow()
         else:
             yield from self._accept(slot)
 
@@ -96,7 +100,8 @@ class Timing:
             yield from self._release(_OVERTAKEN)
 
     def finish(self) -> Iterator[Slot | None]:
-        yield from self._settle()
+        while self._strays:
+            yield from self._settle()
         yield from self._release(1)
 
     def _start(self, time: Fraction, now: float) -> None:
@@ -110,7 +115,8 @@ class Timing:
         return self._came + (number - self._newest) / self._rate
 
     def _accept(self, slot: Slot) -> Iterator[Slot | None]:
-        self._forget_strays()
+        if slot.number > self._newest:
+            self._forget_strays()
         if slot.number - self._newest - 1 > self._longest:
             yield from self._afresh(slot)
             yield from self.arrive(slot.frame, slot.since)  # type: ignore[arg-type]
@@ -149,9 +155,11 @@ class Timing:
 
     def _settle(self) -> Iterator[Slot | None]:
         """A short run of strays has ended. Only one that lies ahead can be the frames after a gap."""
-        if len(self._strays) >= _OVERTAKEN and self._strays[0].number > self._newest:
+        ahead = self._strays[0].number - self._newest if self._strays else 0
+        if ahead > 0 and (len(self._strays) >= _OVERTAKEN or ahead <= _NEW_CLOCK * self._rate):
             yield from self._follow()
-        self._forget_strays()
+        else:
+            self._forget_strays()
 
     def _follow(self) -> Iterator[Slot | None]:
         (first, *rest), self._strays = sorted(self._strays, key=lambda slot: slot.number), []
