@@ -17,6 +17,7 @@ import pytest
 
 import banasdr
 from banasdr.cli import main
+from banasdr.cli.service import running
 from banasdr.io.c37118.config import Config
 from banasdr.io.c37118.data import Layout
 from banasdr.io.c37118.framing import Frame, Kind, Splitter
@@ -269,6 +270,14 @@ def test_replay_sends_raw_frames_as_they_are(stack, tmp_path):
     frames = list(iter(peer.next, None))
     assert [frame.body for frame in frames] == [frame.body for frame in Splitter().feed(b"".join(parts))]
     assert frames[2].pack() == parts[2] and replay.wait(20) == 0
+
+
+def test_a_signal_that_comes_twice_is_one_request_to_stop():
+    earlier = signal.getsignal(signal.SIGTERM)
+    with running() as stop:
+        signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
+    assert stop.is_set() and signal.getsignal(signal.SIGTERM) == earlier
 
 
 @pytest.mark.parametrize(
