@@ -10,6 +10,7 @@ from banasdr.series.angles import shortest
 
 _LEARNING_RATE = 0.15
 _FEWEST_STEPS = 3
+_TREND_FRAMES = 30
 _HANDOVER = 3.0
 """The walk has half the say where the model's variance is this many times its own."""
 
@@ -41,6 +42,8 @@ class RandomWalk:
         # A fill's error grows faster than its model says, because the model has errors of its own.
         variance = std**2 * np.minimum(0.9 + self.lost_for[at] / 7, 8)
         apart = shortest(walk - mean, self._period[at])
+        if 2 * len(at) > len(self._period):  # with nothing to check it by, a trend is ever less likely to have gone on
+            variance = variance + (apart * self.lost_for[at] / _TREND_FRAMES) ** 2 * (self._period[at] == 0)
         share = (variance / (np.hypot(variance, _HANDOVER * walk_variance) + 1e-300)) ** 2
         both = mean + share * apart, variance + share * (walk_variance - variance)
         # Near a share of one, the sums above would lose the walk in the model's rounding.

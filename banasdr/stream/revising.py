@@ -15,6 +15,8 @@ _CONTEXT = 36
 """Frames before a gap."""
 _DEEPEST, _FURTHEST = 160, 120
 """Frames that a solve looks back and ahead, at most."""
+_MOST_CELLS = 900
+"""Lost in one solve, which then takes about a frame period. Deeper into a gap, the tracker's fills stand."""
 _SERVES = 4
 """One solve serves the frames within this fraction of the lag."""
 
@@ -48,11 +50,6 @@ class Reviser:
         first = max(served.start - _DEEPEST, 0)
         values = history.good[history.rows(first, min(served.start + _FURTHEST + 1, history.frames))][:, channels]
         seen, now, cleared = ~np.isnan(values), served.start - first, screened - first
-        # A gap that began too long ago starts from its own earlier fills, and keeps their variance.
-        old, anchor = ~seen[: now + 1].any(axis=0), history.rows(first, first + min(_CONTEXT // 2, now))
-        values[: anchor.stop - anchor.start, old] = history.revised_mean[anchor, channels[old]]
-        carried = old * np.nan_to_num(history.revised_std[anchor.stop - 1, channels]) ** 2
-        seen = ~np.isnan(values)
         wanted = own & ~seen[now : served.stop - first].all(axis=0) & seen[: now + 1].any(axis=0)
         if not wanted.any():
             return
@@ -60,8 +57,9 @@ class Reviser:
         if seen[max(cleared - 3, 0) : cleared, wanted].any(axis=0).all():
             values = values[:cleared]
         start = max(now - int(seen[now::-1, wanted].argmax(axis=0).max()) - _CONTEXT, 0)
-        values, rows = values[start:], slice(now - start, served.stop - first - start)
-        if len(values) <= tracker.priors[group][0].dynamics.lags + 1:
+        stop = max(served.stop - first, len(values) - int(seen[: len(values)].any(axis=1)[::-1].argmax()))
+        values, rows = values[start:stop], slice(now - start, served.stop - first - start)
+        if len(values) <= tracker.priors[group][0].dynamics.lags + 1 or np.isnan(values).sum() > _MOST_CELLS:
             return
         unwrap(values, ~np.isnan(values), [self._settings.channels[each] for each in channels], self._settings.rate)
         readings, level = tracker.standardised(group, values)
@@ -70,4 +68,4 @@ class Reviser:
         variance[fit.lost] = fit.variance
         at = history.rows(served.start, served.stop), channels[wanted]
         history.revised_mean[at] = (fit.filled * scale + level)[rows, wanted]
-        history.revised_std[at] = np.sqrt(variance * scale**2 + carried)[rows, wanted]
+        history.revised_std[at] = (np.sqrt(variance) * scale)[rows, wanted]

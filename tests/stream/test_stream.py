@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from banasdr import InputError, Stream, read, simulate
+from banasdr import InputError, Stream, read, recover, simulate
 from banasdr.errors import FitError
 from banasdr.flags import Flag, Reason
 from banasdr.stream import Frames, refitting
@@ -255,6 +255,31 @@ def test_coverage_on_a_real_oscillation(shared, lag):
 def test_chance_repeats_of_quantised_readings_are_kept(shared, lag):
     data = read(shared / "recordings/isone_oscillation.csv").to_pandas().iloc[700:930, :40]
     assert not (run(data, lag).flags == Flag.CORRECTED).any()
+
+
+@pytest.mark.parametrize("lag", [0, 10])
+def test_real_blackouts_invent_no_event(shared, lag):
+    data = read(shared / "recordings/oge_generator_trip.csv").to_pandas().iloc[1500:3100]
+    frames, frequency = run(data, lag), data.columns.str.endswith(":f")
+    assert np.nanmax(np.abs(frames.repaired - data.ffill().to_numpy())[:, frequency]) < 0.008
+    assert np.nanmax(np.abs(frames.repaired[:, data.columns.str.endswith(":rocof")])) < 0.25
+
+
+def test_a_magnitudes_interval_stops_at_zero():
+    data = pd.DataFrame({"Bus:im": np.abs(np.random.default_rng(0).normal(0, 1, 120))})
+    data.iloc[100:110] = np.nan
+    assert run(data).lower.min() == 0
+
+
+def test_fills_approach_a_files_as_the_lag_grows():
+    truth = simulate.grid(10, 2, events=[simulate.Event("generator", 3)])
+    data = simulate.damage(simulate.damage(truth, "M2", 0.1), "M3", 0.04, start=200)
+    whole, lost = recover(data, bad_data="off"), data.isna().to_numpy() & (np.arange(len(data)) > 60)[:, None]
+    apart = [
+        np.abs(errors(run(data, lag, bad_data="off"), whole.repaired) / whole.std.to_numpy())[lost].mean()
+        for lag in (0, 4, 40)
+    ]
+    assert apart[0] > apart[1] > apart[2] and apart[2] < 0.5
 
 
 def test_columns_are_matched_by_name():
