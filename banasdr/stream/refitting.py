@@ -1,7 +1,6 @@
 """Learn the dynamics again as the stream goes, a few milliseconds of work at a time."""
 
 from collections.abc import Generator
-from itertools import islice
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -10,7 +9,7 @@ from banasdr.errors import FitError
 from banasdr.inference.dynamics.groups import Group, split
 from banasdr.inference.dynamics.learning import Learner
 from banasdr.inference.dynamics.losses import Losses
-from banasdr.inference.dynamics.revision import Prior, priors_of
+from banasdr.inference.dynamics.revision import Prior, further_priors
 from banasdr.inference.dynamics.smoother import Smoother
 from banasdr.inference.dynamics.views import LIVE
 from banasdr.repair.settings import Settings
@@ -128,19 +127,20 @@ class Refitter:
         readings = _dithered((values - centre) / scale, rng)
         yield
         found = split(readings[:, usable], [channels[index] for index in usable])
-        groups, priors, fills = [Group(usable[group.channels], group.own) for group in found], list[list[Prior]](), []
+        groups, dynamics, priors, fills = [Group(usable[group.channels], group.own) for group in found], [], [], []
         for group in groups:
             yield
             learner = Learner(readings[:, group.channels], rng)
             for _ in range(_rounds(learner.losses)):
                 learner.warm_up(LIVE)
                 yield
-            priors.append([])
-            for prior in islice(priors_of(learner), None if len(groups) <= MOST_REVISED else 1):
+            dynamics.append(learner.dynamics(LIVE))
+            priors.append([Prior.of(LIVE, dynamics[-1])])
+            yield
+            for prior in further_priors(learner) if len(groups) <= MOST_REVISED else ():
                 priors[-1].append(prior)
                 yield
             fills.append(learner.filled)
-        dynamics = [each[0].dynamics for each in priors]
         # Replaying each open gap from its start gives its fills the variance that they have gathered.
         lags, open_for = dynamics[0].lags, np.isnan(readings[::-1, usable]).argmin(axis=0).max()
         first = max(len(span) - int(open_for) - self._depth - lags, lags)

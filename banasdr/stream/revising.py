@@ -8,6 +8,7 @@ from banasdr.errors import FitError
 from banasdr.inference.dynamics.revision import revise
 from banasdr.repair.settings import Settings
 from banasdr.series.angles import unwrap
+from banasdr.series.gaps import sides
 from banasdr.stream.history import History
 from banasdr.stream.tracking import MOST_REVISED, Tracker
 
@@ -17,6 +18,8 @@ _DEEPEST, _FURTHEST = 160, 120
 """Frames that a solve looks back and ahead, at most."""
 _MOST_CELLS = 900
 """Lost in one solve, which then takes about a frame period. Deeper into a gap, the tracker's fills stand."""
+_DOUBLING = 40
+"""Frames into a gap at which its variance is doubled."""
 _SERVES = 4
 """One solve serves the frames within this fraction of the lag."""
 
@@ -65,7 +68,9 @@ class Reviser:
         readings, level = tracker.standardised(group, values)
         fit = revise(readings, tracker.priors[group], np.random.default_rng(served.start))
         variance, scale = np.full(values.shape, np.nan), tracker.scale[channels]
-        variance[fit.lost] = fit.variance
+        # The coefficients are taken as known, and their errors add up along a gap.
+        age = np.arange(len(values))[:, None] - sides(~fit.lost)[0]
+        variance[fit.lost] = fit.variance * tracker.widening * (1 + age[fit.lost] / _DOUBLING)
         at = history.rows(served.start, served.stop), channels[wanted]
         history.revised_mean[at] = (fit.filled * scale + level)[rows, wanted]
         history.revised_std[at] = (np.sqrt(variance) * scale)[rows, wanted]

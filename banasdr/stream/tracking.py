@@ -36,7 +36,7 @@ class Tracker:
     ) -> None:
         self.smoother, self.position = smoother, position
         self.groups, self.priors, self.scale, self.group_of = groups, priors, scale, np.zeros(len(scale), int)
-        self._widening = np.sqrt(1 + _YOUNG / learned_from)
+        self.widening = np.sqrt(1 + _YOUNG / learned_from)
         self._channels = np.full(smoother.prediction.shape, -1)
         self._own: np.ndarray = np.zeros(self._channels.shape, bool)
         for row, (channels, own) in enumerate(groups):
@@ -80,7 +80,7 @@ class Tracker:
                 at = history.row(self.position) - cells.age[own], self._channels[group][local]
                 scale = self._scale[group][local]
                 history.mean[at] = cells.mean[own] * scale + self._centre[group][local]
-                history.std[at] = np.sqrt(cells.variance[own]) * scale * self._widening
+                history.std[at] = np.sqrt(cells.variance[own]) * scale * self.widening
                 if self.smoother.unrest[group] > _BEYOND:
                     history.std[at] = np.nan
         self.position += 1

@@ -232,11 +232,11 @@ def test_a_long_stream_keeps_its_coverage_its_accuracy_and_its_memory():
     truth = simulate.grid(400, 2, events=[simulate.Event("fault", 100), simulate.Event("generator", 200)])
     data = simulate.typical_damage(truth, 0.03)
     stream, held = Stream(data.columns, 30, 5), []
-    frames = stream.push(data[:9005])
-    assert 0.85 < coverage(frames, truth[:9000]) < 0.96
-    assert np.abs(errors(frames, truth[:9000])[8000:, ::5]).max() < 0.5
+    frames = stream.push(data[:7005])
+    assert 0.85 < coverage(frames, truth[:7000]) < 0.96
+    assert np.abs(errors(frames, truth[:7000])[6500:, ::5]).max() < 0.5
     tracemalloc.start()
-    for block in np.split(data.to_numpy()[9005:], [500]):
+    for block in np.split(data.to_numpy()[7005:], [2500]):  # the first holds a refit, so its model is counted
         stream.push(block)
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()

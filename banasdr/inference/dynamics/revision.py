@@ -10,7 +10,7 @@ from banasdr.inference.dynamics.banded import BandedGaussian
 from banasdr.inference.dynamics.blend import Blend, blend
 from banasdr.inference.dynamics.learning import Learner, Member, Vote
 from banasdr.inference.dynamics.losses import DARK
-from banasdr.inference.dynamics.views import ALONE, LIVE, LIVE_LINKS, View
+from banasdr.inference.dynamics.views import ALONE, LIVE_LINKS, View
 from banasdr.inference.dynamics.votes import straight
 from banasdr.models.autoregression import Dynamics, innovations
 from banasdr.series.axes import Values
@@ -22,13 +22,17 @@ _LEAST_SQUARE = 0.02
 class Prior(NamedTuple):
     view: View
     dynamics: Dynamics
+    """With one row of weights: the usual ones."""
+
+    @classmethod
+    def of(cls, view: View, dynamics: Dynamics) -> "Prior":
+        return cls(view, dynamics._replace(weights=np.median(dynamics.weights, axis=0)))
 
 
-def priors_of(learner: Learner) -> Iterator[Prior]:
-    """One at a time, since each takes some milliseconds. The first ties the channels as modes."""
-    for view in (LIVE, LIVE_LINKS):
-        yield Prior(view, learner.dynamics(view))
-    yield Prior(ALONE, learner.alone(ALONE).dynamics)
+def further_priors(learner: Learner) -> Iterator[Prior]:
+    """Those beside the modes, one at a time, since each takes some milliseconds."""
+    yield Prior.of(LIVE_LINKS, learner.dynamics(LIVE_LINKS))
+    yield Prior.of(ALONE, learner.alone(ALONE).dynamics)
 
 
 def revise(readings: Values, priors: Sequence[Prior], rng: np.random.Generator) -> Blend:
@@ -40,11 +44,13 @@ def revise(readings: Values, priors: Sequence[Prior], rng: np.random.Generator) 
 
 def _member(state: Learner, prior: Prior) -> Member:
     losses, width = state.losses, state.filled.shape[1]
-    usual = prior.dynamics._replace(weights=np.median(prior.dynamics.weights[::8], axis=0))
+    usual = prior.dynamics
     squares = innovations(state.filled, usual).T ** 2
     if prior.view is ALONE:
         trust = np.where(losses.deep.T, 0.01, 1.0)
         variance = volatility.calmed(volatility.channel_variance(squares, trust, np.full(width, _LEAST_SQUARE)), losses)
+        # A channel that is out cannot show that it stirs with the others.
+        variance *= np.where(losses.in_outage.T, np.sqrt(state.frame_variance / state.frame_variance.min()), 1)
     else:
         energy = squares.mean(axis=0)
         evidence = losses.determined if state.objective else np.where(losses.deep.any(axis=1), 1e-3, 1.0)
