@@ -38,7 +38,7 @@ class CutLines:
                 lines[row] = start + separator
                 cut.append((self._names[column], cell))
             quotes += lines[row].count('"')
-        return "\n".join(lines).removesuffix("\n") + "\n" * bool(text), cut
+        return "\n".join(lines).removesuffix("\n") + "\n" if text else "", cut
 
     def _is_cut(self, cell: str, column: int, ended: bool) -> bool:
         (fraction, whole), (usual_fraction, usual_whole) = self._size(cell), self._usual[column]
