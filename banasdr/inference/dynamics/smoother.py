@@ -86,7 +86,7 @@ class LostCells:
         covariance[rows:, :columns] = covariance[rows - columns : rows, columns:].T
         self.age, self.channel = np.concatenate([self.age, 0 * channels]), np.concatenate([self.channel, channels])
         self.mean, self._covariance = np.concatenate([self.mean, mean]), covariance
-        self.variance = np.concatenate([self.variance, covariance[rows:, columns:].diagonal()])
+        self.variance = np.concatenate([self.variance, np.abs(covariance[rows:, columns:].diagonal())])  # rounding
 
 
 class Smoother:
