@@ -80,7 +80,8 @@ def save(repair: WholeRepair, form: InputForm, path: PathLike) -> None:
         }
     sparse = {name: {"zlib": True, "complevel": 1} for name, grid in grids.items() if grid.itemsize < 8}
     with atomic_path(path) as scratch:
-        scratch.write_bytes(data.to_netcdf(engine="h5netcdf", encoding=sparse))  # HDF5 crashes when a disk is full
+        # HDF5 crashes when a disk is full, and Python 3.12.1 when a traceback holds a view of a buffer.
+        scratch.write_bytes(bytes(data.to_netcdf(engine="h5netcdf", encoding=sparse)))
 
 
 def read_saved(path: PathLike, model: Model | None, options: dict[str, object]) -> tuple[WholeRepair, InputForm]:

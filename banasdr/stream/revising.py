@@ -20,8 +20,7 @@ _MOST_CELLS = 900
 """Lost in one solve, which then takes about a frame period. Deeper into a gap, the tracker's fills stand."""
 _DOUBLING = 40
 """Frames into a gap at which its variance is doubled."""
-_SERVES = 4
-"""One solve serves the frames within this fraction of the lag."""
+_SHORT_LAG = 8
 
 
 class Reviser:
@@ -29,6 +28,8 @@ class Reviser:
 
     def __init__(self, history: History, settings: Settings, lag: int) -> None:
         self._history, self._settings, self._lag = history, settings, min(lag, _FURTHEST)
+        self._serves = max(self._lag // 4, min(self._lag // 2, _SHORT_LAG // 2), 1)
+        """Frames that one solve gives their fills. The last of them sees that much less of the future."""
         self._until = np.zeros(len(settings.channels), int)
         """For each channel, the first frame that no solve has served."""
 
@@ -38,11 +39,13 @@ class Reviser:
             return
         history, lead = self._history, min(len(tracker.groups) - 1, self._lag // 3)
         lost = np.isnan(history.good[history.rows(frame, min(frame + lead + 1, screened))])
+        if self._lag < _SHORT_LAG:  # a solve would serve too few frames to be worth it on a gap of one or two
+            lost &= np.isnan(history.good[history.rows(max(frame - 2, 0), frame)]).all(axis=0)
         if not np.count_nonzero(lost):
             return
         row, channel = np.nonzero(lost & tracker.tracked)
         if len(due := channel[frame + row >= self._until[channel]]):
-            group, stop = tracker.group_of[due[0]], min(frame + lead + max(self._lag // _SERVES, 1), screened)
+            group, stop = tracker.group_of[due[0]], min(frame + lead + self._serves, screened)
             channels, own = tracker.groups[group]
             self._until[channels[own]] = stop
             with suppress(FitError):

@@ -15,7 +15,7 @@ def revised(source: Path, target: Path) -> Iterator[h5py.File]:
     buffer = io.BytesIO(source.read_bytes())
     with h5py.File(buffer, "r+") as file:
         yield file
-    target.write_bytes(buffer.getbuffer())
+    target.write_bytes(buffer.getvalue())  # Python 3.12.1 crashes on collecting a view that a traceback holds
 
 
 def datasets(group: h5py.Group, path: str = "") -> Iterator[tuple[str, h5py.Dataset]]:

@@ -123,7 +123,7 @@ def sink(target: "Target") -> Iterator["Put"]:
         elif column.to_numpy().dtype == object:
             column = column.cast(pa.string()).fill_null("")
         others[name] = ("time", column.to_numpy(), attributes)
-    target.only.write_bytes(data.assign(others).to_netcdf(engine="h5netcdf"))  # HDF5 crashes when a disk is full
+    target.only.write_bytes(bytes(data.assign(others).to_netcdf(engine="h5netcdf")))  # HDF5 crashes when a disk is full
 
 
 def _table(variables: dict[str, Variable], only: str | None) -> tuple[str, int, list[Variable]]:
