@@ -84,14 +84,23 @@ def _losses(window: Window, seed: int) -> Iterator[tuple[str, np.ndarray]]:
         yield "onset", simulate.pattern(shape, "M3", length / frames, start=first)
 
 
-def trial(truth: pd.DataFrame, lost: np.ndarray, **options: object) -> dict[str, float]:
+def filled(damaged: pd.DataFrame, lag: int | None, **options: object) -> list[np.ndarray]:
+    """The repair and its 90% interval: by `recover`, or by a stream at this lag."""
+    if lag is None:
+        result = banasdr.recover(damaged, bad_data="off", **options)
+        return [each.to_numpy() for each in (result.repaired, *result.interval(0.9))]
+    stream = banasdr.Stream(damaged.columns, 1 / np.median(np.diff(damaged.index)), lag, bad_data="off")
+    return [np.vstack(parts) for parts in list(zip(stream.push(damaged), stream.flush(), strict=True))[1:4]]
+
+
+def trial(truth: pd.DataFrame, lost: np.ndarray, lag: int | None = None, **options: object) -> dict[str, float]:
     """Logarithms of the error and of the 90% interval's Winkler score, the worst channel's error, and the coverage."""
-    result, period = banasdr.recover(truth.mask(lost), bad_data="off", **options), periods(describe(truth.columns))
+    (repaired, *bounds), period = filled(truth.mask(lost), lag, **options), periods(describe(truth.columns))
     values = np.column_stack([continuous(*each) for each in zip(truth.to_numpy().T, period, strict=True)])
     line = interpolate(np.where(lost, np.nan, values)) - values
-    error = shortest(result.repaired.to_numpy() - values, period)
+    error = shortest(repaired - values, period)
     scored = lost & ~np.isnan(error)
-    lower, upper = ((bound - result.repaired).to_numpy() + error for bound in result.interval(0.9))
+    lower, upper = (bound - repaired + error for bound in bounds)
     winkler = upper - lower + 20 * (lower.clip(0) - upper.clip(max=0))
     # Half of a channel's smallest step is added on both sides, so that a lucky exact fill decides nothing.
     steps = abs(np.diff(values, axis=0))

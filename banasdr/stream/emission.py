@@ -12,8 +12,8 @@ from banasdr.repair.flagging import flag_cells, refusals
 from banasdr.repair.settings import Settings
 from banasdr.series.angles import periods, range_start, wrap
 from banasdr.series.axes import Codes, Values
+from banasdr.stream.blending import Blender
 from banasdr.stream.history import History
-from banasdr.stream.random_walk import RandomWalk
 
 _MEMORY = 300
 """Frames that show how often a discrete channel moves."""
@@ -42,7 +42,7 @@ class Emitter:
         self._magnitude = np.array([channel.quantity in ("vm", "im") for channel in settings.channels])
         self._discrete, self._sorted_until = np.zeros(width, bool), 0
         self._lowest, self._highest = np.zeros((2, width))
-        self._random_walk, self.emitted = RandomWalk(self._period), 0
+        self._blender, self.emitted = Blender(settings.channels), 0
 
     def blank(self, count: int) -> Frames:
         """Room for the next `count` frames."""
@@ -60,14 +60,12 @@ class Emitter:
         frames.bad_probability[index] = doubt = history.doubt[row]
         np.fmin(self._lowest, good, out=self._lowest)
         np.fmax(self._highest, good, out=self._highest)
-        self._random_walk.take(good, lost := np.isnan(good))
+        self._blender.take(good, lost := np.isnan(good))
         if not np.count_nonzero(lost | (doubt >= DOUBTFUL)):
             return
-        at, absent, lost_for = lost.nonzero()[0], np.isnan(raw), self._random_walk.lost_for
+        at, absent, lost_for = lost.nonzero()[0], np.isnan(raw), self._blender.lost_for
         ahead = history.good[row : history.row(screened), at]
-        mean, std = self._random_walk.blend(at, history.mean[row][at], history.std[row][at], ahead)
-        revised = ~np.isnan(history.revised_std[row, at])
-        mean, std = np.where(revised, [history.revised_mean[row, at], history.revised_std[row, at]], [mean, std])
+        mean, std = self._blender.blend(at, history.votes[history.slot(self.emitted - 1)][..., at], ahead)
         first = history.row(max(self.emitted - _MEMORY, 0))
         if self.emitted >= self._sorted_until:
             seen = lost_for <= _MEMORY // 2  # a channel that is long out stays what it was

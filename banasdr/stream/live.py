@@ -64,11 +64,9 @@ class Stream:
         empty = find_channels(leave_empty, self.channels, "leave_empty")
         settings = Settings(DynamicsEngine(), self.channels, rate, bad_data, (), empty, max_gap, max_outage)
         # A refit takes at most four frames a group, and then replays its span.
-        self._history = History(LEARN_FROM + self.lag + 100 + len(found), len(found))
-        self._screen, self._refitter = (
-            StreamScreen(self._history, settings),
-            Refitter(self._history, settings, self.lag),
-        )
+        self._history = History(LEARN_FROM + self.lag + 100 + len(found), len(found), self.lag)
+        self._screen = StreamScreen(self._history, settings, self.lag)
+        self._refitter = Refitter(self._history, settings, self.lag)
         self._reviser = Reviser(self._history, settings, self.lag)
         self._emitter = Emitter(self._history, settings, level)
         self._position, self._ended = 0, False
@@ -81,11 +79,11 @@ class Stream:
         for values in block:
             history.append(values)
             self._advance(min(self.lag if self._refitter.tracker else self.lag // 4, _PATIENCE))
-            if self._refitter.advance(self._position, self._screen.unmodelled):
+            if history.frames > self.lag > _PATIENCE:
+                self._screen.reconsider(emitter.emitted)
+            if self._refitter.advance(self._position, self._screen.unmodelled, self._screen.looked):
                 self._screen.unmodelled = 0
             if history.frames > self.lag:
-                if self.lag > _PATIENCE:
-                    self._screen.reconsider(emitter.emitted)
                 self._emit(ready)
         return ready
 
@@ -112,6 +110,8 @@ class Stream:
             if tracker and error is not None:
                 tracker.step(self._history, error)
             self._position += 1
+            if self._screen.looked and not self._ended:  # the frames that waited follow with the next push
+                return
 
     def _as_block(self, frames: ArrayLike) -> np.ndarray:
         if self._ended:

@@ -9,9 +9,9 @@ from banasdr.errors import FitError
 from banasdr.inference.dynamics.groups import Group, split
 from banasdr.inference.dynamics.learning import Learner
 from banasdr.inference.dynamics.losses import Losses
-from banasdr.inference.dynamics.revision import Prior, further_priors
+from banasdr.inference.dynamics.revision import Prior
 from banasdr.inference.dynamics.smoother import Smoother
-from banasdr.inference.dynamics.views import LIVE
+from banasdr.inference.dynamics.views import LIVE, MODES
 from banasdr.repair.settings import Settings
 from banasdr.series.angles import periods, unwrap
 from banasdr.series.gaps import interpolate
@@ -24,9 +24,14 @@ _FIRST_REFIT, _SOONEST, _USUALLY, _LATEST = 16, 60, 600, 2400
 _LOOSE, _STALE = 4.0, 30.0
 """Innovations of this many times the learned variance."""
 _FEWEST_MOVES = 8
-_DEEPEST = 60
-"""Frames for which the dynamics revise a fill, at most."""
-_REPLAY_STEP = 16
+_DEEPEST, _REVISIONS = 60, 500
+"""Frames for which the dynamics revise a fill, at most: in one group, and over all."""
+_FILTERS = 12
+"""Groups times priors that a stream follows, and one with more groups follows a shorter memory."""
+_REFILLED = 16
+"""The last frames, whose fills a new tracker replaces as it catches up."""
+_WORK = 60
+"""Kalman steps that one push has time for. A frame costs two more."""
 _SHORTEST_RESTART = 150
 _CHECK_EVERY = 4
 _DITHER = 0.02
@@ -45,18 +50,19 @@ class Refitter:
     """Where the model's history begins: at the origin, or with a channel that missed most of it."""
 
     def __init__(self, history: History, settings: Settings, lag: int) -> None:
-        self._history, self._settings, self._depth = history, settings, min(lag, _DEEPEST)
+        self._history, self._settings, self._lag = history, settings, lag
         self._longest_outage = settings.frames_in(settings.max_outage)
         self._longest_gap = max(min(settings.frames_in(settings.max_gap), self._longest_outage), _SHORTEST_RESTART)
         self._threads = ThreadpoolController().select(user_api="blas")
         self._checked, self._last_seen = 0, np.zeros(len(settings.channels), int)
+        self._rested = False
         self._restart(0)
 
-    def advance(self, position: int, unmodelled: int) -> bool:
+    def advance(self, position: int, unmodelled: int, busy: bool) -> bool:
         """Do a little of the learning, or all of it while there is no model. Returns whether a refit began.
 
         `position` is the first frame not yet screened. `unmodelled` counts the frames since the last refit in which a
-        channel outside the model has moved.
+        channel outside the model has moved. A `busy` push does no learning, unless the last did none.
         """
         self._position, began = position, False
         if self._refit is None and position - self._checked >= _CHECK_EVERY:
@@ -66,7 +72,9 @@ class Refitter:
             elif began := self._is_due(unmodelled) and not self._in_long_gap(lost_for):
                 self._refit = self._learn(range(max(position - LEARN_FROM, self._origin), position))
                 self._last = position
-        if self._refit is not None:
+        busy |= self.tracker is not None and len(self.tracker.smoother.lost) > _WORK // 2
+        self._rested = busy and not self._rested and self.tracker is not None
+        if self._refit is not None and not self._rested:
             with self._threads.limit(limits=1):
                 self._work(self._refit)
         return began
@@ -85,7 +93,7 @@ class Refitter:
         known, since = self._last - self._known_from, self._position - self._last
         if self.tracker is None:
             return since >= min(known // 3, _SOONEST) and known + since >= _FIRST_REFIT
-        unrest = self.tracker.smoother.unrest
+        unrest = self.tracker.smoother.unrest[: len(self.tracker.groups)]
         narrow = len(unrest) <= MOST_REVISED
         # While the history still grows, a narrow stream can afford to follow it more closely than a wide one.
         growing = known // _GROWTH if narrow else known
@@ -127,30 +135,33 @@ class Refitter:
         readings = _dithered((values - centre) / scale, rng)
         yield
         found = split(readings[:, usable], [channels[index] for index in usable])
-        groups, dynamics, priors, fills = [Group(usable[group.channels], group.own) for group in found], [], [], []
+        groups = [Group(usable[each.channels], each.own) for each in found]
+        views = LIVE[: _FILTERS // len(groups)] or (LIVE[0].rough(),)
+        priors, fills = [], []
         for group in groups:
             yield
-            learner = Learner(readings[:, group.channels], rng)
+            learner, learned = Learner(readings[:, group.channels], rng), []
             for _ in range(_rounds(learner.losses)):
-                learner.warm_up(LIVE)
+                learner.warm_up(MODES)
                 yield
-            dynamics.append(learner.dynamics(LIVE))
-            priors.append([Prior.of(LIVE, dynamics[-1])])
-            yield
-            for prior in further_priors(learner) if len(groups) <= MOST_REVISED else ():
-                priors[-1].append(prior)
+            for view in views:
+                learned.append(Prior(view, learner.dynamics(view) if view.is_joint else learner.alone(view).dynamics))
                 yield
+            priors.append(learned)
             fills.append(learner.filled)
         # Replaying each open gap from its start gives its fills the variance that they have gathered.
-        lags, open_for = dynamics[0].lags, np.isnan(readings[::-1, usable]).argmin(axis=0).max()
-        first = max(len(span) - int(open_for) - self._depth - lags, lags)
-        smoother = Smoother(dynamics, [filled[first - lags : first] for filled in fills], self._depth)
+        lags, open_for = priors[0][0].dynamics.lags, np.isnan(readings[::-1, usable]).argmin(axis=0).max()
+        depth = min(self._lag, _DEEPEST, _REVISIONS // len(groups))
+        first = max(len(span) - int(open_for) - depth - lags, lags)
+        dynamics = [prior.dynamics for by_view in zip(*priors, strict=True) for prior in by_view]
+        smoother = Smoother(dynamics, [filled[first - lags : first] for filled in fills] * len(views), depth)
         tracker = Tracker(smoother, groups, priors, centre, scale, periods(channels), span.start + first, len(span))
-        while tracker.position < self._position - _REPLAY_STEP:
-            tracker.replay(history, tracker.position + _REPLAY_STEP)
-            yield
+        work = 0
         while tracker.position < self._position:
-            tracker.step(history, tracker.error(history))
+            tracker.step(history, tracker.error(history), tracker.position >= self._position - _REFILLED)
+            if (work := work + 2 + min(len(smoother.lost), _WORK // 4)) > _WORK:  # it must outrun the stream
+                work = 0
+                yield
         return tracker
 
 

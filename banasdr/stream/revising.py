@@ -1,4 +1,4 @@
-"""Fill the cells that are about to go out as a file's are filled, from the frames on both sides of them."""
+"""Solve a gap that is about to go out as a file's is solved, if both its ends are in sight. That is one more vote."""
 
 from contextlib import suppress
 
@@ -8,7 +8,6 @@ from banasdr.errors import FitError
 from banasdr.inference.dynamics.revision import revise
 from banasdr.repair.settings import Settings
 from banasdr.series.angles import unwrap
-from banasdr.series.gaps import sides
 from banasdr.stream.history import History
 from banasdr.stream.tracking import MOST_REVISED, Tracker
 
@@ -17,33 +16,31 @@ _CONTEXT = 36
 _DEEPEST, _FURTHEST = 160, 120
 """Frames that a solve looks back and ahead, at most."""
 _MOST_CELLS = 900
-"""Lost in one solve, which then takes about a frame period. Deeper into a gap, the tracker's fills stand."""
-_DOUBLING = 40
-"""Frames into a gap at which its variance is doubled."""
+"""Lost in one solve, which then takes about a frame period."""
 _SHORT_LAG = 8
+"""At a shorter lag, a solve would serve too few frames to be worth its time."""
 
 
 class Reviser:
-    """It solves one group a push at most, which bounds the delay. The tracker's fills stand in for the others'."""
+    """It solves one group a push at most, which bounds the delay."""
 
     def __init__(self, history: History, settings: Settings, lag: int) -> None:
         self._history, self._settings, self._lag = history, settings, min(lag, _FURTHEST)
-        self._serves = max(self._lag // 4, min(self._lag // 2, _SHORT_LAG // 2), 1)
+        self._serves = max(self._lag // 4, _SHORT_LAG // 2)
         """Frames that one solve gives their fills. The last of them sees that much less of the future."""
         self._until = np.zeros(len(settings.channels), int)
         """For each channel, the first frame that no solve has served."""
 
     def advance(self, frame: int, screened: int, tracker: Tracker | None) -> None:
         """Before `frame` goes out. Those from `screened` on still wait for a verdict."""
-        if tracker is None or len(tracker.groups) > MOST_REVISED:
+        if tracker is None or len(tracker.groups) > MOST_REVISED or self._lag < _SHORT_LAG:
             return
         history, lead = self._history, min(len(tracker.groups) - 1, self._lag // 3)
         lost = np.isnan(history.good[history.rows(frame, min(frame + lead + 1, screened))])
-        if self._lag < _SHORT_LAG:  # a solve would serve too few frames to be worth it on a gap of one or two
-            lost &= np.isnan(history.good[history.rows(max(frame - 2, 0), frame)]).all(axis=0)
         if not np.count_nonzero(lost):
             return
-        row, channel = np.nonzero(lost & tracker.tracked)
+        closes = ~np.isnan(history.good[history.rows(frame + lead + 1, history.frames)]).all(axis=0)
+        row, channel = np.nonzero(lost & tracker.tracked & closes)
         if len(due := channel[frame + row >= self._until[channel]]):
             group, stop = tracker.group_of[due[0]], min(frame + lead + self._serves, screened)
             channels, own = tracker.groups[group]
@@ -57,6 +54,7 @@ class Reviser:
         values = history.good[history.rows(first, min(served.start + _FURTHEST + 1, history.frames))][:, channels]
         seen, now, cleared = ~np.isnan(values), served.start - first, screened - first
         wanted = own & ~seen[now : served.stop - first].all(axis=0) & seen[: now + 1].any(axis=0)
+        wanted &= seen[served.stop - first :].any(axis=0)
         if not wanted.any():
             return
         # A frame that waits for its verdict is used only if a gap has no other end in sight.
@@ -71,9 +69,7 @@ class Reviser:
         readings, level = tracker.standardised(group, values)
         fit = revise(readings, tracker.priors[group], np.random.default_rng(served.start))
         variance, scale = np.full(values.shape, np.nan), tracker.scale[channels]
-        # The coefficients are taken as known, and their errors add up along a gap.
-        age = np.arange(len(values))[:, None] - sides(~fit.lost)[0]
-        variance[fit.lost] = fit.variance * tracker.widening * (1 + age[fit.lost] / _DOUBLING)
-        at = history.rows(served.start, served.stop), channels[wanted]
-        history.revised_mean[at] = (fit.filled * scale + level)[rows, wanted]
-        history.revised_std[at] = (np.sqrt(variance) * scale)[rows, wanted]
+        variance[fit.lost] = fit.variance * tracker.widening**0.5
+        votes = np.stack([fit.filled * scale + level, variance * scale**2], axis=1)[rows][..., wanted]
+        for frame, vote in zip(served, votes, strict=True):
+            history.votes[history.slot(frame), :, -1][:, channels[wanted]] = vote

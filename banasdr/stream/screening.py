@@ -1,19 +1,27 @@
-"""Screen a stream. The screen is too slow for every frame, so it sees only the stations that give cause."""
+"""Screen a stream. The screen is too slow for every frame, so it looks only when a station gives cause."""
+
+from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import binary_opening
 
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Reason
-from banasdr.prepare.screen import Screening, screen
+from banasdr.prepare.screen import screen
 from banasdr.repair.settings import Settings
+from banasdr.series import robust
+from banasdr.series.angles import periods, shortest
 from banasdr.stream.history import History
 from banasdr.stream.tracking import Tracker
 
-_CONTEXT, _GLANCE = 200, 48
+_CONTEXT, _GLANCE, _FEWEST = 200, 48, 16
+"""Frames that a look takes in: usually, with no later frame in sight, and at least."""
+_WITNESSES = 100
+"""Channels that a look takes in, unless more give cause. That takes less than a frame period."""
 _AT_ONCE = 4
 """Frames that one last look serves."""
-_RIFE = 2
-"""Frames with gross errors within the context, from which all of a station's frames are screened."""
+_RIFE, _PER_ERROR = 2, 25
+"""Frames with gross errors within the context, from which all are screened; and the channels that allow one more."""
 _STUCK = 4
 """Repeated readings of a station, with none that moves, from which it may be frozen."""
 _SHORTEST_FREEZE = 6
@@ -21,21 +29,36 @@ _RECHECK = 32
 """A station that has stood still for this many frames, and was found healthy, is screened once in as many."""
 
 
+class Look(NamedTuple):
+    """The screen's verdicts on the latest frames."""
+
+    frames: range
+    columns: np.ndarray
+    doubt: np.ndarray
+    reason: np.ndarray
+
+
 class StreamScreen:
     """A station gives cause when it surprises the model, moves with no model, stands still, or keeps erring."""
 
-    def __init__(self, history: History, settings: Settings) -> None:
-        self._history, self._settings = history, settings
+    def __init__(self, history: History, settings: Settings, lag: int) -> None:
+        self._history, self._settings, self._lag = history, settings, lag
         stations = [channel.station or channel.name for channel in settings.channels]
         self._station = np.unique(stations, return_inverse=True)[1]
-        self._judged_until = np.zeros(len(stations), int)
+        self._period, self._judged_until = periods(settings.channels), np.zeros(len(stations), int)
         self._still_for = np.zeros(self._station.max() + 1, int)
-        self._errors = np.zeros((_RIFE, len(self._still_for)), int) - _CONTEXT
-        """For each station, the last frames in which it had a gross error, oldest first."""
+        self._errors = deque([-_CONTEXT] * (count := _RIFE + len(stations) // _PER_ERROR), count)
+        """The last frames with a gross error."""
         self._inspected = self._reconsidered = 0
         self._suspects: np.ndarray | None = None
+        self._look: Look | None = None
         self.unmodelled = 0
         """Counts the frames in which a channel without a model has moved."""
+
+    @property
+    def looked(self) -> bool:
+        """Whether the latest frame has had a look, which leaves no time for other work."""
+        return self._look is not None and self._look.frames.stop == self._history.frames
 
     def clear(self, position: int, patience: int, tracker: Tracker | None) -> tuple[bool, np.ndarray | None]:
         """Whether this frame may go on, and the tracker's error on it. A suspect one waits for `patience` more."""
@@ -48,7 +71,8 @@ class StreamScreen:
         if self._suspects is not None:
             if position + patience >= history.frames:
                 return False, None
-            self._judge(self._suspects, position, position + 1 + patience // 2)
+            if history.frames >= _FEWEST:
+                self._judge(self._suspects, position, position + 1 + patience // 2)
         return True, tracker.error(history) if tracker else None
 
     def reconsider(self, frame: int) -> None:
@@ -58,27 +82,25 @@ class StreamScreen:
             return
         # Where errors are common, and before a model can be surprised, some have raised no doubt.
         doubted = _is_doubted(history.doubt[row])
-        common = (self._errors[0] > frame - _CONTEXT)[self._station] | (frame < _GLANCE)
-        gross = (common | (doubted & _is_gross(history.reason[row]))) & (frame >= self._reconsidered)
+        gross = doubted & _is_gross(history.reason[row])
+        due = frame >= self._reconsidered and (frame < _GLANCE or self._is_rife(frame) or np.count_nonzero(gross))
         # A stall is replaced from its start or not at all.
         zeros = doubted & (history.reason[row] == Reason.ZEROS.value) & (history.reason[row - 1] != Reason.ZEROS.value)
         stalls = zeros | self._halted(row)
-        if not np.count_nonzero(gross | stalls):
+        if not (due or np.count_nonzero(stalls)):
             return
-        first, rows = max(frame - _CONTEXT, 0), history.rows(frame, history.frames)
-        context = history.raw[history.rows(first, history.frames)]
-        suspects, soon = np.flatnonzero(np.isin(self._station, self._station[gross | stalls])), frame - first
         self._reconsidered = frame + _AT_ONCE
-        if len(suspects) < len(self._station) and not np.count_nonzero(stalls | doubted):
-            found = self._screen(context, suspects).probability[soon : soon + _AT_ONCE] >= CLEARLY_BAD
-            if not (found & (history.doubt[row : row + _AT_ONCE, suspects] < CLEARLY_BAD)).any():
-                return  # only a new finding needs the veto to hear every channel
-        doubt, reason = (each[soon:] for each in self._screen(context, np.arange(len(self._station))))
-        settled = np.logical_and.accumulate(_is_stall(reason)) & stalls
+        look = self._screen(np.flatnonzero(gross | stalls), self._lag + _CONTEXT)
+        doubt, reason = look.doubt[frame - look.frames.start :], look.reason[frame - look.frames.start :]
+        settled = np.logical_and.accumulate(_is_stall(reason)) & stalls[look.columns]
         settled[:_AT_ONCE] |= _is_gross(reason[:_AT_ONCE])
         settled &= doubt >= CLEARLY_BAD
+        cells = history.rows(frame, history.frames), look.columns
         for target, verdict in ((history.doubt, doubt), (history.reason, reason), (history.good, np.nan)):
-            np.copyto(target[rows], verdict, where=settled)
+            target[cells] = np.where(settled, verdict, target[cells])
+
+    def _is_rife(self, frame: int) -> bool:
+        return self._errors[0] > frame - _CONTEXT
 
     def _halted(self, row: int) -> np.ndarray:
         """The channels of each station that begins to stand still in this row, and is not yet judged bad."""
@@ -103,15 +125,15 @@ class StreamScreen:
                 causes.append(moved.nonzero()[0])
         if self._settings.bad_data == "off":
             return None, tracker.error(history) if tracker else None
-        if (stuck := self._stuck(row, repeated)) is not None:
+        if (stuck := self._stuck(row, repeated)) is not None and len(stuck):
             causes.append(stuck)
         # Errors and events both widen the model's variance, and then the next error is no surprise.
-        if may_wait and np.count_nonzero(erring := self._errors[0] > position - _CONTEXT):
-            causes.append(erring[self._station].nonzero()[0])
+        if may_wait and self._is_rife(position) and self._judged_until.max() <= position:
+            causes.append(np.zeros(0, int))
         error = None
         if tracker and (surprised := tracker.surprised(error := tracker.error(history))) is not None:
             causes.append(surprised)
-        if not causes or (self._judged_until[suspects := np.concatenate(causes)] > position).all():
+        if not causes or (len(suspects := np.concatenate(causes)) and self._judged_until[suspects].min() > position):
             return None, error
         return np.flatnonzero(np.isin(self._station, self._station[suspects])), error
 
@@ -138,13 +160,15 @@ class StreamScreen:
 
     def _judge(self, suspects: np.ndarray, start: int, stop: int) -> None:
         history = self._history
-        stalled = self._still_for[self._station[suspects]]
         # With no later frame in sight no gross error is replaced, so a glance back is enough to doubt one.
-        first = max(history.frames - (_CONTEXT if stop < history.frames or stalled.any() else _GLANCE), 0)
-        context, judged = history.raw[history.rows(first, history.frames)], slice(start - first, stop - first)
-        doubt, reason = self._screen(context, suspects)
-        if (doubt[judged] >= CLEARLY_BAD).any() and len(suspects) < len(self._station):  # the veto hears every channel
-            doubt, reason = (each[:, suspects] for each in self._screen(context, np.arange(len(self._station))))
+        look = self._screen(
+            suspects, self._lag + _CONTEXT if stop < history.frames or self._still_for.any() else _GLANCE
+        )
+        suspects = look.columns
+        stalled = self._still_for[self._station[suspects]]
+        start *= look.frames.stop > _FEWEST  # the first look makes up for those that were too early
+        doubt, reason = look.doubt.copy(), look.reason
+        judged = slice(start - look.frames.start, stop - look.frames.start)
         stall = _is_stall(reason)
         frozen = reason == Reason.FROZEN.value  # with so little context, a few repeats may be chance
         unproven = frozen & ~binary_opening(frozen, np.ones((_SHORTEST_FREEZE, 1), bool))
@@ -157,16 +181,34 @@ class StreamScreen:
         fresh = history.doubt[cells] < CLEARLY_BAD  # a stall's verdict has been carried on
         history.doubt[cells] = np.where(fresh, doubt[judged], history.doubt[cells])
         history.reason[cells] = np.where(fresh, reason[judged], history.reason[cells])
-        history.good[cells] = np.where(hidden[judged] | ~fresh, np.nan, context[judged, suspects])
+        history.good[cells] = np.where(hidden[judged] | ~fresh, np.nan, history.raw[cells])
         self._judged_until[suspects] = stop
-        for frame, column in np.argwhere(hidden[judged] & _is_gross(reason[judged])):
-            errors = self._errors[:, self._station[suspects[column]]]
-            if start + frame > errors[-1]:
-                errors[:] = *errors[1:], start + frame
+        erring = start + np.flatnonzero((hidden[judged] & _is_gross(reason[judged])).any(axis=1))
+        self._errors.extend(erring[erring > self._errors[-1]].tolist())
 
-    def _screen(self, context: np.ndarray, columns: np.ndarray) -> Screening:
+    def _screen(self, suspects: np.ndarray, length: int) -> Look:
+        history, last = self._history, self._look
+        frames = range(max(history.frames - length, 0), history.frames)
+        if last and last.frames == frames and np.isin(suspects, last.columns).all():
+            return last
+        context = history.raw[history.rows(frames.start, frames.stop)]
+        columns = self._witnesses(context, suspects)
         channels = [self._settings.channels[column] for column in columns]
-        return screen(context[:, columns], channels, self._settings.rate, live=True)
+        self._look = Look(frames, columns, *screen(context[:, columns], channels, self._settings.rate, live=True))
+        return self._look
+
+    def _witnesses(self, context: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+        """The veto asks whether anything felt a reading. In a wide stream it hears the stations that stirred most."""
+        if len(self._station) <= _WITNESSES:
+            return np.arange(len(self._station))
+        bends, late = shortest(np.diff(context, 2, axis=0), self._period).T, self._lag + _AT_ONCE
+        stir = np.zeros(len(self._still_for))
+        np.maximum.at(
+            stir, self._station, robust.largest(bends[:, -late:]) / (robust.largest(bends[:, :-late]) + 1e-200)
+        )
+        stir[self._station[suspects]] = np.inf
+        heard = self._station[np.argsort(-stir[self._station], kind="stable")[:_WITNESSES]]
+        return np.flatnonzero(np.isin(self._station, np.r_[heard, self._station[suspects]]))
 
 
 def _is_gross(reason: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import pytest
 from banasdr import InputError, Stream, read, recover, simulate
 from banasdr.errors import FitError
 from banasdr.flags import Flag, Reason
-from banasdr.stream import Frames, refitting
+from banasdr.stream import Frames, refitting, screening
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -329,3 +329,49 @@ def test_errors_that_keep_coming_are_found_while_an_event_has_the_model_unsure()
     hit[:40] = hit[115:135] = hit[-5:] = False
     damaged = data + hit * rng.uniform(3, 6, data.shape) * np.where(data.columns.str.endswith("a"), 2, data.std())
     assert (run(damaged, lag=30).flags[hit] == Flag.CORRECTED).mean() > 0.95
+
+
+@pytest.mark.parametrize("lag", [0, 30])
+@pytest.mark.parametrize("growth", [1.05, 3])
+def test_unstable_dynamics_lose_their_say(monkeypatch, growth, lag):
+    build = refitting.Smoother
+
+    def unstable(groups, *rest):
+        lags = np.arange(len(groups[0].taps))[:, None, None]
+        return build([each._replace(taps=each.taps * growth**lags) for each in groups], *rest)
+
+    monkeypatch.setattr(refitting, "Smoother", unstable)
+    truth = ambient()[:400]
+    data = truth.copy()
+    data.iloc[150:290, :5] = data.iloc[320:370] = np.nan
+    magnitudes = ~truth.columns.str.endswith("a")
+    assert (abs(errors(run(data, lag, bad_data="off"), truth)) < 1.5 * np.ptp(truth.to_numpy(), axis=0))[:, magnitudes].all()
+
+
+def test_a_wide_stream_finds_a_spike_and_keeps_a_fault():
+    data = simulate.grid(5, 30, events=[simulate.Event("fault", 4)])
+    data.iloc[70, 145] += 5
+    np.testing.assert_array_equal(np.argwhere(run(data, 20).flags), [[70, 145]])
+
+
+def test_a_push_has_one_look_at_most(monkeypatch):
+    looks, screen = [], screening.screen
+    monkeypatch.setattr(screening, "screen", lambda *a, **k: looks.append(pushed) or screen(*a, **k))
+    stream = Stream(spoiled().columns, 30, 30)
+    for pushed, frame in enumerate(spoiled().to_numpy()):  # noqa: B007
+        stream.push(frame)
+    assert 3 < len(looks) == len(set(looks))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_readings_of_no_grid_raise_nothing_and_get_finite_fills(seed):
+    rng, shape = np.random.default_rng(seed), (150, 10)
+    kinds = [rng.standard_cauchy(shape) ** 3, rng.normal(size=shape).cumsum(0) ** 2, np.arange(150.0)[:, None] % 7]
+    values = np.choose(rng.integers(3, size=10), kinds) * 10.0 ** rng.integers(-12, 12, 10)
+    values[100:] *= 10.0 ** rng.integers(-9, 20, 10)
+    data = scattered(pd.DataFrame(values, columns=ambient().columns), rng.uniform(0, 0.6), seed)
+    data.iloc[110:135] = np.nan
+    frames = run(data, [0, 3, 10, 30][seed % 4], bad_data="off")
+    filled = frames.flags == Flag.FILLED
+    assert filled[110:135].all() and np.isfinite(frames.upper[filled]).all()
+    assert (frames.lower <= frames.upper)[filled].all()

@@ -69,3 +69,15 @@ TIE_SLACK, TIE_UNREST = 3.5, 0.28
 """A tie's variance is multiplied by the first, since the dynamics know part of it; and by this power of new unrest."""
 LAW_STRAIN, ROCOF_STRAIN, PHASE_STRAIN = 0.0011, 0.003, 0.3
 """A PMU's filter lets a quick change through unevenly, so this share of its square is added to a tie's variance."""
+
+# A stream's blend, which `--stream LAG` fits
+LIVE_ALONE_DOUBT, LIVE_REVISED_DOUBT, LIVE_WALK_DOUBT = 3.0, 0.2, 2.7
+"""Multiply the variance by which a vote counts, where those of the links and the modes count as they are."""
+LIVE_AGEING, LIVE_ALONE_AGEING, LIVE_REVISED_AGEING = 1.0, 0.77, 1.0
+"""So do these powers of a cell's depth in its gap."""
+LIVE_WALK_AGEING, LIVE_WALK_ANGLE_AGEING = 0.27, 0.7
+"""The same for the random walk. An angle's has both."""
+LIVE_MISFIT_POWER = 0.5
+"""How far a prior's recent errors on a channel correct its variance there."""
+LIVE_OVERALL, LIVE_WIDENING = 1.0, 0.45
+"""A fill's variance is the votes' own, times the first, and times this power of its depth."""

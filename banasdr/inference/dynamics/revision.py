@@ -1,6 +1,6 @@
 """The default's blend on a short excerpt, under priors whose coefficients were learned before. A stream's fills."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from banasdr.inference.dynamics.banded import BandedGaussian
 from banasdr.inference.dynamics.blend import Blend, blend
 from banasdr.inference.dynamics.learning import Learner, Member, Vote
 from banasdr.inference.dynamics.losses import DARK
-from banasdr.inference.dynamics.views import ALONE, LIVE_LINKS, View
+from banasdr.inference.dynamics.views import View
 from banasdr.inference.dynamics.votes import straight
 from banasdr.models.autoregression import Dynamics, innovations
 from banasdr.series.axes import Values
@@ -29,16 +29,10 @@ class Prior(NamedTuple):
         return cls(view, dynamics._replace(weights=np.median(dynamics.weights, axis=0)))
 
 
-def further_priors(learner: Learner) -> Iterator[Prior]:
-    """Those beside the modes, one at a time, since each takes some milliseconds."""
-    yield Prior.of(LIVE_LINKS, learner.dynamics(LIVE_LINKS))
-    yield Prior.of(ALONE, learner.alone(ALONE).dynamics)
-
-
 def revise(readings: Values, priors: Sequence[Prior], rng: np.random.Generator) -> Blend:
-    """Only the innovations' size is learned here. The first prior goes twice, as it starts from straight lines."""
-    state = Learner(readings, rng)
-    members = [_member(state, prior) for prior in (priors[0], *priors)][1:]
+    """Only the innovations' size is learned here. The modes go twice, as they start from straight lines."""
+    state, (links, modes, alone) = Learner(readings, rng), priors
+    members = [_member(state, prior) for prior in (modes, modes, links, alone)][1:]
     return blend(state, members[0], [*(member.vote for member in members), straight(state)])
 
 
@@ -46,7 +40,7 @@ def _member(state: Learner, prior: Prior) -> Member:
     losses, width = state.losses, state.filled.shape[1]
     usual = prior.dynamics
     squares = innovations(state.filled, usual).T ** 2
-    if prior.view is ALONE:
+    if not prior.view.is_joint:
         trust = np.where(losses.deep.T, 0.01, 1.0)
         variance = volatility.calmed(volatility.channel_variance(squares, trust, np.full(width, _LEAST_SQUARE)), losses)
         # A channel that is out cannot show that it stirs with the others.
@@ -65,7 +59,7 @@ def _member(state: Learner, prior: Prior) -> Member:
     dynamics = usual._replace(weights=usual.weights / np.sqrt(variance.T))
     gaussian = BandedGaussian(dynamics, losses.cells)
     filled, evidence_bound = gaussian.fill(state.filled)
-    if prior.view is not ALONE:
+    if prior.view.is_joint:
         state.filled, state.objective = filled, [*state.objective, evidence_bound]
     vote = Vote(filled[losses.cells], gaussian.variance(), np.zeros((gaussian.size, 0)), prior.view.say)
     return Member(dynamics, gaussian, vote)

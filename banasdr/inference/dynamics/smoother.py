@@ -118,7 +118,7 @@ class Smoother:
         self.revised: list[tuple[int, LostCells]] = []
         """Those as the last step left them, with the ones that it settled."""
         self.failed: set[int] = set()
-        """Groups whose fills diverged, as unstable dynamics do in a long gap. They fill nothing from then on."""
+        """Groups that diverged, as unstable dynamics do in a long gap. They fill nothing from then on."""
         self._predict()
 
     def step(self, error: np.ndarray) -> None:
@@ -151,6 +151,11 @@ class Smoother:
         count, width = self._intercept.shape
         recent = self._recent[:, :-1].reshape(count, 1, -1)
         self.prediction = (recent @ self._memory.reshape(count, -1, width))[:, 0] + self._intercept
+        if not abs(self.prediction).max() < _DIVERGED:  # no reading holds an angle, since it counts turns from here
+            for group in np.flatnonzero(~(abs(self.prediction).max(axis=1) < _DIVERGED)).tolist():
+                self.failed.add(group)
+                self.lost.pop(group, None)
+                self.prediction[group] = 0
         self.variance = self._shock.diagonal(0, 1, 2) * self.unrest[:, None]
         self.revised = list(self.lost.items())
         for group, cells in self.revised:

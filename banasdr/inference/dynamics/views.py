@@ -22,6 +22,11 @@ class View:
         return replace(prior, passes=1) if self.one_pass else prior
 
     @property
+    def is_joint(self) -> bool:
+        """Whether it ties channels to one another."""
+        return self.prior.shared_blocks > 0
+
+    @property
     def say(self) -> float:
         return getattr(fitted, f"{self.name}_SAY", 1.0)
 
@@ -45,5 +50,5 @@ SLOW = View("SLOW", rotated=True, lags=28, by_level=True)
 ALONE = View("ALONE", rotated=False, lags=10)
 """Each channel by itself, which holds where an event has taught the others the wrong ties."""
 
-LIVE, LIVE_LINKS = (replace(view.rough(), lags=12) for view in (MODES, LINKS))
-"""What a stream can afford between two frames."""
+LIVE = tuple(replace(view.rough(), lags=12) for view in (LINKS, MODES, ALONE))
+"""What a stream can afford between two frames. A wide one has time only for the first, which is the safest alone."""

@@ -64,14 +64,18 @@ def with_hidden_onsets(variance: Values, filled: Values, unrest: PerFrame, losse
     Such a gap hides the start of an event. That may be a step at any moment, or a swing that its ends do not show.
     """
     for start, stop in set(losses.blackouts) - set(losses.calm):
-        rise = unrest[start : stop + 3].max() / _before(unrest, start)[0] / fitted.ONSET_RISE
-        gap = variance[start:stop]
-        gap *= max(rise, 1) ** fitted.ONSET_POWER
-        if start > 0 and stop < len(filled):
-            passed = np.linspace(0, 1, stop - start + 2)[1:-1, None]
-            step = fitted.ONSET_STEP * rise**2 / (rise**2 + fitted.STEP_RISE) * (filled[stop] - filled[start - 1]) ** 2
-            np.maximum(gap, passed * (1 - passed) * step, out=gap)
+        rise = unrest[start : stop + 3].max() / _before(unrest, start)[0]
+        change = filled[stop] - filled[start - 1] if start > 0 and stop < len(filled) else np.zeros(1)
+        passed = np.linspace(0, 1, stop - start + 2)[1:-1, None]
+        variance[start:stop] = over_onset(variance[start:stop], rise, change, passed)
     return variance
+
+
+def over_onset(variance: np.ndarray, rise: float, change: np.ndarray, passed: np.ndarray) -> np.ndarray:
+    """In a blackout over which unrest grows `rise` times and the readings `change`, once a share has `passed`."""
+    rise /= fitted.ONSET_RISE
+    step = fitted.ONSET_STEP * rise**2 / (rise**2 + fitted.STEP_RISE) * change**2
+    return np.maximum(variance * max(rise, 1) ** fitted.ONSET_POWER, passed * (1 - passed) * step)
 
 
 def _before(variance: np.ndarray, start: int) -> np.ndarray:

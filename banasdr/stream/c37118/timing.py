@@ -54,7 +54,7 @@ class Timing:
         """The frames that are given up in a silence."""
         self._longest = max(int(max(longest, 1) * rate), self._flowing)
         # A frame that is given up can still take its place within the lag, so the lag counts towards the wait.
-        self._grace = max(pace.wait - pace.lag / rate, min(0.5 / rate, pace.wait)) if pace else WAIT
+        self._grace = max(pace.wait - pace.lag / rate, min(0.25 / rate, pace.wait)) if pace else WAIT
         self._phase: Fraction | None = None
         self._next = self._newest = 0
         self._came, self._jitter = 0.0, WAIT

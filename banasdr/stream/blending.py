@@ -1,0 +1,119 @@
+"""One fill from the votes of the tracker's priors and of a random walk, as a file's is from its own votes.
+
+The walk always has a vote, and no error of its own can grow. Dynamics that amplify an event report a variance that
+grows with the square of their swing, and lose their say faster than that, so the blend is stable whatever was learned.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from banasdr.channels import Channel
+from banasdr.inference.dynamics import fitted
+from banasdr.inference.dynamics.losses import DARK, LONG_GAP
+from banasdr.inference.dynamics.volatility import over_onset
+from banasdr.series import robust
+from banasdr.series.angles import periods, shortest
+
+_LEARNING_RATE = 0.15
+_FEWEST_STEPS = 3
+_MEMORY = 512
+
+
+class Line(NamedTuple):
+    """The walk's vote: a straight line to the next reading if that has come, or else the last reading."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    depth: np.ndarray
+    """How far the cell lies from its readings, in frames."""
+    change: np.ndarray
+    passed: np.ndarray
+    """The move over the gap, and the share of the gap that has gone by."""
+    rise: np.ndarray
+    """The squared steps after a long gap, over those before it. NaN until they have come."""
+
+
+class Blender:
+    def __init__(self, channels: Sequence[Channel]) -> None:
+        self._period = period = periods(channels)
+        self._kind = np.unique([channel.quantity for channel in channels], return_inverse=True)[1]
+        self._state, self._past, self._taken = np.zeros((3, len(period))), np.zeros((_MEMORY, 3, len(period))), 0
+        self._last, self._squares, self._weight = self._state
+        """The last reading, a fading sum of squared steps, and the sum of its weights."""
+        self._last[:] = np.nan
+        self.lost_for = np.zeros(len(period), int)
+        # In the order of `History.votes`, and then the walk.
+        self._handicap, self._ageing = np.array(
+            [
+                *[(1, fitted.LIVE_AGEING)] * 2,
+                (fitted.LIVE_ALONE_DOUBT, fitted.LIVE_ALONE_AGEING),
+                (fitted.LIVE_REVISED_DOUBT, fitted.LIVE_REVISED_AGEING),
+                (fitted.LIVE_WALK_DOUBT, fitted.LIVE_WALK_AGEING),
+            ]
+        ).T[..., None]
+
+    def take(self, readings: np.ndarray, lost: np.ndarray) -> None:
+        self._past[self._taken % _MEMORY], self._taken = self._state, self._taken + 1
+        square = np.square(shortest(readings - self._last, self._period)) / (self.lost_for + 1)
+        moved = square >= 0
+        np.copyto(self._squares, (1 - _LEARNING_RATE) * self._squares + square, where=moved)
+        np.copyto(self._weight, (1 - _LEARNING_RATE) * self._weight + 1, where=moved)
+        np.copyto(self._last, readings, where=~lost)
+        self.lost_for = (self.lost_for + 1) * lost
+
+    def blend(self, at: np.ndarray, votes: np.ndarray, ahead: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and standard deviation of channels `at` in the frame just taken. NaN is no vote, and no fill.
+
+        `votes` is (mean or variance, prior, channel), and `ahead` those channels in that frame and the frames since.
+        """
+        period, line = self._period[at], self._bridge(at, ahead)
+        means, variances = np.concatenate([votes, [[line.mean], [line.variance]]], axis=1)
+        depth = line.depth
+        # The coefficients are taken as known, and their errors add up along a gap.
+        doubts = variances * self._handicap * depth**self._ageing
+        doubts[-1] *= np.where(period, depth**fitted.LIVE_WALK_ANGLE_AGEING, 1)
+        doubts = np.fmin(doubts + 1e-200, np.inf)
+        surest = doubts.argmin(axis=0), np.arange(len(at))
+        weights = (np.minimum(doubts[surest], 1e200) / doubts) ** fitted.VOTE_POWER
+        weights /= np.where(weights[surest], weights.sum(axis=0), np.nan)
+        apart, variances = np.where(weights > 0, [shortest(means - means[surest], period), variances], 0)
+        shift = (weights * apart).sum(axis=0)
+        own = fitted.LIVE_OVERALL * depth**fitted.LIVE_WIDENING * variances
+        variance = (weights * (own + fitted.DISAGREEMENT * (apart - shift) ** 2)).sum(axis=0)
+        # A vote that is sure of itself cannot see that a blackout hides the start of an event.
+        if np.count_nonzero(known := line.rise > 0) > DARK * len(self._period):
+            variance = over_onset(variance, np.exp(np.log(line.rise[known]).mean()), line.change, line.passed)
+        return means[surest] + shift, np.sqrt(np.maximum(variance, np.nan_to_num(votes[1, -1])))
+
+    def _bridge(self, at: np.ndarray, ahead: np.ndarray) -> Line:
+        last, since, until = self._last[at], self.lost_for[at], np.isnan(ahead).argmin(axis=0)
+        period, length, columns = self._period[at], since + until, np.arange(len(at))
+        change = shortest(ahead[until, columns] - last, period)
+        change[until == 0] = 0
+        weight = self._weight[at]
+        before = self._squares[at] / np.where(weight > _FEWEST_STEPS - 1, weight, np.nan)
+        # The steps beyond the gap count too, or an event that has just passed would leave the line no say.
+        beyond = shortest(ahead[np.minimum(until + 1, len(ahead) - 1), columns] - last - change, period)
+        beyond = np.where((until > 0) & (until + 1 < len(ahead)), beyond**2 + (change / length) ** 2, np.nan)
+        rise = beyond / (before + 1e-200) + 1e-3
+        frames = np.where(until, since * until / length, since)
+        depth = np.maximum(frames, 1)
+        # An angle drifts, so it strays in step with the gap's length, not with its root.
+        variance = (before * np.where(rise > 0, np.sqrt(rise), 1) + change**2 / length) * frames
+        variance *= np.where(period, depth, 1) * self._strayed(at)
+        rise = np.where(length > LONG_GAP, rise.clip(0.1, 1e6), np.nan)
+        return Line(last + change * since / length, variance, depth, change, since / length, rise)
+
+    def _strayed(self, at: np.ndarray) -> np.ndarray | float:
+        """How many times further than a walk would, in squares, the others of each one's kind have gone in its gap."""
+        if not len(seen := np.flatnonzero(self.lost_for == 0)):
+            return 1.0
+        since = np.minimum(self.lost_for[at], _MEMORY)
+        last, squares, weight = self._past[(self._taken - since) % _MEMORY][..., seen].transpose(1, 0, 2)
+        period = self._period[seen]
+        usual = squares * since[:, None] ** (1 + (period > 0))
+        excess = shortest(self._last[seen] - last, period) ** 2 * weight / np.where(usual > 0, usual, np.nan)
+        excess[self._kind[at, None] != self._kind[seen]] = np.nan
+        return 1 + np.fmax(robust.median(excess), 0)
