@@ -1,13 +1,14 @@
 """Time and memory of whole repairs on long and wide recordings, and of each call on a result.
 
-    python benchmarks/scale.py [hour] [long] [wide] [calls] [--minutes 60] [--recording FILE]
+    python benchmarks/scale.py [mixes] [hour] [long] [wide] [calls] [--minutes 60] [--recording FILE]
 
-hour   CSV to CSV with one worker and with two, beside pandas' read_csv, interpolate and to_csv
-long   ten times as long, beside the same job
+mixes  three mixes of damage, CSV to CSV, beside pandas' read_csv, interpolate and to_csv; with error and coverage
+hour   one worker and two, beside the same job
+long   ten times as long
 wide   5 minutes of 1000 channels, beside 100
 calls  each public call, on 20 s of 12 channels and on the long recording
 
-With no recording, it simulates a grid of 100 channels with 1% of its cells damaged. The first three run as whole
+It damages the recording, or else a simulated grid of 100 channels. The first four run as whole
 processes, and their memory is the peak of the sum over all workers.
 """
 
@@ -19,19 +20,68 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 
 import banasdr
 from banasdr import simulate
+from banasdr.series.angles import periods, shortest, unwrap
+from banasdr.series.gaps import interpolate, sides
 
+HOUR = 108_000 * 100
 PANDAS = "import sys, pandas; pandas.read_csv(sys.argv[1], index_col=0).interpolate().to_csv(sys.argv[2])"
 
 
+def ambient(minutes: float, channels: int) -> pd.DataFrame:
+    return simulate.grid(60 * minutes, -(-channels // 5), events=()).iloc[:, :channels].round(5)
+
+
 def simulated(minutes: float, channels: int) -> pd.DataFrame:
-    return simulate.typical_damage(simulate.grid(60 * minutes, -(-channels // 5), events=()).iloc[:, :channels]).round(
-        5
+    return simulate.typical_damage(ambient(minutes, channels)).round(5)
+
+
+def dropouts(data: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
+    """In an hour of 100 channels: 5,000 dropouts of one PMU, 150 outages of up to 5 s, and ten blackouts."""
+    rng, values = np.random.default_rng(seed), np.array(data)
+    pmu = pd.factorize(data.columns.str.split(":").str[0])[0]
+    for count, least, most, everywhere in ((5000, 1, 3, False), (150, 10, 150, False), (10, 6, 60, True)):
+        for start in rng.integers(len(data), size=max(round(count * data.size / HOUR), 1)):
+            hit = everywhere | (pmu == rng.choice(pmu))
+            values[start : start + rng.integers(least, most + 1), hit] = np.nan
+    return pd.DataFrame(values, data.index, data.columns)
+
+
+def scattered(data: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
+    """0.5% of the cells and 0.5% of the frames are lost, and one cell in 10,000 is a spike."""
+    spiky = simulate.damage(data, "B1", 1e-4, size=(20, 100), scale=data.diff().abs().median(), seed=seed)
+    return simulate.damage(simulate.damage(spiky, "M1", 0.005, seed=seed), "M2", 0.005, seed=seed)
+
+
+MIXES = {"dropouts": dropouts, "typical": simulate.typical_damage, "scattered": scattered}
+
+
+def scores(truth: pd.DataFrame, data: pd.DataFrame, result: banasdr.Result) -> pd.DataFrame:
+    """By the length of the gap: the RMS error over a straight line's, and the coverage of the 90% interval.
+
+    The error is a geometric mean over channels.
+    """
+    cells, channels, lines = result.repair.cells, result.settings.channels, np.array(data)
+    lost = np.isnan(lines) & cells.replaced()
+    lines[cells.replaced()] = np.nan
+    unwrap(lines, ~np.isnan(lines), channels, result.settings.rate)
+    (lower, upper), column = cells.interval(0.9, lost), np.nonzero(lost)[1]
+    error, line = (
+        shortest((fill - np.array(truth))[lost], periods(channels)[column]) for fill in (cells.mean, interpolate(lines))
     )
+    before, after = sides(~lost)
+    short, rows = (after - before - 1)[lost] < 5, {}
+    for name, kind in {"all": short | ~short, "under 5 frames": short, "longer": ~short}.items():
+        if kind.any():
+            ours, theirs = (np.bincount(column[kind], each[kind] ** 2) for each in (error, line))
+            ratio = np.exp(np.log(ours[theirs > 0] / theirs[theirs > 0]).mean() / 2)
+            rows[name] = kind.sum(), ratio, (abs(error) <= (upper - lower) / 2)[kind].mean()
+    return pd.DataFrame.from_dict(rows, "index", columns=["cells", "error", "coverage"])
 
 
 def write(data: pd.DataFrame, path: Path, copies: int = 1) -> Path:
@@ -89,12 +139,21 @@ def time_calls(data: pd.DataFrame, folder: Path) -> pd.Series:
 
 def main(folder: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["hour", "long", "wide", "calls"])
+    parser.add_argument("parts", nargs="*", default=["mixes", "hour", "long", "wide", "calls"])
     parser.add_argument("--minutes", type=float, default=60)
     parser.add_argument("--recording", type=Path, help="a CSV file whose first column is seconds")
     args = parser.parse_args()
-    data = pd.read_csv(args.recording, index_col=0) if args.recording else simulated(args.minutes, 100)
+    truth = pd.read_csv(args.recording, index_col=0) if args.recording else ambient(args.minutes, 100)
+    data = simulate.typical_damage(truth).round(5)
     print(f"{len(data):,} frames x {data.shape[1]} channels")
+    for name, mix in MIXES.items() if "mixes" in args.parts else ():
+        path = write(damaged := mix(truth).round(5), folder / "mix.csv")
+        ours, plain = repair(f"banasdr, {name}", path), measure("pandas", "-c", PANDAS, path, folder / "out.csv")
+        print(
+            f"{ours[0] / plain[0]:.2f} x the pandas job",
+            scores(truth, damaged, banasdr.recover(damaged)).round(4),
+            sep="\n",
+        )
     if {"hour", "long"} & set(args.parts):
         path = write(data, folder / "hour.csv")
         default = repair("banasdr", path)
