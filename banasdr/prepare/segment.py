@@ -57,19 +57,23 @@ class Segment:
 
 
 def with_margins(segments: Iterable[Segment], length: int, margin: int) -> Iterator[tuple[Segment, range]]:
-    """Cut consecutive segments of any sizes into runs of `length` frames, each with `margin` more on both sides."""
+    """Cut consecutive segments of any sizes into runs of `length` frames, each with `margin` more on both sides.
+
+    The cuts lie at multiples of `length`, wherever the first segment starts.
+    """
     held: list[Segment] = []
     start = 0
 
     def cut() -> tuple[Segment, range]:
         nonlocal held, start
-        view = Segment.join([segment.rows(start - margin, start + length + margin) for segment in held])
-        core = range(start, min(start + length, view.stop))
-        start += length
+        stop = (start // length + 1) * length
+        view = Segment.join([segment.rows(start - margin, stop + margin) for segment in held])
+        core, start = range(start, min(stop, view.stop)), stop
         held = [segment for segment in held if segment.stop > start - margin]
         return view, core
 
     for segment in segments:
+        start = start if held else segment.start
         held.append(segment)
         while held and held[-1].stop >= start + length + margin:
             yield cut()

@@ -9,13 +9,14 @@ import numpy as np
 from banasdr.defaults import MIN_READINGS, too_short
 from banasdr.errors import FitError, InputError
 from banasdr.flags import Flag, Reason
+from banasdr.prepare.screen import CONTEXT
 from banasdr.prepare.segment import Segment
 from banasdr.repair.cells import RepairedCells
 from banasdr.repair.fitting import Estimate, fit_window
 from banasdr.repair.flagging import flag_cells
-from banasdr.repair.screening import judged
+from banasdr.repair.screening import judged, screened_at_once
 from banasdr.repair.settings import Settings
-from banasdr.repair.windows import PlannedWindow, Window, plan_windows
+from banasdr.repair.windows import PlannedWindow, Window, horizon, plan_windows
 from banasdr.repair.workers import Workers
 
 _FEWEST_FRAMES = 5
@@ -35,8 +36,19 @@ class RepairedWindow:
     estimate: Estimate | None = None
 
 
+def neighbourhood(settings: Settings) -> int:
+    """No cell's repair depends on a frame that is further away than this, on either side.
+
+    The exception is a frozen or zero reading that has lasted since: it keeps the verdict on its start.
+    """
+    return 2 * horizon(settings) + screened_at_once(settings.channels) + CONTEXT
+
+
 def repair(segments: Iterable[Segment], frames: int, settings: Settings, workers: Workers) -> Iterator[RepairedWindow]:
-    """Screen, cut into windows, fit the damaged ones, and give the verdict on each cell."""
+    """Screen, cut into windows, fit the damaged ones, and give the verdict on each cell.
+
+    To resume a run at some frame, start the segments a `neighbourhood` before it, with their own frame numbers.
+    """
     if frames < MIN_READINGS:  # too few to judge a reading by, or to replace it from
         settings = replace(settings, bad_data="off")
 

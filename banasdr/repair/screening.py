@@ -27,7 +27,7 @@ def judged(
     screening: bool = True,
 ) -> Iterator[Segment]:
     """Raw segments, with the cause and doubt of each cell. Without `screening`, only what is rejected is bad."""
-    views = with_margins(segments, max(_CELLS // len(channels), 2 * CONTEXT), CONTEXT)
+    views = with_margins(segments, screened_at_once(channels), CONTEXT)
     tasks = (
         (view.rows(core.start, core.stop), (view, core, channels, rate, reject) if screening else None)
         for view, core in views
@@ -44,6 +44,11 @@ def judged(
         absent = np.isnan(segment.values)
         cause[absent], doubt[absent] = np.maximum(segment.cause[absent], Reason.MISSING.value), 0
         yield Segment(segment.start, segment.values, cause, doubt)
+
+
+def screened_at_once(channels: Sequence[Channel]) -> int:
+    """The frames that one task judges."""
+    return max(_CELLS // len(channels), 2 * CONTEXT)
 
 
 def too_dense(channels: Sequence[Channel], suspected: np.ndarray, readings: np.ndarray) -> list[str]:

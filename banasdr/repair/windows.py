@@ -16,6 +16,8 @@ _CONTEXT, _AMPLE_CONTEXT = 1 / 8, 93
 """On each side of the frames that a window owns: this share of the engine's length, up to this many frames."""
 _CONTEXT_OF_GAP = 0.75
 """Of a gap's length, on each side of it, so that most of any window is intact."""
+_JOINED_CELLS, _JOINED_SHARE = 3_000_000, 0.03
+"""Windows are joined up to this size, and if no more than this share is lost. Both bound a fit's memory."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,17 @@ class PlannedWindow(NamedTuple):
     damaged: bool
 
 
+def horizon(settings: Settings) -> int:
+    """A window, and what it sees, depend on no screened frame that is further than this from the start of its core."""
+    longest_gap = settings.frames_in(max(settings.max_gap, settings.max_outage))
+    return 3 * longest_gap + (_joined(settings) + 1) * settings.engine.frames
+
+
 def plan_windows(segments: Iterable[Segment], settings: Settings) -> Iterator[PlannedWindow]:
-    """RandomWalk along screened segments, holding only as many frames as the longest fillable gap needs."""
-    frames = settings.engine.frames
-    margin = 3 * settings.frames_in(max(settings.max_gap, settings.max_outage)) + 2 * frames
-    position, first = 0, np.zeros(len(settings.channels), int)
+    """Walk along screened segments, holding only as many frames as the longest fillable gap needs."""
+    position, first, margin = 0, np.zeros(len(settings.channels), int), horizon(settings)
     for view, core in with_margins(segments, margin, margin):
+        position, first = max(position, core.start), np.maximum(first, core.start)
         lost = view.lost()
         empty = unrecoverable(view.values, lost, settings)
         fillable = empty == Reason.NONE.value
@@ -67,20 +74,32 @@ def plan_windows(segments: Iterable[Segment], settings: Settings) -> Iterator[Pl
                 stop = min(stretch.stop, core.stop)
                 window = Window(range(position, position), range(position, stop), first, np.full_like(first, stop))
             else:
-                window = _next_window(position, first, stretch, gaps, frames)
+                window = _next_window(position, first, stretch, gaps, settings)
             position, first = window.core.stop, window.last
             segment = view.rows(window.span.start, max(window.span.stop, position))
             damaged = bool(window.span) and _is_damaged(window, view, gaps)
             yield PlannedWindow(window, segment, empty[window.core.start - view.start : position - view.start], damaged)
 
 
-def _next_window(position: int, first: np.ndarray, stretch: range, gaps: Runs, frames: int) -> Window:
+def _joined(settings: Settings) -> int:
+    fitting = _JOINED_CELLS // (settings.engine.frames * len(settings.channels))
+    return max(min(getattr(settings.engine, "joins", 1), fitting), 1)
+
+
+def _next_window(position: int, first: np.ndarray, stretch: range, gaps: Runs, settings: Settings) -> Window:
+    """Cuts lie on a grid that is fixed by position, each moved past any gap, so that no window shifts later ones."""
+    frames = settings.engine.frames
     context = min(int(frames * _CONTEXT), _AMPLE_CONTEXT)
-    start = max(position - context, stretch.start)
-    cut = start + frames - context
-    cut = int(gaps.stop[(gaps.start < cut) & (gaps.stop > cut)].max(initial=cut))
-    if stretch.stop <= max(start + 1.5 * frames, cut + context):
-        cut = stretch.stop
+    start, pitch = max(position - context, stretch.start), frames - 2 * context
+    passed = (max(position, stretch.start + frames // 2) - context) // pitch
+    for step in (_joined(settings), 1):
+        mark = context + (passed // step + 1) * step * pitch
+        cut = int(gaps.stop[(gaps.start < mark) & (gaps.stop > mark)].max(initial=mark))
+        if stretch.stop <= max(mark + frames / 2, cut, stretch.start + 1.5 * frames - context) + context:
+            cut = stretch.stop
+        lost = (gaps.stop.clip(position, cut) - gaps.start.clip(position, cut)).sum()
+        if lost <= _JOINED_SHARE * (cut - position) * len(first):
+            break
     owned = gaps.where((gaps.start >= position) & (gaps.start < cut))
     last = np.maximum(first, cut)
     np.maximum.at(last, owned.channel, owned.stop)

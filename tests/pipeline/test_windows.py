@@ -8,9 +8,13 @@ from banasdr import recover
 from banasdr.channels import Channel
 from banasdr.flags import Reason
 from banasdr.prepare.segment import Segment, with_margins
+from banasdr.repair import screening
+from banasdr.repair.cells import ARRAYS, RepairedCells
 from banasdr.repair.flagging import unrecoverable
+from banasdr.repair.pipeline import neighbourhood, repair
 from banasdr.repair.settings import Settings
 from banasdr.repair.windows import plan_windows
+from banasdr.repair.workers import Workers
 from banasdr.series.runs import find_runs
 
 
@@ -65,6 +69,22 @@ def test_windows_leave_no_seams(line, seed):
     longest = [find_runs(np.isnan(column)[:, None]).length.max() for column in values.T]
     np.testing.assert_allclose(result.summary().longest_gap * 30, longest)
     np.testing.assert_array_equal(result.sample(2).std(axis=0) > 0, np.isnan(values))
+
+
+@pytest.mark.parametrize("joins", [1, 4])
+def test_a_run_that_starts_midway_is_the_same_from_a_neighbourhood_on(line, monkeypatch, joins):
+    monkeypatch.setattr(screening, "_CELLS", 0)
+    monkeypatch.setattr(type(line()), "joins", joins, raising=False)
+    values, channels = gappy(joins, 14_000), tuple(Channel(str(index)) for index in range(4))
+    settings = Settings(line(200), channels, max_gap=1, max_outage=4)
+    whole, resumed = (
+        RepairedCells.join([each.cells for each in repair([Segment.raw(at, values[at:])], 14_000, settings, Workers())])
+        for at in (0, 1234)
+    )
+    shared = range(1234 + neighbourhood(settings), 14_000)
+    assert len(shared) > 4000
+    for name in ARRAYS:
+        np.testing.assert_array_equal(getattr(resumed.rows(shared), name), getattr(whole.rows(shared), name))
 
 
 def test_intact_windows_are_fitted_only_when_they_are_asked_for(recording, line):
