@@ -1,14 +1,12 @@
 """Which files a command reads, and where their results go."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from banasdr.errors import InputError
-from banasdr.io.paths import RECORDINGS, check_outputs, files_of, is_recording, output_files, output_suffix, stem
+from banasdr.io.paths import RECORDINGS, check_outputs, find_inputs, output_files, output_suffix, stem
 
-_HIDDEN = (".", "~$")  # Excel keeps a lock file beside an open workbook
-_OURS = (".repaired", ".changes")
+__all__ = ["Targets", "find_inputs", "plan_targets"]
 
 
 @dataclass(frozen=True)
@@ -29,23 +27,6 @@ class Targets:
             file for pair in zip(self.outputs, self.inputs, strict=False) for file in output_files(*pair).values()
         ]
         return [*outputs, self.changes, self.record, *filter(None, (self.report, self.plot, self.save))]
-
-
-def find_inputs(names: Sequence[str]) -> list[Path]:
-    """A folder stands for the recordings in it. A wildcard is expanded here, as Windows leaves that to programs."""
-    inputs: list[Path] = []
-    for path in map(Path, names):
-        if path.is_dir():
-            found = [each for each in path.iterdir() if is_recording(each)]
-            found = [each for each in found if not (each.name.startswith(_HIDDEN) or stem(each).endswith(_OURS))]
-            if not found:
-                raise InputError(f"the folder {path} holds no recordings")
-        else:
-            found = list(path.parent.glob(path.name)) if "*" in path.name and "**" not in path.name else []
-        inputs += sorted(found) or [path]
-    # A wildcard may name all the files of one COMTRADE recording.
-    parts = {file for path in inputs if path.suffix.lower() == ".cfg" for file in files_of(path) if file != path}
-    return [path for path in dict.fromkeys(inputs) if path not in parts]
 
 
 def plan_targets(inputs: list[Path], output: str | None, merge: bool, extras: dict[str, Path]) -> list[Targets]:

@@ -67,7 +67,7 @@ def run(arguments: Namespace) -> int:
     extras = {kind: getattr(arguments, kind) for kind in ("report", "plot", "save") if getattr(arguments, kind)}
     if arguments.plot and arguments.plot.suffix.lower() not in _PICTURES:
         raise InputError(f"cannot draw {arguments.plot}: choose one of {', '.join(_PICTURES)}")
-    engine, inputs = make_engine(**model_options(arguments)), find_inputs(arguments.inputs)
+    engine, inputs = make_engine(**model_options(arguments)), list(find_inputs(arguments.inputs))
     plans = plan_targets(inputs, arguments.output, arguments.merge, extras)
     cells = sum(path.stat().st_size for path in inputs if path.is_file()) // _BYTES_A_CELL
     tolerated: tuple[type[Exception], ...] = FAILURES if len(plans) == 1 else (Exception,)  # no file stops a batch

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -53,9 +53,12 @@ class Columns:
     """Further readings of the channels whose first ones hardly vary."""
     cell_units: dict[int, str]
     """For a column whose cells spell their unit, what follows the number."""
+    _digits: dict[int, Digits] = field(default_factory=dict, init=False, repr=False)
 
     def digits(self, channel: int) -> Digits:
-        return Digits.most(np.r_[self.sample[channel], self.later.get(channel, [])])
+        if channel not in self._digits:
+            self._digits[channel] = Digits.most(np.r_[self.sample[channel], self.later.get(channel, [])])
+        return self._digits[channel]
 
 
 def find_columns(source: Source, options: ReadOptions) -> Columns:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from banasdr.defaults import DEFAULT_RATE
 from banasdr.errors import InputError
 from banasdr.flags import Reason
 from banasdr.io import cells
-from banasdr.io.columns import Columns, find_columns
+from banasdr.io.columns import SAMPLE_ROWS, Columns, find_columns
 from banasdr.io.declared import Markers, take_out
 from banasdr.io.header import COMMENT
 from banasdr.io.long_table import LongTable, pivot
@@ -118,23 +119,37 @@ def blame(path: Path) -> Iterator[None]:
         raise named from error.__cause__
 
 
-def open_file(source: Source, options: ReadOptions, opening: bool = False) -> ExportFile:
+class Meaning(NamedTuple):
+    """What a table's columns are, by their names and their readings. The files of one recording share it."""
+
+    layout: Columns
+    markers: tuple[Markers, ...]
+    remarks: list[str]
+    radians_guessed: bool
+
+    @classmethod
+    def of(cls, source: Source, layout: Columns, options: ReadOptions) -> "Meaning":
+        channels, remarks, radians_guessed = refine(source, layout, options)
+        ranges = tuple([*markers(*pair, options), *BEYOND] for pair in zip(channels, layout.sample, strict=True))
+        return cls(replace(layout, channels=channels), ranges, remarks, radians_guessed)
+
+
+def open_file(source: Source, options: ReadOptions, opening: bool = False, like: Meaning | None = None) -> ExportFile:
     """The first pass: it reads the time columns and those that pass through, but not the measurements.
 
-    `opening` says that the file holds a stream's first rows.
+    `opening` says that the file holds a stream's first rows, and `like` that it is a wide table of known columns.
     """
-    layout, long_table = find_columns(source, options), None
+    layout, long_table = like.layout if like else find_columns(source, options), None
     times, steady = _survey(source, layout)
-    if layout.time and (wide := pivot(source, layout, times, _constants(steady, None), options)):
+    if layout.time and not like and (wide := pivot(source, layout, times, _constants(steady, None), options)):
         source, layout, long_table = wide
         times, steady = _survey(source, layout)
-    channels, remarks, radians_guessed = refine(source, layout, options)
-    layout = replace(layout, channels=channels)
+    layout, ranges, remarks, radians_guessed = like or Meaning.of(source, layout, options)
     clock, stamps = None, None
     if layout.time:
         stamps, clock = read_clock(source, layout.time, times, options)
         del times
-        snapped = _snap(stamps, clock.dated, layout, options.rate or source.rate, opening)
+        snapped = _snap(stamps, clock.dated, source, layout, options.rate or source.rate, opening)
         spellers = [(clock, Lag.of(stamps, snapped)), *_echoes(source, layout, steady, snapped, options)]
         notes = [*clock.notes, f"the rate is {snapped.grid.rate:.6g}/s" + ("" if options.rate else " (--rate)")]
     else:
@@ -151,8 +166,8 @@ def open_file(source: Source, options: ReadOptions, opening: bool = False) -> Ex
         if layout.names[k] not in words and not (long_table and k in source.roles)
     ]:
         notes.append(f"not measurements, so passed through (--channels): {listing(passed)}")
-    ranges = tuple([*markers(*pair, options), *BEYOND] for pair in zip(channels, layout.sample, strict=True))
-    pa.default_memory_pool().release_unused()
+    if source.rest:
+        pa.default_memory_pool().release_unused()
     return ExportFile(
         source,
         layout,
@@ -221,10 +236,14 @@ def _echoes(
             yield clock, Lag.of(stamps, snapped)
 
 
-def _snap(stamps: Ints, dated: bool, layout: Columns, rate: float | None, opening: bool) -> Snapped:
-    order = np.argsort(stamps[: layout.sample.shape[1]], kind="stable")
+def _snap(stamps: Ints, dated: bool, source: Source, layout: Columns, rate: float | None, opening: bool) -> Snapped:
+    head = source.head[:SAMPLE_ROWS]
+    order = np.argsort(stamps[: head.num_rows], kind="stable")
     repeats = np.flatnonzero((np.diff(stamps[order]) == 0) & (stamps[order][1:] != NO_TIME))
-    differ = (np.abs(layout.sample[:, order[repeats]] - layout.sample[:, order[repeats + 1]]) > 0).any(0)
+    differ = np.zeros(repeats.size, bool)
+    for k in layout.measured if repeats.size else ():
+        values = cells.parse(head[k], source.dialect.decimal, layout.cell_units.get(k, ""))[0]
+        differ |= np.abs(values[order[repeats]] - values[order[repeats + 1]]) > 0
     copies = bool(repeats.size and differ.mean() < 0.1)
     snapped = snap(stamps.view("datetime64[ns]" if dated else "timedelta64[ns]"), rate, copies=copies, opening=opening)
     merged = differ & (snapped.frame[order[repeats]] == snapped.frame[order[repeats + 1]])

@@ -116,6 +116,16 @@ def parse_lines(lines: Sequence[str], options: ReadOptions) -> tuple[Header, Dia
     return header, Dialect(separator, decimal, quoted, preamble="".join(lines[:skipped]))
 
 
+def starts_as(lines: Sequence[str], dialect: Dialect) -> bool:
+    """Whether a text has another's header, and below it a row that is spelled alike."""
+    skipped = (dialect.preamble or "").count("\n")
+    if not 0 < skipped < len(lines) or "".join(lines[:skipped]) != dialect.preamble:
+        return False
+    row, other_mark = lines[skipped].split(dialect.separator), "," if dialect.decimal == "." else "."
+    alike = ('"' in lines[skipped]) == bool(dialect.quoted) and other_mark not in "".join(row[1:])
+    return alike and cell_kind(row[0]) in ("number", "stamp")
+
+
 def _check_fractions(names: Sequence[str], rows: Rows) -> None:
     """A column with no name, of digits that may start with 0, after one of whole numbers, holds their decimals."""
     dated = bool(rows) and re.fullmatch(r"(19|20)\d\d", rows[0][0])  # its fields are padded with zeros too

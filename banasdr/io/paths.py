@@ -35,6 +35,10 @@ _OWN_KIND = {
     ".xlsm": "a workbook with macros",
 }
 """What can be written only from a file of its own kind."""
+LEDGER = ".banasdr-ledger"
+"""In a folder of results, the file that says what is finished."""
+_HIDDEN = (".", "~$")  # Excel keeps a lock file beside an open workbook
+_OURS = (".repaired", ".changes")
 
 
 def format_of(path: Path) -> str:
@@ -47,6 +51,37 @@ def is_recording(path: Path) -> bool:
     """Among the files of a folder."""
     suffix = path.suffix.lower()
     return path.is_file() and (suffix in RECORDINGS or (suffix == ".bin" and holds_frames(path)))
+
+
+def find_inputs(names: Sequence[PathLike], output: PathLike | None = None) -> dict[Path, Path]:
+    """Each file, with its place below the folder that was named. A folder stands for the recordings in it and in its
+    subfolders, but for results. A wildcard is expanded here, as Windows leaves that to programs.
+    """
+    inputs: dict[Path, Path] = {}
+    for path in map(Path, names):
+        if path.is_dir():
+            found = {
+                each: each.relative_to(path) for each in _walk(path, {Path(output).resolve()} if output else set())
+            }
+            if not found:
+                raise InputError(f"the folder {path} holds no recordings")
+        else:
+            matches = list(path.parent.glob(path.name)) if "*" in path.name and "**" not in path.name else []
+            found = {each: Path(each.name) for each in sorted(matches) or [path]}
+        inputs |= {each: place for each, place in found.items() if each not in inputs}
+    # A wildcard may name all the files of one COMTRADE recording.
+    parts = {file for path in inputs if path.suffix.lower() == ".cfg" for file in files_of(path) if file != path}
+    return {path: place for path, place in inputs.items() if path not in parts}
+
+
+def _walk(folder: Path, barred: set[Path]) -> Iterator[Path]:
+    barred.add(folder.resolve())  # a link may lead back
+    for path in sorted(each for each in folder.iterdir() if not each.name.startswith(_HIDDEN)):
+        if path.is_dir() and os.access(path, os.R_OK | os.X_OK):
+            if path.resolve() not in barred and not (path / LEDGER).exists():
+                yield from _walk(path, barred)
+        elif path.is_dir() or (is_recording(path) and not stem(path).endswith(_OURS)):
+            yield path  # a folder that cannot be entered fails as a file does, and is not passed over in silence
 
 
 def comtrade_header(data: Path) -> Path | None:

@@ -1,6 +1,6 @@
 """Any file as a header and rows of cells, before anything is known about time or channels."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -72,13 +72,14 @@ def undecodable(error: UnicodeError) -> InputError:
     )
 
 
-def open_source(path: Path, options: ReadOptions) -> Source:
+def open_source(path: Path, options: ReadOptions, known: Iterable[tuple[Header, Dialect]] = ()) -> Source:
+    """`known` are other files' headers. A text file that starts as one of them is spared the search for its own."""
     if not path.is_file():
         raise InputError("it is a folder, not a file" if path.is_dir() else "there is no such file")
     if not path.stat().st_size:
         raise InputError("it is empty")
-    with reading(format_of(path)):
-        source: Source = handler(format_of(path)).read(path, options)
+    with reading(kind := format_of(path)):
+        source: Source = handler(kind).read(path, options, *([known] if kind == "text" else []))
     if not source.head.num_rows:
         raise InputError("it has no rows of numbers")
     return source

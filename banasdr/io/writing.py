@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +24,7 @@ class _FileWriter:
     """Mends one file's rows, for an output of some format."""
 
     def __init__(self, file: ExportFile, kind: str, log: Log) -> None:
-        self.file, self._log, self._digits = file, log, cache(file.layout.digits)
+        self.file, self._log = file, log
         self.rows = RowReader(file.source, file.frame, None if file.long_table else self._merged)
         self._spelled = kind in ("text", "excel")
         self._packing = file.source.packing if kind == file.source.format else {}
@@ -38,7 +37,7 @@ class _FileWriter:
             if packing := self._packing.get(self.file.layout.measured[j]):
                 values[j, changed[j]] = packing.nearest(values[j, changed[j]])
             elif self._spelled:
-                values[j, changed[j]] = self._digits(j).round(values[j, changed[j]])
+                values[j, changed[j]] = self.file.layout.digits(j).round(values[j, changed[j]])
         table, written = mend(self.file, table, start, origin >= 0, values, changed, self._log)
         return Rows(table, origin), written
 

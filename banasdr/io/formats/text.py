@@ -4,7 +4,7 @@ import csv
 import gzip
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ import pyarrow.csv
 
 from banasdr.errors import InputError
 from banasdr.io import cells
-from banasdr.io.header import COMMENT, SAMPLE_ROWS, Dialect, cell_kind, parse_lines
+from banasdr.io.header import COMMENT, SAMPLE_ROWS, Dialect, Header, cell_kind, parse_lines, starts_as
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 
@@ -32,7 +32,7 @@ _SAMPLE = 1 << 17
 _LONGEST_LINE = 1 << 22
 
 
-def read(path: Path, options: ReadOptions) -> Source:
+def read(path: Path, options: ReadOptions, known: Iterable[tuple[Header, Dialect]] = ()) -> Source:
     if path.suffix.lower() == ".dat" and not options.time and _is_comtrade(path):
         raise InputError(f"it looks like COMTRADE data, but there is no {path.stem}.cfg beside it")
     with _open(path, "rt", options.encoding) as file:
@@ -40,15 +40,16 @@ def read(path: Path, options: ReadOptions) -> Source:
         newline = file.newlines if isinstance(file.newlines, str) else "\r\n" if file.newlines else "\n"
     if "".join(lines)[:4000].count("\0") > 3 or "\0" in "".join(lines)[:8]:
         raise InputError("it is binary, not a table of text; if it is text in UTF-16, add --encoding utf-16")
-    header, dialect = parse_lines(lines, options)
+    header, dialect = next((pair for pair in known if starts_as(lines, pair[1])), None) or parse_lines(lines, options)
     mark = "\ufeff" if lines[0].startswith("\ufeff") else ""
-    dialect = replace(dialect, preamble=mark + (dialect.preamble or ""), newline=newline, encoding=options.encoding)
+    preamble = mark + (dialect.preamble or "").removeprefix("\ufeff")
+    dialect = replace(dialect, preamble=preamble, newline=newline, encoding=options.encoding)
     width, skip = len(header.names), len(dialect.preamble or "")
     with _open(path, "rt", options.encoding) as file:
         file.read(skip)
         text = _next_chunk(file)
         more = bool(file.read(1))
-    empty = re.search(r"(?i)(?<=[,;\t|])(nan|n/?a|null)(?=[,;\t|\n])", text[:_SAMPLE])
+    empty = re.search(r"[nN](?<=[,;\t|].)(?i:an|/?a|ull)(?=[,;\t|\n])", text[:_SAMPLE])
     dialect = replace(dialect, empty=empty[0] if empty else None)
     rest = partial(_later_chunks, path, dialect, width, skip + len(text)) if more else None
     notes = [] if dialect.separator == "," else [f"fields are separated by {dialect.separator!r}"]

@@ -1,0 +1,140 @@
+"""Consecutive files as one recording, of which only those in use are open."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from banasdr.errors import InputError
+from banasdr.flags import Reason
+from banasdr.io import cells
+from banasdr.io.archive import Part, Series, stamp_of, with_rate
+from banasdr.io.columns import SAMPLE_ROWS, find_columns
+from banasdr.io.export import Block, Export, open_export
+from banasdr.io.file import ExportFile, Meaning, blame, open_file
+from banasdr.io.options import ReadOptions
+from banasdr.io.source import Source, open_source
+
+
+@dataclass(frozen=True)
+class Recording(Export):
+    """Reads as the joined file would. `files` has only the first, whose columns' meaning the others share."""
+
+    parts: Series
+    meaning: Meaning | None
+    failures: dict[Path, Exception] = field(default_factory=dict)
+    """The files that proved unreadable. From there on, their frames are gaps."""
+    held: dict[Path, Export | None] = field(default_factory=dict)
+    """A file that is entered here stays open once it is read, for whoever writes it."""
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return tuple(part.path for part in self.parts)
+
+    def open(self, part: Part) -> Export:
+        """One file, on the frames of its span."""
+        first, lead = self.files[0], part.first - part.span.start
+        with blame(part.path):
+            source = open_source(part.path, first.options, [(first.source.header, first.source.dialect)])
+            like = self.meaning if source.header.names == first.source.header.names else None
+            file = open_file(with_rate(source, part.grid.rate), first.options, like=like)
+            if stamp_of(part.path) != part.stamp or file.grid.frames != part.grid.frames:
+                raise InputError("it changed while it was being read")
+            file = file if like else _adopt(file, first)
+        grid = replace(file.grid, phase=file.grid.phase - lead, frames=len(part.span))
+        file = replace(file, grid=grid, frame=np.where(file.frame < 0, -1, file.frame + lead))
+        return Export((file,), grid, file.layout.channels, file.notes + file.row_counts)
+
+    def columns(self, export: Export) -> list[int]:
+        """Where the channels of one of its files lie among its own."""
+        place = {channel.name: j for j, channel in enumerate(self.channels)}
+        return [place[channel.name] for channel in export.channels]
+
+    def blocks(self, frames: int | None = None) -> Iterator[Block]:
+        """Where files overlap, the earlier one's reading is kept, and the later fills its empty cells."""
+        length, waiting = frames or self.block_frames, list(reversed(self.parts))
+        reading: list[tuple[Block, Iterator[Block]]] = []
+        for start in range(0, self.frames, length):
+            stop = min(start + length, self.frames)
+            values = np.full((stop - start, len(self.channels)), np.nan)
+            reasons = np.full(values.shape, Reason.MISSING, np.uint8)
+            while waiting and waiting[-1].span.start < stop:
+                reading.append((Block(start, values[:0], reasons[:0]), self._blocks_of(waiting.pop())))
+            unread = []
+            for first, rest in reading:
+                block: Block | None = first
+                while block is not None:
+                    low, high = max(block.start, start), min(block.start + len(block.values), stop)
+                    if low < high:
+                        here, there = slice(low - start, high - start), slice(low - block.start, high - block.start)
+                        empty = np.isnan(values[here])
+                        np.copyto(values[here], block.values[there], where=empty)
+                        np.copyto(reasons[here], block.reasons[there], where=empty)
+                    if block.start + len(block.values) > stop:
+                        unread.append((block, rest))
+                        break
+                    block = next(rest, None)
+            reading = unread
+            yield Block(start, values, reasons)
+
+    def _blocks_of(self, part: Part) -> Iterator[Block]:
+        try:
+            export = self.open(part)
+            if part.path in self.held:
+                self.held[part.path] = export
+            order = slice(None) if export.channels == self.channels else np.argsort(self.columns(export))
+            for start, values, reasons in export.blocks():
+                yield Block(start + part.span.start, values[:, order], reasons[:, order])
+        except (InputError, OSError) as error:
+            self.failures[part.path] = error.with_traceback(None)
+
+
+def open_series(parts: Series, alone: bool = True, **options: Any) -> Export:
+    """The files that `find_series` put together. One file is a plain `Export`, unless `alone` is false."""
+    if len(parts) == 1 and alone:
+        return open_export(parts[0].path, **options)
+    settings = ReadOptions(**options)
+    with blame(parts[0].path):
+        source = with_rate(open_source(parts[0].path, settings), parts[0].grid.rate)
+        file, meaning = open_file(source, settings), None
+        if not file.long_table:
+            joined = _joined(source, [part.path for part in parts[1:]], settings)
+            meaning = Meaning.of(joined, find_columns(joined, settings), settings)
+            file = open_file(source, settings, like=meaning)
+    grid = replace(file.grid, phase=file.grid.phase - parts[0].first, frames=max(part.span.stop for part in parts))
+    return Recording((file,), grid, file.layout.channels, file.notes, parts, meaning)
+
+
+def _joined(first: Source, paths: Sequence[Path], options: ReadOptions) -> Source:
+    """The table that the files would make, so that no column is judged by one file in which it happens to be dead."""
+
+    def chunks(skip: int, columns: Sequence[int] | None) -> Iterator[pa.Table]:
+        types = [first.head.schema.types[k] for k in columns or range(first.head.num_columns)]
+        for path in [first.path, *paths]:
+            with suppress(InputError, OSError, pa.ArrowException):  # it fails when its turn comes
+                source = open_source(path, options, [(first.header, first.dialect)])
+                same = (source.header.names, source.dialect.decimal) == (first.header.names, first.dialect.decimal)
+                for table in source.chunks(columns) if same else ():
+                    table = cells.table_of(map(pa.ChunkedArray.cast, table.columns, types))
+                    table, skip = table[skip:], max(skip - table.num_rows, 0)
+                    yield from [table] if table.num_rows else []
+
+    head = first.head[:0]
+    for table in chunks(0, None):
+        if (head := pa.concat_tables([head, table])).num_rows > SAMPLE_ROWS:
+            break
+    return replace(first, head=head, rest=partial(chunks, head.num_rows) if head.num_rows > SAMPLE_ROWS else None)
+
+
+def _adopt(file: ExportFile, first: ExportFile) -> ExportFile:
+    """A long table, or one whose columns are in another order, takes each channel's meaning by its name."""
+    known = {pair[0].name: pair for pair in zip(first.layout.channels, first.markers, strict=True)}
+    if known.keys() != {channel.name for channel in file.layout.channels}:
+        raise InputError(f"its channels are not those of {first.source.path.name}: name them with --channels")
+    channels, markers = zip(*(known[channel.name] for channel in file.layout.channels), strict=True)
+    return replace(file, layout=replace(file.layout, channels=channels), markers=markers)
