@@ -1,40 +1,36 @@
-"""Repair one export from disk to disk, window by window, with its side files and its summary."""
+"""Repair one export from disk to disk, window by window: its files, and what covers them all."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import timezone
+from pathlib import Path
 from threading import Event, Lock
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from banasdr.cli.paths import Targets
+from banasdr.cli.outlets import Outlet, Share
 from banasdr.defaults import DEFAULT_RATE
-from banasdr.flags import Flag
-from banasdr.io import Export, open_writer
-from banasdr.io.changes import ChangeLog
+from banasdr.errors import InputError
+from banasdr.io import Export
 from banasdr.io.paths import atomic_path
-from banasdr.naming import listing, plural
+from banasdr.naming import listing
 from banasdr.prepare.segment import Segment
 from banasdr.prepare.table import as_table, checked
 from banasdr.prepare.timeline import Timeline
-from banasdr.repair.cells import RepairedCells
 from banasdr.repair.pipeline import RepairedWindow, repair, with_progress
 from banasdr.repair.settings import Settings
 from banasdr.repair.validation import Excerpts, overall, validate
 from banasdr.repair.whole import WholeRepair
 from banasdr.repair.workers import Workers
 from banasdr.results.result import Result
-from banasdr.results.sidefiles import changes_of, record_text
 from banasdr.results.summary import Summary
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from banasdr.results.plots import View
+    from banasdr.results.report import Digest, Picture
 
-    from banasdr.results.report import Digest
-
-_PLOTTED_CELLS = 2_000_000
-"""The plot of a longer recording shows its least certain repairs, and not the whole."""
 _DRAWING = Lock()  # matplotlib is not safe in threads
 
 
@@ -51,93 +47,130 @@ def timeline_of(export: Export) -> Timeline:
 
 
 class FileRepair:
-    """Keeps of each piece only what the targets need."""
+    """Keeps of each piece only what the files and the `extras` need: a report, a plot, a saved result."""
 
-    def __init__(self, export: Export, settings: Settings, targets: Targets, workers: Workers) -> None:
-        self.export, self.settings, self.targets, self.workers = export, settings, targets, workers
-        self.name = listing([path.name for path in export.paths], 1)
-        self.summary, self.excerpts = Summary(settings, timeline_of(export)), Excerpts(export.frames)
-        self.digest: Digest | None = None
-        self.whole: WholeRepair | None = None
-        if targets.save or (targets.plot and export.frames * len(settings.channels) <= _PLOTTED_CELLS):
-            self.whole = WholeRepair.collect((), export.frames, settings)
-        if targets.report or targets.plot:
-            from banasdr.results import report
+    def __init__(
+        self,
+        export: Export,
+        settings: Settings,
+        workers: Workers,
+        extras: dict[str, Path],
+        validating: bool,
+        view: "View | None",
+    ) -> None:
+        self.export, self.settings, self.workers, self.extras = export, settings, workers, extras
+        self.name, self.timeline = listing([path.name for path in export.paths], 1), timeline_of(export)
+        self.failures: dict[Path, Exception] = {}
+        self.summary: Summary | None = None
+        """That of the whole export, if a report needs it or one output has it."""
+        self._read, self._counting = 0, False
+        self._excerpts = Excerpts(export.frames) if validating or "report" in extras else None
+        self._whole = WholeRepair.collect((), export.frames, settings) if "save" in extras else None
+        self._digest: Digest | None = None
+        self._picture: Picture | None = None
+        if extras.keys() & {"report", "plot"}:
+            from banasdr.results import plots, report
 
-            self.digest = report.Digest(timeline_of(export), settings)
+            if "report" in extras:
+                self._digest = report.Digest(plots.View.of(settings.channels, self.timeline))
+            self._picture = view and report.Picture(view)
 
-    def write(self, read_options: dict[str, object], progress: bool, stop: Event) -> None:
-        """The repaired file and its side files. They appear together, or not at all."""
-        export, settings = self.export, self.settings
-        segments = (checked(Segment.raw(*block), settings.channels) for block in export.blocks())
-        pieces = repair(segments, export.frames, settings, self.workers)
+    def write(
+        self,
+        shares: Sequence[Share],
+        read_options: dict[str, object],
+        progress: bool,
+        stop: Event,
+        done: Callable[[Outlet, int], object],
+    ) -> None:
+        """`done` is told of each file as it appears, and of how many frames had been read by then."""
+        export, covering = self.export, bool(self.extras or self._excerpts)
+        waiting, active = deque(sorted(shares, key=lambda share: share.span.start)), list[Outlet]()
+        alone = [share.span for share in shares] == [range(export.frames)] and type(export) is Export
+        if self._digest and not alone:
+            self.summary, self._counting = Summary(self.settings, self.timeline), True
+        pieces = repair(self._segments(), export.frames, self.settings, self.workers)
         if progress:
             pieces = with_progress(pieces, export.frames, self.name)
-        with ExitStack() as stack:
-            record, changes = (
-                stack.enter_context(atomic_path(path)) for path in (self.targets.record, self.targets.changes)
-            )
-            log = ChangeLog(stack.enter_context(changes.open("wb")), export.channels, export.time_cells)
-            self.summary.others = log.others
-            writer = stack.enter_context(open_writer(export, self.targets.outputs, log.add_edits))
-            for cells in _batches((self._note(piece, stop) for piece in pieces), export.block_frames):
-                log.add(changes_of(export, cells, writer.put(cells.mean, cells.flags != Flag.KEPT.value)))
-                self.summary.add(cells)
-            record.write_text(record_text(export, settings, read_options, self.summary), "utf-8")
 
-    def finish(self, validating: bool) -> list[str]:
-        """Write the other targets, and return the lines to print."""
-        export, targets = self.export, self.targets
-        lines = [*(f"Note: {note}" for note in export.notes), *self.summary.lines()]
-        if validating or targets.report:
-            validation = validate(self.excerpts, self.settings, self.workers)
-            if validating and not validation.empty:
-                lines += validation.reset_index().to_string(index=False, float_format="{:.3g}".format).splitlines()
+        @contextmanager
+        def guarded(share: Share) -> Iterator[None]:
+            """What is wrong with one file spoils no other."""
+            try:
+                yield
+            except InputError as error:
+                if alone:
+                    raise
+                self.failures[share.targets.inputs[0]] = error
+                for outlet in [outlet for outlet in active if outlet.share is share]:
+                    active.remove(outlet)
+                    outlet.__exit__(type(error), error, None)
+
+        def end(outlets: list[Outlet]) -> None:
+            for outlet in outlets:
+                with guarded(outlet.share):
+                    outlet.end(read_options)
+                    active.remove(outlet)
+                    done(outlet, self._read)
+
+        def abandon(*error: Any) -> None:
+            unfinished = ExitStack()
+            for outlet in active:
+                unfinished.push(outlet)
+            unfinished.__exit__(*error)
+
+        with ExitStack() as stack:
+            stack.push(abandon)
+            for piece in pieces:
+                frames = self._note(piece, stop)
+                while waiting and waiting[0].span.start < frames.stop:
+                    with guarded(share := waiting.popleft()):
+                        active.append(Outlet(share, self.settings, self.timeline))
+                        active[-1].begin()
+                        self.summary = active[-1].summary if alone else self.summary
+                for outlet in list(active):
+                    with guarded(outlet.share):
+                        outlet.add(piece)
+                if frames.stop < export.frames:  # the last wait, as the repair may yet fail as a whole
+                    end([outlet for outlet in active if outlet.share.span.stop <= frames.stop])
+                    if not (waiting or active or covering):
+                        break
+            end(list(active))
+
+    def finish(self, notes: Sequence[str]) -> list[str]:
+        """Write the extras, and return the lines of the validation."""
+        export, extras, lines = self.export, self.extras, []
+        if self._excerpts:
+            validation = validate(self._excerpts, self.settings, self.workers)
+            if not validation.empty:
+                lines += validation.to_string(float_format="{:.3g}".format).splitlines()
             lines.append(overall(validation))
         with _DRAWING:
-            if targets.report and self.digest:
+            if self._digest and self.summary:
                 from banasdr.results.report import write_report
 
-                write_report(targets.report, self.name, self.summary, self.digest, validation, export.notes)
-            if targets.plot and self.digest:
-                with atomic_path(targets.plot) as scratch:
-                    self._figure(self.digest).savefig(scratch, dpi=130)
-        if targets.save and self.whole is not None:
-            form = as_table(export.label(self.whole.cells.segment.values), export.rate).form
-            Result(self.whole, form).save(targets.save)
-        lines.append(f"Wrote {', '.join(map(str, targets.written))}")
-        rate = f"{export.rate:.6g}/s" if export.rate else f"an assumed {DEFAULT_RATE:g}/s"
-        heading = f"{self.name}: {export.frames:,} frames x {plural(len(export.channels), 'channel')} at {rate}"
-        return [heading, *(f"  {line}" for line in lines)]
+                write_report(extras["report"], self.name, self.summary, self._digest, validation, notes)
+            if self._picture:
+                with atomic_path(extras["plot"]) as scratch:
+                    self._picture.figure().savefig(scratch, dpi=130)
+        if self._whole is not None:
+            form = as_table(export.label(self._whole.cells.segment.values), export.rate).form
+            Result(self._whole, form).save(extras["save"])
+        return lines
 
-    def _note(self, piece: RepairedWindow, stop: Event) -> RepairedCells:
+    def _segments(self) -> Iterator[Segment]:
+        for block in self.export.blocks():
+            self._read = block.start + len(block.values)
+            yield checked(Segment.raw(*block), self.settings.channels)
+
+    def _note(self, piece: RepairedWindow, stop: Event) -> range:
         if stop.is_set():
             raise KeyboardInterrupt
-        self.excerpts.add(piece)
-        self.summary.gaps.add(piece)
-        if self.digest is not None:
-            self.digest.add(piece.cells)
-        if self.whole is not None:
-            self.whole.add(piece)
-        return piece.cells
-
-    def _figure(self, digest: "Digest") -> "Figure":
-        from matplotlib.figure import Figure
-
-        from banasdr.results.plots import plot_repair, plot_traces
-
-        if self.whole is None:
-            return plot_traces(digest.least_certain(), digest.timeline, 0.9, Figure())
-        return plot_repair(self.whole.cells, digest.timeline, self.settings, None, 0.9, Figure())
-
-
-def _batches(parts: Iterable[RepairedCells], frames: int) -> Iterator[RepairedCells]:
-    """Writing costs much the same for each call, so pieces are written many at a time."""
-    batch: list[RepairedCells] = []
-    for cells in parts:
-        batch.append(cells)
-        if cells.segment.stop - batch[0].segment.start >= frames:
-            joined, batch = RepairedCells.join(batch), []
-            yield joined
-    if batch:
-        yield RepairedCells.join(batch)
+        if self._counting and self.summary:
+            self.summary.gaps.add(piece)
+            self.summary.add(piece.cells)
+        for whole in filter(None, (self._excerpts, self._whole)):
+            whole.add(piece)
+        for drawn in filter(None, (self._digest, self._picture)):
+            drawn.add(piece.cells)
+        return piece.cells.frames

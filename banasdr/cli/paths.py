@@ -1,58 +1,67 @@
-"""Which files a command reads, and where their results go."""
+"""Where the results of a command go."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from banasdr.errors import InputError
-from banasdr.io.paths import RECORDINGS, check_outputs, find_inputs, output_files, output_suffix, stem
+from banasdr.io.paths import RECORDINGS, find_inputs, output_files, output_suffix, stem
 
-__all__ = ["Targets", "find_inputs", "plan_targets"]
+__all__ = ["Targets", "find_inputs", "output_folder", "plan_targets"]
 
 
 @dataclass(frozen=True)
 class Targets:
-    """The files of one repair. There are several inputs and outputs only if they are merged."""
+    """An output with its side files. There are several inputs and outputs only if they are merged."""
 
     inputs: list[Path]
     outputs: list[Path]
     changes: Path
     record: Path
-    report: Path | None = None
-    plot: Path | None = None
-    save: Path | None = None
 
     @property
     def written(self) -> list[Path]:
         outputs = [
             file for pair in zip(self.outputs, self.inputs, strict=False) for file in output_files(*pair).values()
         ]
-        return [*outputs, self.changes, self.record, *filter(None, (self.report, self.plot, self.save))]
+        return [*outputs, self.changes, self.record]
 
 
-def plan_targets(inputs: list[Path], output: str | None, merge: bool, extras: dict[str, Path]) -> list[Targets]:
-    """Settle every path before any work, so that nothing is overwritten and no long run fails at its end."""
-    folder = None
-    if output is not None:
-        target = Path(output)
-        names_file = target.is_file() or target.suffix.lower() in RECORDINGS
-        if target.is_dir() or output.endswith(("/", "\\")) or (len(inputs) > 1 and not names_file):
-            folder = target
-        elif len(inputs) > 1 and not merge:
-            raise InputError(f"for {len(inputs)} files without --merge, -o must name a folder, not {output}")
+def output_folder(output: str | None, several: bool) -> Path | None:
+    """The folder that -o names, if it names one."""
+    if output is None:
+        return None
+    names_file = Path(output).is_file() or Path(output).suffix.lower() in RECORDINGS
+    return (
+        Path(output) if Path(output).is_dir() or output.endswith(("/", "\\")) or (several and not names_file) else None
+    )
+
+
+def plan_targets(
+    inputs: dict[Path, Path], output: str | None, folder: Path | None, together: bool
+) -> dict[Path, Targets]:
+    """By their first inputs, which are given with their places in a folder. `together`, all share their side files."""
+    if output is not None and folder is None and len(inputs) > 1 and not together:
+        raise InputError(
+            f"-o must name a folder, not {output}: one file takes {len(inputs)} only with --merge, and only if they "
+            "have one rate and overlap in time"
+        )
 
     def destination(path: Path) -> Path:
         if folder is not None:
-            return folder / (stem(path) + output_suffix(path))
+            return (folder / inputs[path]).with_name(stem(path) + output_suffix(path))
         return path.parent / f"{stem(path)}.repaired{output_suffix(path)}" if output is None else Path(output)
 
-    groups, plans = [inputs] if merge else [[path] for path in inputs], []
-    for group in groups:
-        outputs = list(map(destination, group if output is None or folder else group[:1]))
-        base = outputs[0].parent / (stem(outputs[0]) if len(outputs) == 1 else "merged")
-        prefix = f"{stem(group[0])}." if len(groups) > 1 else ""
-        own = {kind: path.parent / (prefix + path.name) for kind, path in extras.items()}
-        plans.append(Targets(group, outputs, Path(f"{base}.changes.csv"), Path(f"{base}.settings.json"), **own))
-    check_outputs([path for plan in plans for path in plan.written], inputs, folder)
-    if folder is not None and any(path.exists() for path in inputs):
-        folder.mkdir(parents=True, exist_ok=True)
-    return plans
+    def targets(group: list[Path], outputs: list[Path], base: Path) -> Targets:
+        return Targets(group, outputs, Path(f"{base}.changes.csv"), Path(f"{base}.settings.json"))
+
+    outputs = {path: destination(path) for path in inputs}
+    if together and len(inputs) > 1:
+        several = list(dict.fromkeys(outputs.values())) if output and not folder else list(outputs.values())
+        base = (folder or several[0].parent) / (stem(several[0]) if len(several) == 1 else "merged")
+        return {next(iter(inputs)): targets(list(inputs), several, base)}
+    bases = {path: own.with_name(stem(own)) for path, own in outputs.items()}
+    shared = Counter(bases.values())  # as by a.csv and a.parquet
+    return {
+        path: targets([path], [own], own if shared[bases[path]] > 1 else bases[path]) for path, own in outputs.items()
+    }

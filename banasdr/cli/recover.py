@@ -1,41 +1,63 @@
 """banasdr recover"""
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING
 
+from banasdr.channels import Channel
 from banasdr.cli import FAILURES, complain
 from banasdr.cli.files import FileRepair, timeline_of
+from banasdr.cli.jobs import Job, plan_jobs, side_by_side
+from banasdr.cli.ledger import Ledger, Tally
 from banasdr.cli.options import add_model_options, add_read_options, add_repair_options, model_options, read_options
-from banasdr.cli.paths import Targets, find_inputs, plan_targets
+from banasdr.cli.outlets import Outlet, shares
+from banasdr.cli.paths import Targets, output_folder, plan_targets
+from banasdr.defaults import DEFAULT_RATE
 from banasdr.errors import InputError
+from banasdr.flags import Flag
 from banasdr.inference.posterior import Engine
-from banasdr.io import open_export
+from banasdr.io import Export
+from banasdr.io.archive import Part, find_series, stamp_of
+from banasdr.io.paths import check_outputs, find_inputs, stem
+from banasdr.naming import listing, plural
+from banasdr.prepare.timeline import spell_time
 from banasdr.repair.engines import make_engine
 from banasdr.repair.options import configure
+from banasdr.repair.settings import Settings
 from banasdr.repair.workers import Workers
 from banasdr.selection import with_angles
 
 if TYPE_CHECKING:
     from distributed import Client
 
+    from banasdr.results.plots import View
+
 _BYTES_A_CELL = 8
 _FILES_AT_ONCE = 8
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_RULES = ("bad_data", "max_gap", "max_outage", "seed")
+_CHOICES = ("protect", "reject", "leave_empty")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+", metavar="IN", help="recordings, or folders of them")
-    parser.add_argument("--merge", action="store_true", help="join the files in time, so that each helps the others")
+    parser.add_argument(
+        "inputs", nargs="+", metavar="IN", help="files, or folders; consecutive files are one recording"
+    )
+    parser.add_argument("--merge", action="store_true", help="let PMUs of the same time help one another")
     add = parser.add_argument_group("output").add_argument
     add("-o", "--output", metavar="OUT", help="a file, or a folder for several (default: IN.repaired.EXT beside IN)")
     add("--report", type=Path, metavar="FILE", help="write an HTML report, with the validation")
     add("--plot", type=Path, metavar="FILE", help="draw the repair, as PNG, SVG or PDF")
+    add("--plot-span", nargs=2, type=_moment, metavar=("START", "END"), help="draw only this span")
+    add("--plot-channels", nargs="+", action="extend", metavar="NAME", help="draw these channels or stations")
+    add("--plot-reference", metavar="NAME", help="draw the angles less this one, or this station's")
     add("--save", type=Path, metavar="FILE", help="keep the whole result in netCDF, for banasdr.load")
     add("--validate", action="store_true", help="hide intact data, and print error and coverage by gap length")
     add("--progress", action=BooleanOptionalAction, default=True, help="show progress on long work")
@@ -63,63 +85,236 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_read_options(parser)
 
 
+@dataclass
+class Outcome:
+    lines: list[str]
+    tallies: dict[Path, Tally]
+    skipped: int = 0
+    failures: dict[Path, Exception] = field(default_factory=dict)
+
+
 def run(arguments: Namespace) -> int:
-    extras = {kind: getattr(arguments, kind) for kind in ("report", "plot", "save") if getattr(arguments, kind)}
     if arguments.plot and arguments.plot.suffix.lower() not in _PICTURES:
         raise InputError(f"cannot draw {arguments.plot}: choose one of {', '.join(_PICTURES)}")
-    engine, inputs = make_engine(**model_options(arguments)), list(find_inputs(arguments.inputs))
-    plans = plan_targets(inputs, arguments.output, arguments.merge, extras)
-    cells = sum(path.stat().st_size for path in inputs if path.is_file()) // _BYTES_A_CELL
-    tolerated: tuple[type[Exception], ...] = FAILURES if len(plans) == 1 else (Exception,)  # no file stops a batch
-    failures, stop = {}, Event()
+    if not arguments.plot and (arguments.plot_span or arguments.plot_channels or arguments.plot_reference):
+        raise InputError("name the picture with --plot FILE")
+    engine, inputs = make_engine(**model_options(arguments)), find_inputs(arguments.inputs, arguments.output)
     with ExitStack() as stack:
         client = stack.enter_context(_connect(arguments.scheduler)) if arguments.scheduler else None
-        workers = Workers.start(cells, arguments.workers, client, engine)
-        repair = partial(_repair, arguments, engine, workers, stop)
-        at_once = min(workers.count, len(plans), _FILES_AT_ONCE)
-        for targets, outcome in zip(plans, _outcomes(repair, plans, at_once, stop, stack), strict=True):
+        batch = Batch(arguments, engine, inputs, stack)
+        batch.workers = Workers.start(batch.cells(), arguments.workers, client, engine)
+        status = max((complain(error, path.name) for path, error in batch.failures.items()), default=0)
+        tolerated: tuple[type[Exception], ...] = FAILURES if len(inputs) == 1 else (Exception,)  # no file stops a batch
+        tallies, skipped, failed = dict[Path, Tally](), 0, list(batch.failures)
+        for job, result in zip(batch.jobs, batch.outcomes(stack), strict=True):
             try:
-                lines = outcome()
+                outcome = result()
             except KeyboardInterrupt:
-                workers.stop()
+                batch.workers.stop()
                 raise
             except tolerated as error:
-                failures[targets.inputs[0]] = complain(error, "" if arguments.merge else targets.inputs[0].name)
-            else:
-                print("\n".join(lines), flush=True)
-    if len(plans) > 1:
-        failed = f" Failed: {', '.join(map(str, failures))}" if failures else ""
-        print(f"Repaired {len(plans) - len(failures)} of {len(plans)} files.{failed}")
-    return max(failures.values(), default=0)
+                status = max(status, complain(error, "" if job.together else job.paths[0].name))
+                failed += job.paths
+                continue
+            status = max([status, *(complain(error, path.name) for path, error in outcome.failures.items())])
+            tallies, skipped, failed = (
+                tallies | outcome.tallies,
+                skipped + outcome.skipped,
+                [*failed, *outcome.failures],
+            )
+            print("".join(f"{line}\n" for line in outcome.lines), end="", flush=True)
+    status = max([status, *map(complain, batch.unused())])
+    if len(batch.targets) > 1:
+        if tallies:
+            print(f"In all: {_totals(tallies)}")
+        print(
+            f"Repaired {len(inputs) - len(failed):,} of {len(inputs):,} files"
+            + (f", of which {skipped:,} were finished already." if skipped else ".")
+            + (f" Failed: {listing(list(map(str, failed)), 20)}" if failed else "")
+        )
+    return status
 
 
-def _repair(arguments: Namespace, engine: Engine, workers: Workers, stop: Event, targets: Targets) -> list[str]:
-    export = open_export(targets.inputs, **read_options(arguments))
-    channels = export.channels
-    if arguments.angles is not None:
-        channels = with_angles(channels, dict.fromkeys(arguments.angles, arguments.angle_unit))
-    rules = {name: getattr(arguments, name) for name in ("bad_data", "max_gap", "max_outage", "seed")}
-    reject = [(name, _moment(start), _moment(end)) for name, start, end in arguments.reject]
-    settings = configure(
-        channels, timeline_of(export), engine, arguments.protect, reject, arguments.leave_empty, **rules
+class Batch:
+    """Every path is settled before any work, so that nothing is overwritten and no long run fails at its end."""
+
+    def __init__(self, arguments: Namespace, engine: Engine, inputs: dict[Path, Path], stack: ExitStack) -> None:
+        self.arguments, self.engine, self.workers, self._stop = arguments, engine, Workers(), Event()
+        self.reading, walked = read_options(arguments), any(Path(name).is_dir() for name in arguments.inputs)
+        self.folder = output_folder(arguments.output, walked or len(inputs) > 1)
+        if not (arguments.merge or self.folder):
+            plan_targets(inputs, arguments.output, None, False)  # it refuses before any file is read
+        options = [getattr(arguments, name) for name in (*_RULES, *_CHOICES, "angles")], model_options(arguments)
+        self.ledger = Ledger(self.folder if walked else None, inputs, self.reading, options)
+        seen, max_gap = self.ledger.seen(), arguments.max_gap
+        found, self.failures = find_series(list(inputs), seen, max_gap, **self.reading)
+        if together := arguments.merge and len(inputs) > 1 and side_by_side(found):
+            self.jobs = [Job(list(inputs), [(Part(path, stamp_of(path)),) for path in inputs], together=True)]
+            self.failures = {}  # the one job fails with them
+        else:
+            self.jobs = list(plan_jobs(found, arguments.merge, max(max_gap, arguments.max_outage)))
+        self.targets = plan_targets(inputs, arguments.output, self.folder, together)
+        self.extras = {job.paths[0]: self._extras(inputs[job.paths[0]]) for job in self.jobs}
+        outputs = [path for own in self.targets.values() for path in own.written]
+        check_outputs(
+            outputs + [path for own in self.extras.values() for path in own.values()], list(inputs), self.folder
+        )
+        if self.folder is not None and any(path.exists() for path in inputs):
+            self.folder.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(self.ledger.kept(seen, outputs))
+        self._misfits: dict[object, InputError | None] = {}
+        self._configured = 0
+
+    def cells(self) -> int:
+        """About how many are to be repaired."""
+        paths = (path for job in self.jobs if not self._standing(job) for path in job.paths)
+        return sum(path.stat().st_size for path in paths if path.is_file()) // _BYTES_A_CELL
+
+    def outcomes(self, stack: ExitStack) -> Iterator[Callable[[], Outcome]]:
+        """Threads read and write several recordings at once, so that short ones too keep all the workers busy."""
+        if (at_once := min(self.workers.count, len(self.jobs), _FILES_AT_ONCE)) <= 1:
+            return (partial(self._repair, job) for job in self.jobs)
+        threads = ThreadPoolExecutor(at_once)
+        stack.callback(threads.shutdown, cancel_futures=True)
+        stack.callback(self._stop.set)
+        return iter([threads.submit(self._repair, job).result for job in self.jobs])
+
+    def unused(self) -> list[InputError]:
+        """A name or a span need not fit each recording, but it must fit one."""
+        return list(filter(None, self._misfits.values())) if self._configured == len(self.jobs) else []
+
+    def _extras(self, place: Path) -> dict[str, Path]:
+        """With several recordings, each starts with the name of its first file."""
+        prefix = ".".join([*place.parent.parts, stem(place), ""]) if len(self.jobs) > 1 else ""
+        paths = {kind: getattr(self.arguments, kind) for kind in ("report", "plot", "save")}
+        return {kind: path.parent / (prefix + path.name) for kind, path in paths.items() if path}
+
+    def _targets(self, job: Job) -> dict[Path, Targets]:
+        return {path: self.targets[path] for path in job.paths if path in self.targets}
+
+    def _standing(self, job: Job) -> dict[Path, Tally]:
+        """The tallies of a job that has nothing left to do."""
+        targets = self._targets(job)
+        tallies = {} if self.arguments.validate else self.ledger.finished(job, targets.values())
+        return tallies if len(tallies) == len(targets) and self.ledger.drawn(job, self._drawing(job)) else {}
+
+    def _drawing(self, job: Job) -> list[object]:
+        """What tells one set of extras from another."""
+        sizes = [(str(path), path.is_file() and path.stat().st_size) for path in self.extras[job.paths[0]].values()]
+        return sizes and [*sizes, self.arguments.plot_span, self.arguments.plot_channels, self.arguments.plot_reference]
+
+    def _repair(self, job: Job) -> Outcome:
+        arguments, targets, extras = self.arguments, self._targets(job), self.extras[job.paths[0]]
+        if tallies := self._standing(job):
+            return Outcome(_holes(job), tallies, len(job.paths))
+        export, workers = job.open(self.reading), self.workers
+        if workers.submit is None:  # a compressed file is a larger job than its size says
+            workers = Workers.start(export.frames * len(export.channels), arguments.workers, engine=self.engine)
+        view = self._view(job, export)
+        extras = {kind: path for kind, path in extras.items() if view or kind != "plot"}
+        repair = FileRepair(export, self._settings(job, export), workers, extras, arguments.validate, view)
+        tallies = self.ledger.finished(job, targets.values(), export)
+        skipped, record = len(tallies), self.ledger.recorder(job, export)
+
+        def done(outlet: Outlet, read: int) -> None:
+            summary, own = outlet.summary, outlet.share.targets
+            tally = {flag.name.lower(): int(summary.flags[flag].sum()) for flag in Flag}
+            tallies[own.inputs[0]] = tally | {"doubtful": len(summary.gaps.doubtful())}
+            if not summary.errors:
+                record(own, tallies[own.inputs[0]], read)
+
+        stale = {path: own for path, own in targets.items() if path not in tallies}
+        if stale or extras or arguments.validate:
+            repair.write(list(shares(export, stale)), self.reading, arguments.progress, self._stop, done)
+        lines, holes = [f"Note: {note}" for note in export.notes], _holes(job)
+        if len(job.parts) > 1 and not job.together:
+            first, last = map(spell_time, repair.timeline.labels([0, export.frames - 1]))
+            lines += [f"One recording, from {first} to {last}: {_totals(tallies)}", *holes]
+            written = [f"{plural(len(tallies) - skipped, 'file')} with side files", *map(str, extras.values())]
+        else:
+            lines += repair.summary.lines() if repair.summary else []
+            written = [
+                str(path) for path in (*(path for own in stale.values() for path in own.written), *extras.values())
+            ]
+        lines += [*repair.finish([*export.notes, *holes]), *([f"Wrote {', '.join(written)}"] if written else [])]
+        self.ledger.draw(job, self._drawing(job))
+        rate = f"{export.rate:.6g}/s" if export.rate else f"an assumed {DEFAULT_RATE:g}/s"
+        heading = f"{repair.name}: {export.frames:,} frames x {plural(len(export.channels), 'channel')} at {rate}"
+        return Outcome([heading, *(f"  {line}" for line in lines)], tallies, skipped, repair.failures)
+
+    def _view(self, job: Job, export: Export) -> "View | None":
+        if not (arguments := self.arguments).plot:
+            return None
+        from banasdr.results.plots import View
+
+        span = arguments.plot_span and [_since(moment, job.elapsed) for moment in arguments.plot_span]
+        view = partial(
+            View.of,
+            self._channels(export),
+            timeline_of(export),
+            arguments.plot_channels,
+            span,
+            arguments.plot_reference,
+        )
+        return view() if self._fits("plot", view) else None
+
+    def _channels(self, export: Export) -> tuple[Channel, ...]:
+        angles, unit = self.arguments.angles, self.arguments.angle_unit
+        return export.channels if angles is None else with_angles(export.channels, dict.fromkeys(angles, unit))
+
+    def _settings(self, job: Job, export: Export) -> Settings:
+        arguments = self.arguments
+        settle = partial(configure, self._channels(export), timeline_of(export), self.engine)
+        protect, reject = (
+            [(*given[:-2], *(_since(_moment(each), job.elapsed) for each in given[-2:])) for given in spans or ()]
+            for spans in (arguments.protect, arguments.reject)
+        )
+        chosen = {
+            name: [
+                each
+                for k, each in enumerate(given)
+                if self._fits((name, k), partial(settle, **dict.fromkeys(_CHOICES) | {name: [each]}))
+            ]
+            for name, given in zip(_CHOICES, (protect, reject, arguments.leave_empty), strict=True)
+        }
+        self._configured += 1
+        return settle(**chosen, **{name: getattr(arguments, name) for name in _RULES})
+
+    def _fits(self, option: object, attempt: Callable[[], object]) -> bool:
+        try:
+            attempt()
+        except InputError as error:
+            if len(self.jobs) == 1:
+                raise
+            self._misfits.setdefault(option, error)
+            return False
+        self._misfits[option] = None
+        return True
+
+
+def _totals(tallies: dict[Path, Tally]) -> str:
+    total: Counter[str] = sum(map(Counter, tallies.values()), Counter())
+    doubtful = [path.name for path, tally in tallies.items() if tally["doubtful"]]
+    return (
+        f"{total['kept']:,} cells kept, {total['filled']:,} filled, {total['corrected']:,} corrected and "
+        f"{total['unrecoverable']:,} left empty." + (f" Doubtful gaps in {listing(doubtful, 3)}." if doubtful else "")
     )
-    if workers.submit is None:  # a compressed file is a larger job than its size says
-        workers = Workers.start(export.frames * len(channels), arguments.workers, engine=engine)
-    job = FileRepair(export, settings, targets, workers)
-    job.write(read_options(arguments), arguments.progress, stop)
-    return job.finish(arguments.validate)
 
 
-def _outcomes(
-    repair: Callable[[Targets], list[str]], plans: list[Targets], at_once: int, stop: Event, stack: ExitStack
-) -> Iterator[Callable[[], list[str]]]:
-    """Threads read and write several files at once, so that short files too keep all the workers busy."""
-    if at_once == 1:
-        return (partial(repair, targets) for targets in plans)
-    threads = ThreadPoolExecutor(at_once)
-    stack.callback(threads.shutdown, cancel_futures=True)
-    stack.callback(stop.set)
-    return iter([threads.submit(repair, targets).result for targets in plans])
+def _holes(job: Job) -> list[str]:
+    """A line for each stretch of a recording that has no file."""
+    lines, mine = [], set(job.paths)
+    for series in job.own:
+        last = series[0]
+        for part in series[1:]:
+            if (frames := part.span.start - last.span.stop) > 0 and part.path in mine:
+                lines.append(f"No file holds the {frames / part.grid.rate:,.4g} s between {last.path} and {part.path}.")
+            last = max(last, part, key=lambda part: part.span.stop)
+    return lines
+
+
+def _since(moment: float | str, elapsed: float) -> float | str:
+    return moment if isinstance(moment, str) else moment - elapsed
 
 
 def _connect(address: str) -> "Client":
@@ -133,8 +328,8 @@ def _connect(address: str) -> "Client":
         raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
 
 
-def _moment(text: str) -> float | str:
+def _moment(text: str | float) -> float | str:
     try:
         return float(text)
     except ValueError:
-        return text
+        return str(text)

@@ -205,15 +205,17 @@ def _share_seams(parts: list[Part], max_gap: float) -> Series:
     """Frames that are absent at a seam go to the file that should have had them. Those of a missing file go to none,
     unless they are few enough to be filled.
     """
-    last, usual = 0, int(np.median([part.grid.frames for part in parts[:100]]))
+    last = 0
     for k, part in enumerate(parts[1:], 1):
         before, grid = parts[last], part.grid
-        if (hole := part.first - before.span.stop) > 0 and (hole < usual or hole <= max_gap * grid.rate):
+        full = max(each.grid.frames for each in parts[max(k - 3, 0) : k + 2])
+        if (hole := part.first - before.span.stop) > 0 and (hole < full or hole <= max_gap * grid.rate):
+            # The seam lay on a round time, or where it leaves the files as long as the others.
             frames = np.arange(before.span.stop, part.first + 1)
             ticks = grid.nanoseconds(frames - part.first) + int(SECOND / grid.rate / 2)
-            hour, minute, second = (ticks % (step * SECOND) < SECOND / grid.rate for step in (3600, 60, 1))
-            as_long = frames == before.span.start + (len(parts[last - 1].span) if last else usual)
-            cut = int(frames[np.lexsort((second, as_long, as_long & second, minute, hour))[-1]])
+            hour, minute, ten, second = (ticks % (step * SECOND) < SECOND / grid.rate for step in (3600, 60, 10, 1))
+            left, right = frames == before.span.start + full, frames == part.span.stop - full
+            cut = int(frames[np.lexsort((right, left, second, ten, left & right, minute, hour))[-1]])
             parts[last] = replace(before, span=range(before.span.start, cut))
             parts[k] = replace(part, span=range(cut, part.span.stop))
         last = k if part.span.stop >= before.span.stop else last

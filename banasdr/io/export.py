@@ -173,7 +173,10 @@ def _merge(files: list[ExportFile]) -> Export:
         if (file.clock is None, file.grid.dated) != (first.clock is None, first.grid.dated):
             raise InputError(f"{pair}: one has dates or time stamps that the other lacks")
         if abs(file.grid.rate / first.grid.rate - 1) * file.grid.frames > 0.25:
-            raise InputError(f"{pair}: their rates are {file.grid.rate:g} and {first.grid.rate:g} frames a second")
+            raise InputError(
+                f"{pair}: their rates are {file.grid.rate:g} and {first.grid.rate:g} frames a second, "
+                "and only `banasdr recover --merge -o FOLDER` keeps each its own"
+            )
         shifts.append(round(int(file.grid.nanoseconds(0) - first.grid.nanoseconds(0)) * first.grid.rate / SECOND))
     reach = 0
     for shift, file in sorted(zip(shifts, files, strict=True), key=lambda pair: pair[0]):
@@ -188,11 +191,11 @@ def _merge(files: list[ExportFile]) -> Export:
     ]
     notes = [f"{file.source.path.name}: {note}" for file in files for note in file.notes + file.row_counts]
     return Export(
-        tuple(placed), grid, _joint_channels(files), (*notes, f"{len(files)} files merged on {reach:,} frames")
+        tuple(placed), grid, joint_channels(files), (*notes, f"{len(files)} files merged on {reach:,} frames")
     )
 
 
-def _joint_channels(files: list[ExportFile]) -> tuple[Channel, ...]:
+def joint_channels(files: list[ExportFile]) -> tuple[Channel, ...]:
     """Where files share a name, or name no station, the file stands for the PMU."""
     counts = Counter(channel.name for file in files for channel in file.layout.channels)
     channels = []

@@ -71,7 +71,11 @@ def find_inputs(names: Sequence[PathLike], output: PathLike | None = None) -> di
         inputs |= {each: place for each, place in found.items() if each not in inputs}
     # A wildcard may name all the files of one COMTRADE recording.
     parts = {file for path in inputs if path.suffix.lower() == ".cfg" for file in files_of(path) if file != path}
-    return {path: place for path, place in inputs.items() if path not in parts}
+    inputs = {path: place for path, place in inputs.items() if path not in parts}
+    if len(set(inputs.values())) < len(inputs):  # then the folders' own names tell the files apart
+        top = os.path.commonpath([path.parent.resolve() for path in inputs])
+        return {path: path.parent.resolve().relative_to(top) / path.name for path in inputs}
+    return inputs
 
 
 def _walk(folder: Path, barred: set[Path]) -> Iterator[Path]:
@@ -148,7 +152,7 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path] = (), new_fold
             raise InputError(f"cannot write {path}: two results would have that name")
         if path.exists() and not path.is_file():
             raise InputError(f"cannot write {path}: it is a {'folder' if path.is_dir() else 'device'}")
-        if not path.parent.is_dir() and path.parent != new_folder:
+        if not path.parent.is_dir() and new_folder not in path.parents:
             raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
 
 

@@ -15,10 +15,16 @@ from banasdr.flags import Reason
 from banasdr.io import cells
 from banasdr.io.archive import Part, Series, stamp_of, with_rate
 from banasdr.io.columns import SAMPLE_ROWS, find_columns
-from banasdr.io.export import Block, Export, open_export
+from banasdr.io.export import Block, Export, joint_channels, open_export
 from banasdr.io.file import ExportFile, Meaning, blame, open_file
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source, open_source
+from banasdr.io.time.grid import SECOND, Grid
+from banasdr.series.angles import periods, shortest
+from banasdr.series.axes import Codes, Values
+
+_ON_FRAME = 0.02
+"""An instant within this share of a step from a frame is that frame."""
 
 
 @dataclass(frozen=True)
@@ -138,3 +144,62 @@ def _adopt(file: ExportFile, first: ExportFile) -> ExportFile:
         raise InputError(f"its channels are not those of {first.source.path.name}: name them with --channels")
     channels, markers = zip(*(known[channel.name] for channel in file.layout.channels), strict=True)
     return replace(file, layout=replace(file.layout, channels=channels), markers=markers)
+
+
+@dataclass(frozen=True)
+class Fleet(Export):
+    """Recordings side by side, on the grid of those that are `own`. The others lend their readings, resampled."""
+
+    recordings: tuple[Recording, ...]
+    own: int
+    """How many of the recordings, from the first."""
+
+    @classmethod
+    def of(cls, own: Sequence[Recording], guests: Sequence[Recording]) -> "Fleet":
+        grid = min((each.grid for each in own), key=lambda grid: int(grid.nanoseconds(0)))
+        grid = replace(grid, frames=max(_shift(grid, each.grid) + each.frames for each in own))
+        files = [each.files[0] for each in (*own, *guests)]
+        notes = [f"{each.paths[0].name}: {note}" for each in own for note in each.notes]
+        notes += [f"{each.paths[0].name} helps, though it is at {each.grid.rate:.6g}/s" for each in guests]
+        return cls(tuple(files), grid, joint_channels(files), tuple(notes), (*own, *guests), len(own))
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return tuple(path for each in self.recordings[: self.own] for path in each.paths)
+
+    def places(self) -> Iterator[tuple[Recording, int, int]]:
+        """Each of its own recordings, with its first frame and its first channel."""
+        column = 0
+        for each in self.recordings[: self.own]:
+            yield each, _shift(self.grid, each.grid), column
+            column += len(each.channels)
+
+    def blocks(self, frames: int | None = None) -> Iterator[Block]:
+        starts = range(0, self.frames, frames or self.block_frames)
+        lanes = [self._resampled(each, starts, k < self.own) for k, each in enumerate(self.recordings)]
+        for start, *parts in zip(starts, *lanes, strict=True):
+            yield Block(start, *map(np.hstack, zip(*parts, strict=True)))
+
+    def _resampled(self, recording: Recording, starts: range, own: bool) -> Iterator[tuple[Values, Codes]]:
+        """A frame that falls between two of the recording's lies on the line between them."""
+        grid, period = recording.grid, periods(recording.channels)
+        step = 1 if own else grid.rate / self.grid.rate
+        lead = int(self.grid.nanoseconds(0) - grid.nanoseconds(0)) * grid.rate / SECOND
+        blocks = recording.blocks(max(int(starts.step * step), 1))
+        held = next(blocks)
+        for start in starts:
+            at = (round(lead) if own else lead) + step * np.arange(start, min(start + starts.step, self.frames))
+            low, high = np.floor(at + _ON_FRAME).astype(int), np.ceil(at - _ON_FRAME).astype(int)
+            while held.start + len(held.values) <= high[-1] and (block := next(blocks, None)):
+                spent = min(max(low[0] - held.start, 0), len(held.values))
+                held = Block(held.start + spent, *(np.vstack([held[k][spent:], block[k]]) for k in (1, 2)))  # type: ignore[index]
+            values, reasons = (array.take(low - held.start, 0, mode="clip") for array in held[1:])
+            if not own:
+                rise = shortest(held.values.take(high - held.start, 0, mode="clip") - values, period)
+                values += rise * (at - low)[:, None]
+            values[(low < 0) | (high >= grid.frames)] = np.nan
+            yield values, np.where(np.isnan(values) & (reasons == 0), np.uint8(Reason.MISSING), reasons)
+
+
+def _shift(grid: Grid, later: Grid) -> int:
+    return round(int(later.nanoseconds(0) - grid.nanoseconds(0)) * grid.rate / SECOND)

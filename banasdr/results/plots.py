@@ -1,23 +1,32 @@
 """Pictures of a repair: readings, fills, their band, and flags."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from banasdr.channels import Channel
+from banasdr.errors import InputError
 from banasdr.flags import CLEARLY_BAD, Flag
-from banasdr.prepare.timeline import Timeline, naive
+from banasdr.prepare.timeline import Span, Timeline, naive
 from banasdr.repair.cells import RepairedCells
-from banasdr.repair.settings import Settings
 from banasdr.selection import Selection, find_channels
-from banasdr.series.angles import continuous
+from banasdr.series.angles import continuous, shortest
+from banasdr.series.runs import spans
 
 COLOURS = {Flag.KEPT: "#39424e", Flag.FILLED: "#1f77d0", Flag.CORRECTED: "#d9480f", Flag.UNRECOVERABLE: "#8d939c"}
-_PANELS = 6
+_PANELS, _MOST_PANELS = 6, 40
+_CLOSE_UPS = "AB"
+_CLOSE = 100
+"""Frames. In so few, each reading and each band can be seen."""
+_LEAST_CONTEXT = 8
+_BEYOND = 0.3
+"""The scale grows by up to this share to take in a bad reading. One that is further off would flatten the picture."""
+_LABELS = ("reading", "interval", "repair", "bad reading", "off the scale", "left empty")
 
 
 class ChannelTrace(NamedTuple):
@@ -38,92 +47,230 @@ class ChannelTrace(NamedTuple):
         reading, flag = cells.segment.values[where], cells.flags[where]
         repaired = np.where(flag == Flag.KEPT, reading, cells.mean[where])
         bad = cells.bad_probability[where] >= CLEARLY_BAD
-        return cls(np.asarray(cells.frames), reading, repaired, *cells.interval(level, where), flag, bad)
+        bounds = (np.where(flag == Flag.KEPT, reading, bound) for bound in cells.interval(level, where))
+        return cls(np.asarray(cells.frames), reading, repaired, *bounds, flag, bad)
+
+    @classmethod
+    def join(cls, parts: Sequence["ChannelTrace"]) -> "ChannelTrace":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def rows(self, rows: slice) -> "ChannelTrace":
+        return ChannelTrace(*(array[rows] for array in self))
+
+    def plus(self, shift: np.ndarray) -> "ChannelTrace":
+        return ChannelTrace(self.frame, *(array + shift for array in self[1:5]), self.flag, self.bad)
 
 
-def plot_repair(
-    cells: RepairedCells,
-    timeline: Timeline,
-    settings: Settings,
-    channels: Selection | None,
-    level: float,
-    figure: Figure,
-) -> Figure:
-    columns = _most_damaged(cells, settings) if channels is None else find_channels(channels, settings.channels, "plot")
-    traces = [(settings.channels[column], ChannelTrace.of(cells, column, level)) for column in columns]
-    return plot_traces(traces, timeline, level, figure, same_time=True)
+@dataclass(frozen=True)
+class View:
+    """What a picture is to show."""
+
+    channels: Sequence[Channel]
+    timeline: Timeline
+    frames: range
+    columns: Sequence[int] | None = None
+    reference: int | None = None
+    """The angle from which the other angles are measured."""
+    level: float = 0.9
+
+    @classmethod
+    def of(
+        cls,
+        channels: Sequence[Channel],
+        timeline: Timeline,
+        wanted: Selection | None = None,
+        span: Span | None = None,
+        reference: Selection | None = None,
+        level: float = 0.9,
+    ) -> "View":
+        columns, zero = None if wanted is None else find_channels(wanted, channels, "plot"), None
+        if columns is not None and len(columns) > _MOST_PANELS:
+            raise InputError(f"a plot has room for {_MOST_PANELS} channels, not {len(columns):,}")
+        if reference is not None:
+            angles = [k for k in find_channels(reference, channels, "reference") if channels[k].period]
+            if not angles:
+                raise InputError(f"reference names {reference!r}, which is no angle and has none")
+            zero = min(angles, key=lambda k: channels[k].quantity != "va")
+        return cls(channels, timeline, timeline.frames_in(span), columns, zero, level)
+
+    def trace(self, cells: RepairedCells, column: int) -> ChannelTrace:
+        """A difference of angles is a repair wherever either is, and has the wider of their bands."""
+        own, zero = ChannelTrace.of(cells, column, self.level), self._reference_of(column)
+        if zero is None:
+            return own
+        other = ChannelTrace.of(cells, zero, self.level)
+        unit = (self.channels[column].period or 1) / (self.channels[zero].period or 1)
+        half = np.maximum(own.upper - own.repaired, unit * (other.upper - other.repaired))
+        own = own._replace(lower=own.repaired - half, upper=own.repaired + half, flag=np.maximum(own.flag, other.flag))
+        difference = shortest(own.repaired - unit * other.repaired, self.channels[column].period or 0)
+        return own.plus(np.where(np.isnan(difference), -unit * other.repaired, difference - own.repaired))
+
+    def name(self, column: int) -> str:
+        zero = self._reference_of(column)
+        return self.channels[column].name[:70] + ("" if zero is None else f" \u2212 {self.channels[zero].name[:40]}")
+
+    def _reference_of(self, column: int) -> int | None:
+        return self.reference if self.channels[column].period and column != self.reference else None
 
 
-def plot_traces(
-    traces: Sequence[tuple[Channel, ChannelTrace]],
-    timeline: Timeline,
-    level: float,
-    figure: Figure,
-    same_time: bool = False,
-) -> Figure:
-    if not traces:
+Traces = Sequence[tuple[int, ChannelTrace]]
+
+
+def traces_of(cells: RepairedCells, view: View) -> Traces:
+    columns = _most_damaged(cells, view) if view.columns is None else view.columns
+    return [(column, view.trace(cells, column)) for column in columns]
+
+
+def plot_repair(traces: Traces, view: View, figure: Figure) -> Figure:
+    """A row for each channel: the whole span, and beside it close-ups of its least certain repairs."""
+    close = [_close_ups(trace) if len(view.frames) > _CLOSE else [] for _, trace in traces]
+    across = max(map(len, close), default=0)
+    figure.set_size_inches(12 if across else 10, 0.9 + 1.6 * len(traces))
+    grid = figure.add_gridspec(max(len(traces), 1), 1 + across, width_ratios=[2, *[1] * across])
+    for row, (column, trace) in enumerate(traces):
+        axes = figure.add_subplot(grid[row, 0], sharex=figure.axes[0] if row else None)
+        _draw(axes, view, column, trace)
+    for row, (column, trace) in enumerate(traces):
+        for place, (letter, rows) in enumerate(zip(_CLOSE_UPS, close[row], strict=False), 1):
+            _draw(figure.add_subplot(grid[row, place]), view, column, trace.rows(rows), letter)
+            whole, ends = figure.axes[row], time_axis(figure.axes[row], view.timeline, trace.frame[rows][[0, -1]])
+            whole.axvspan(*ends, color="#f5c518", alpha=0.25, lw=0.8, zorder=0)
+            whole.text(
+                ends[place - 1],
+                0.02,
+                letter,
+                transform=whole.get_xaxis_transform(),
+                ha="right" if place == 1 else "left",
+                size="small",
+                color="#8a6d00",
+                in_layout=False,
+            )
+    return _finish(figure, view)
+
+
+def plot_traces(traces: Traces, view: View, figure: Figure) -> Figure:
+    """Close-ups alone, each at its own time."""
+    across = min(len(traces), 2)
+    down = -(-len(traces) // max(across, 1))
+    figure.set_size_inches(10, 0.8 + 2.2 * down)
+    for place, (column, trace) in enumerate(traces, 1):
+        _draw(figure.add_subplot(down, across, place), view, column, trace, view.name(column))
+    return _finish(figure, view)
+
+
+def _finish(figure: Figure, view: View) -> Figure:
+    if not figure.axes:
         figure.text(0.5, 0.5, "Nothing was filled or corrected.", ha="center")
         return figure
-    across = 1 if same_time or len(traces) == 1 else 2
-    down = -(-len(traces) // across)
-    figure.set_size_inches(10, 0.8 + (1.5 if same_time else 2.2) * down)
     figure.set_layout_engine("constrained")
-    panels = figure.subplots(down, across, sharex=same_time, squeeze=False).ravel()
-    for axes, (channel, trace) in zip(panels, traces, strict=False):
-        _draw(axes, channel, trace, timeline, level)
-    for axes in panels[len(traces) :]:
-        axes.remove()
-    entries = {
-        label: mark for axes in figure.axes for mark, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=len(entries), frameon=False)
-    figure.supxlabel(timeline.caption(), fontsize="medium")
+    marks = {label: mark for axes in figure.axes for mark, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    keys = {f"{view.level:.0%} " * (label == "interval") + label: marks[label] for label in _LABELS if label in marks}
+    figure.legend(keys.values(), keys.keys(), loc="outside upper center", ncols=len(keys), frameon=False)
+    figure.supxlabel(view.timeline.caption(), fontsize="medium")
     return figure
 
 
-def time_axis(axes: Axes, timeline: Timeline, frames: np.ndarray) -> np.ndarray:
+def time_axis(axes: Axes, timeline: Timeline, frames: np.ndarray, ticks: int = 8) -> np.ndarray:
     """Set up the axis, and return where these frames lie on it."""
     labels = timeline.labels(frames)
     axes.margins(x=0)
     if labels.dtype.kind != "M":
+        axes.locator_params(axis="x", nbins=ticks)
+        axes.ticklabel_format(axis="x", useOffset=False, style="plain")
         return np.asarray(labels.total_seconds() if labels.dtype.kind == "m" else labels)
     axes.xaxis_date(labels.tz)
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator(), tz=labels.tz))
+    axes.xaxis.set_major_locator(locator := AutoDateLocator(labels.tz, minticks=2, maxticks=ticks + 1))
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, tz=labels.tz))
     return naive(labels)[0]
 
 
-def _draw(axes: Axes, channel: Channel, trace: ChannelTrace, timeline: Timeline, level: float) -> None:
-    time, known = time_axis(axes, timeline, trace.frame), ~np.isnan(trace.repaired)
-    shift = np.nan_to_num(continuous(trace.repaired, channel.period or 0) - trace.repaired)
-    repaired, replaced = trace.repaired + shift, known & (trace.flag != Flag.KEPT)
+def around(gap: range) -> range:
+    """The frames of a close-up."""
+    room = max(len(gap) // 2, _LEAST_CONTEXT)
+    return range(gap.start - room, gap.stop + room)
+
+
+def _close_ups(trace: ChannelTrace) -> list[slice]:
+    """The repair whose band has the most area; then the worst corrected reading elsewhere, or else the next repair."""
+    gaps = [range(*ends) for ends in spans(~np.isnan(trace.repaired) & (trace.flag != Flag.KEPT)).tolist()]
+    width, error = np.nan_to_num(trace.upper - trace.lower), np.nan_to_num(abs(trace.reading - trace.repaired))
+    gaps.sort(key=lambda gap: -width[gap].sum())
+    shown: list[range] = []
+    for gap in gaps[:1] + sorted(gaps[1:], key=lambda gap: -error[gap].max()):
+        if len(shown) < len(_CLOSE_UPS) and not any(gap.start in rows for rows in shown):
+            shown.append(around(gap))
+    return [slice(max(rows.start, 0), rows.stop) for rows in sorted(shown, key=lambda rows: rows.start)]
+
+
+def _draw(axes: Axes, view: View, column: int, trace: ChannelTrace, close_up: str = "") -> None:
+    """A close-up is named by its title."""
+    channel, known = view.channels[column], ~np.isnan(trace.repaired)
+    time, period = time_axis(axes, view.timeline, trace.frame, 4 if close_up else 7), channel.period or 0
+    read, shift = trace.reading, np.nan_to_num(continuous(trace.repaired, period) - trace.repaired)
+    remark, trace = ", unwrapped" * bool(shift.any()), trace.plus(shift)
+    if period and close_up and known.sum() > 2:  # off nominal frequency, an angle's slope would hide all else
+        drift = np.polynomial.Polynomial.fit(trace.frame[known], trace.repaired[known], 1)(trace.frame)
+        if 3 * np.ptp((trace.repaired - drift)[known]) < np.ptp(trace.repaired[known]):
+            remark, trace = ", less its drift", trace.plus(-drift)
+    replaced, blue = known & (trace.flag != Flag.KEPT), COLOURS[Flag.FILLED]
     joined = np.convolve(replaced, np.ones(3), "full")[1:-1] > 0  # a fill is drawn out to the readings beside it
-    blue = COLOURS[Flag.FILLED]
-    axes.plot(time, np.where(replaced, np.nan, repaired), color=COLOURS[Flag.KEPT], lw=0.9, label="reading")
+    dots = {"marker": ".", "ms": 3} if len(time) <= _CLOSE else {}
+    axes.plot(time, np.where(replaced, np.nan, trace.repaired), c=COLOURS[Flag.KEPT], lw=0.9, label="reading", **dots)
     if replaced.any():
-        lower, upper = (np.where(replaced, bound + shift, repaired) for bound in (trace.lower, trace.upper))
         axes.fill_between(
-            time, lower, upper, joined.tolist(), color=blue, alpha=0.22, lw=0, label=f"{level:.0%} interval"
+            time, trace.lower, trace.upper, joined.tolist(), color=blue, alpha=0.25, lw=0, label="interval"
         )
-        axes.plot(time, np.where(joined, repaired, np.nan), color=blue, lw=1.2, label="repair")
-    if trace.bad.any():
-        # A wild reading is shown at the edge, so that it does not flatten the picture.
-        low, high = axes.get_ylim()
-        shown = np.clip((trace.reading + shift)[trace.bad], low - 0.2 * (high - low), high + 0.2 * (high - low))
-        axes.plot(time[trace.bad], shown, "x", color=COLOURS[Flag.CORRECTED], ms=4, label="bad reading")
+        axes.plot(time, np.where(joined, trace.repaired, np.nan), color=blue, lw=1.2, label="repair")
     if not known.all():
         grey, height = COLOURS[Flag.UNRECOVERABLE], axes.get_xaxis_transform()
         axes.fill_between(time, 0, 1, (~known).tolist(), label="left empty", color=grey, alpha=0.25, transform=height)
-    unit = f" ({channel.unit}{', unwrapped' if shift.any() else ''})" if channel.unit else ""
-    axes.set_title(channel.name[:70] + unit, loc="left", fontsize="medium", parse_math=False)
+    if (bad := trace.bad & ~np.isnan(trace.reading)).any():
+        near = np.where(known, trace.repaired + shortest(trace.reading - trace.repaired, period), trace.reading)
+        _mark_bad(axes, time[bad], near[bad], read[bad])
+    unit = f" ({channel.unit}{remark})" if channel.unit else ""
+    axes.set_title((close_up or view.name(column)) + unit, loc="left", fontsize="medium", parse_math=False)
     axes.ticklabel_format(axis="y", useOffset=False)
+    axes.locator_params(axis="y", nbins=5)
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize="small")
+    axes.xaxis.get_offset_text().set_fontsize("x-small")
 
 
-def _most_damaged(cells: RepairedCells, settings: Settings) -> list[int]:
+def _mark_bad(axes: Axes, time: np.ndarray, shown: np.ndarray, read: np.ndarray) -> None:
+    """A reading that is off the scale is an arrowhead on the edge. The furthest on each side has its value."""
+    (low, high), red = axes.get_ylim(), COLOURS[Flag.CORRECTED]
+    beyond = np.array([shown - high, low - shown]) / (high - low)
+    if (near := beyond.max(axis=0) <= _BEYOND).any():
+        axes.plot(time[near], shown[near], "x", color=red, ms=4, label="bad reading")
+    (low, high), edge = axes.get_ylim(), axes.get_xaxis_transform()
+    above, below = off = beyond > _BEYOND
+    axes.set_ylim(low - 0.2 * (high - low) * below.any(), high + 0.2 * (high - low) * above.any())
+    for rows, far, height, head in zip(off, beyond, (0.95, 0.05), "^v", strict=True):
+        if rows.any():
+            axes.plot(time[rows], np.full(rows.sum(), height), head, c=red, ms=5, transform=edge, label="off the scale")
+            # Beside the last or the first arrowhead, where it covers none.
+            left, right = axes.get_xlim()
+            first, last = ((axes.convert_xunits(time[rows][k]) - left) / (right - left) for k in (0, -1))
+            side = 1 if last < 0.7 else -1 if first > 0.3 else 0
+            axes.annotate(
+                ("" if np.ptp(read[rows]) == 0 else "up to " if head == "^" else "down to ")
+                + f"{read[far.argmax()]:.7g}",
+                ((0.5, last, first)[side], height),
+                (6 * side, 0 if side else 9 - 20 * height),
+                "axes fraction",
+                "offset points",
+                ha=("center", "left", "right")[side],
+                va="center",
+                size="small",
+                color=red,
+                in_layout=False,
+            )
+
+
+def _most_damaged(cells: RepairedCells, view: View) -> list[int]:
     """The most damaged channel of each quantity comes before the second of any."""
     order = np.argsort(-cells.replaced().sum(axis=0), kind="stable")
-    quantities = [settings.channels[column].quantity for column in order]
+    quantities = [view.channels[column].quantity for column in order]
     damaged = np.any(cells.replaced(), axis=0)[order]
     ranks = [(not damaged[place], quantities[:place].count(quantity)) for place, quantity in enumerate(quantities)]
     return sorted(int(order[place]) for place in sorted(range(len(order)), key=ranks.__getitem__)[:_PANELS])

@@ -151,21 +151,32 @@ class Result(Generic[Data]):
         """Hide gaps in intact data, by default some like its own too, and report error, coverage and gain."""
         return validate(Excerpts.of(self.repair), self.settings, self.repair.workers(), lengths, level)
 
-    def plot(self, channels: Selection | None = None, *, span: Span | None = None, level: float = 0.9) -> "Figure":
-        """Readings, repair, band and flags. By default, of the six channels with the most damage."""
+    def plot(
+        self,
+        channels: Selection | None = None,
+        *,
+        span: Span | None = None,
+        reference: Selection | None = None,
+        level: float = 0.9,
+    ) -> "Figure":
+        """Readings, repair, band and flags, with close-ups. By default, of the six channels with the most damage.
+
+        `reference` names the angle, or the station, from which the other angles are measured.
+        """
         from matplotlib import pyplot
 
-        from banasdr.results.plots import plot_repair
+        from banasdr.results.plots import View, plot_repair, traces_of
 
-        cells = self.repair.cells.rows(self.form.timeline.frames_in(span))
-        return plot_repair(cells, self.form.timeline, self.settings, channels, level, pyplot.figure())
+        view = View.of(self.settings.channels, self.form.timeline, channels, span, reference, level)
+        return plot_repair(traces_of(self.repair.cells.rows(view.frames), view), view, pyplot.figure())
 
     def report(self, path: PathLike, title: str = "a recording") -> None:
         """Write one self-contained HTML page on the repair."""
+        from banasdr.results.plots import View
         from banasdr.results.report import Digest, write_report
 
         check_outputs([Path(path)], self.form.paths)
-        digest = Digest(self.form.timeline, self.settings)
+        digest = Digest(View.of(self.settings.channels, self.form.timeline))
         for piece in self.repair.pieces():
             digest.add(piece.cells)
         write_report(path, title, self._summary, digest, self.validate())

@@ -18,15 +18,15 @@ from banasdr.results.summary import Summary
 FORMAT_VERSION = 1
 
 
-def changes_of(export: Export, cells: RepairedCells, written: Written) -> Changes:
-    """The changed, empty and doubted cells of some frames, given what the writer found and put in them."""
+def changes_of(export: Export, cells: RepairedCells, written: Written, first: int) -> Changes:
+    """The changed, empty and doubted cells of the frames from `first` on, given what the writer found and put."""
     noted = cells.reasons != Reason.NONE.value
     row, column = np.nonzero(noted)
     kept, readings = cells.flags[noted] == Flag.KEPT.value, cells.segment.values[noted]
     lower, upper = cells.interval(0.9, noted)
     return Changes(
-        row + cells.segment.start,
-        export.time_cells(row + cells.segment.start),
+        row + first,
+        export.time_cells(row + first),
         column,
         cells.flags[noted],
         cells.reasons[noted],

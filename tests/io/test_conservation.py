@@ -203,3 +203,25 @@ def test_a_long_table(name, tmp_path):
         own = changes[changes.channel == tag].assign(channel="value")
         expected = applied(rows.drop(columns="tag"), own).assign(Site="345kV")
         assert_same(after[after.tag == tag], expected)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_consecutive_files_with_a_gap_at_their_seam(name, tmp_path):
+    write, read = FORMATS[name]
+    data, folder = recording(len(name)), tmp_path / "in"
+    folder.mkdir()
+    for label, own in (("b", by_frame(data).index < 72), ("a", by_frame(data).index > 77)):
+        write(data[own].reset_index(drop=True), folder / f"{label}{name}")
+    assert main(["recover", str(folder), "-o", str(tmp_path / "out")]) == 0
+    before, after, changes = [], [], []
+    for label, first in (("b", 0), ("a", 75)):
+        output = tmp_path / "out" / f"{label}{name}"
+        for tables, path in ((before, folder / output.name), (after, output)):
+            tables.append(by_frame(read(path)).replace({None: np.nan}))
+        listed = pd.read_csv(output.with_suffix(".changes.csv")).dropna(subset="frame").astype({"frame": int})
+        changes.append(listed.assign(frame=listed.frame + first))
+    expected = applied(pd.concat(before), pd.concat(changes)).drop(columns="Site", errors="ignore")
+    if name.endswith(("cfg", "cff")):  # its reader counts time from each file's own start
+        after[1].index += round((comtrade.load(str(output)).start_timestamp - START).total_seconds() * RATE)
+    assert_same(pd.concat(after), expected)
+    assert (len(after[0]), expected[CHANNELS].isna().any().any()) == (75, False)

@@ -120,8 +120,8 @@ def test_validation_shows_the_default_bridging_an_oscillation(recording):
 def test_the_plot_shows_readings_repair_band_and_flags(data, line):
     figure = recover(data, model=line()).plot(["A:vm", "B:va"])
     labels = [text.get_text() for text in figure.legends[0].texts]
-    assert labels == ["reading", "90% interval", "repair", "bad reading", "left empty"]
-    assert [axes.get_title("left") for axes in figure.axes] == ["A:vm", "B:va (deg, unwrapped)"]
+    assert labels == ["reading", "90% interval", "repair", "off the scale", "left empty"]
+    assert [axes.get_title("left") for axes in figure.axes[:2]] == ["A:vm", "B:va (deg, unwrapped)"]
     pyplot.close(figure)
 
 

@@ -117,9 +117,16 @@ def revise(target: "Target", revision: "Revision") -> None:
         put(
             0, np.flatnonzero(restored | (counted != numbers[origin])), counted[restored | (counted != numbers[origin])]
         )
-        between = np.rint(np.interp(np.flatnonzero(restored), np.flatnonzero(~restored), stamps[origin[~restored]]))
+        placed, step = np.flatnonzero(~restored), SECOND / target.file.grid.rate / config.tick
+        beyond = np.arange(len(origin)) - np.arange(len(origin)).clip(placed[0], placed[-1])
+        stamps = np.rint(np.interp(np.arange(len(origin)), placed, stamps[origin[placed]]) + step * beyond)
+        # Samples that are restored before the first move the start, from which the stamps count.
+        if lead := int(placed[0]) * (bool(config.rates[0][0]) or stamps[0] < 0):
+            target.log(remark("start", "rewritten", "format", config.lines[config.rate_lines.stop].strip()))
+            config, stamps = config.earlier(round(lead * step) * config.tick), stamps + round(lead * step)
         wraps = config.row is not None or np.nanmax(_numbers(before.column(1), "the time"), initial=0) < _WRAP
-        put(1, np.flatnonzero(restored), np.where(np.isnan(between), _NO_STAMP, between % _WRAP if wraps else between))
+        rows = np.flatnonzero(restored | (bool(lead) & ~np.isnan(stamps)))
+        put(1, rows, np.where(np.isnan(stamps), _NO_STAMP, stamps % _WRAP if wraps else stamps)[rows])
     if revision.moved or len(origin) != config.rates[-1][1]:
         rate = config.rates[0][0] if len(config.rates) == 1 else target.file.grid.rate
         parts[".cfg"] = config.with_rate(rate, len(origin)).encode(encoding)

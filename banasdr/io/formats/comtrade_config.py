@@ -1,7 +1,7 @@
 """The .cfg of COMTRADE (IEEE C37.111), and the files or sections that make up a recording."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -100,6 +100,17 @@ class Config:
             if analog[0]
             else None
         )
+
+    def earlier(self, nanoseconds: float) -> "Config":
+        """The same, with a start that much earlier."""
+        if self.start is None:
+            return self
+        lines, start = list(self.lines), pd.Timestamp(self.start - round(nanoseconds))
+        line = lines[self.rate_lines.stop]
+        fraction = f"{start.value % SECOND:09}"[: 9 if re.search(r"\.\d{7}", line) else 6]
+        text = start.strftime("%m/%d/%y,%H:%M:%S." if self.old else "%d/%m/%Y,%H:%M:%S.") + fraction
+        lines[self.rate_lines.stop] = text + line[len(line.rstrip("\r\n")) :]
+        return replace(self, lines=lines, start=start.value)
 
     def with_rate(self, rate: float, samples: int) -> str:
         """The same text, for so many samples at one rate."""

@@ -1,6 +1,6 @@
 """One self-contained HTML page on a repair."""
 
-from banasdr.results.report.digest import Digest
+from banasdr.results.report.digest import Digest, Picture
 from banasdr.results.report.page import write_report
 
-__all__ = ["Digest", "write_report"]
+__all__ = ["Digest", "Picture", "write_report"]

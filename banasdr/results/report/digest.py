@@ -1,21 +1,20 @@
-"""What a report needs of a repair, gathered piece by piece in constant memory."""
+"""What a report or a plot needs of a repair, gathered piece by piece in constant memory."""
 
 from collections import deque
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 
-from banasdr.channels import Channel
 from banasdr.flags import Flag
-from banasdr.prepare.timeline import Timeline
 from banasdr.repair.cells import RepairedCells, overlap
-from banasdr.repair.settings import Settings
-from banasdr.results.plots import ChannelTrace
+from banasdr.results.plots import ChannelTrace, Traces, View, around, plot_repair, plot_traces, traces_of
 from banasdr.series.runs import find_runs
 
 _BINS = 450
 _SHOWN = 6
-_LEAST_CONTEXT = 25
+_PLOTTED_CELLS = 2_000_000
+"""The plot of more shows the least certain repairs, and not the whole."""
 
 
 class Suspect(NamedTuple):
@@ -27,10 +26,10 @@ class Suspect(NamedTuple):
 
 
 class Digest:
-    def __init__(self, timeline: Timeline, settings: Settings) -> None:
-        self.timeline, self.settings = timeline, settings
+    def __init__(self, view: View) -> None:
+        self.view, timeline = view, view.timeline
         self.bin_frames = -(-timeline.frames // _BINS)
-        self.counts = np.zeros((len(Flag), -(-timeline.frames // self.bin_frames), len(settings.channels)), int)
+        self.counts = np.zeros((len(Flag), -(-timeline.frames // self.bin_frames), len(view.channels)), int)
         """(flag, bin of time, channel). Kept cells are not counted."""
         self._suspects: list[Suspect] = []
         self._recent: deque[RepairedCells] = deque(maxlen=3)
@@ -42,14 +41,16 @@ class Digest:
         self._recent.append(cells)
         if len(self._recent) > 1:
             self._examine(self._recent[-2])
-        if cells.segment.stop == self.timeline.frames:
+        if cells.segment.stop == self.view.frames.stop:
             self._examine(cells)
 
-    def least_certain(self) -> list[tuple[Channel, ChannelTrace]]:
-        return [(self.settings.channels[suspect.column], suspect.trace) for suspect in self._suspects]
+    def least_certain(self) -> Traces:
+        return [(suspect.column, suspect.trace) for suspect in self._suspects]
 
     def _examine(self, cells: RepairedCells) -> None:
         replaced = cells.replaced()
+        if self.view.columns is not None:
+            replaced &= np.isin(np.arange(replaced.shape[1]), self.view.columns)
         runs = find_runs(replaced)
         total = np.vstack([np.zeros(replaced.shape[1]), np.where(replaced, cells.relative_std(), 0).cumsum(axis=0)])
         scores = total[runs.stop, runs.channel] - total[runs.start, runs.channel]
@@ -60,15 +61,37 @@ class Digest:
             column = int(runs.channel[index])
             showing = [suspect.column for suspect in self._suspects if overlap(gap, suspect.shown)]
             if len(showing) < 2 and column not in showing:  # not one blackout six times
-                room = max(len(gap), _LEAST_CONTEXT)
-                shown = range(gap.start - room, gap.stop + room)
+                shown = around(gap)
                 self._suspects.append(Suspect(scores[index], column, shown, self._trace(column, shown)))
                 self._suspects = sorted(self._suspects, key=lambda suspect: -suspect.score)[:_SHOWN]
 
     def _trace(self, column: int, shown: range) -> ChannelTrace:
         parts = [
-            ChannelTrace.of(cells.rows(rows), column)
+            self.view.trace(cells.rows(rows), column)
             for cells in self._recent
             if (rows := overlap(cells.frames, shown))
         ]
-        return ChannelTrace(*map(np.concatenate, zip(*parts, strict=True)))
+        return ChannelTrace.join(parts)
+
+
+class Picture:
+    def __init__(self, view: View) -> None:
+        self._view, self._cells, self._traces = view, list[RepairedCells](), list[Traces]()
+        self._digest = Digest(view) if len(view.frames) * len(view.columns or view.channels) > _PLOTTED_CELLS else None
+
+    def add(self, cells: RepairedCells) -> None:
+        if not (rows := overlap(cells.frames, self._view.frames)):
+            return
+        if self._digest:
+            self._digest.add(cells.rows(rows))
+        elif self._view.columns:
+            self._traces.append(traces_of(cells.rows(rows), self._view))
+        else:  # the damage will choose the channels
+            self._cells.append(cells.rows(rows))
+
+    def figure(self) -> Figure:
+        if self._digest:
+            return plot_traces(self._digest.least_certain(), self._view, Figure())
+        pieces = self._traces or [traces_of(RepairedCells.join(self._cells), self._view)]
+        traces = [(row[0][0], ChannelTrace.join([trace for _, trace in row])) for row in zip(*pieces, strict=True)]
+        return plot_repair(traces, self._view, Figure())

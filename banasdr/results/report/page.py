@@ -39,7 +39,7 @@ def write_report(
     validation: pd.DataFrame,
     notes: Sequence[str] = (),
 ) -> None:
-    settings, timeline, traces = digest.settings, digest.timeline, digest.least_certain()
+    settings, timeline, traces = summary.settings, digest.view.timeline, digest.least_certain()
     first, last = map(spell_time, timeline.labels([0, timeline.frames - 1]))
     verdict, sound = _verdict(summary, validation)
     engine = record_engine(settings.engine)
@@ -62,7 +62,7 @@ def write_report(
         "notes": f"<h2>How it was read</h2>{_list(notes)}" if notes else "",
         "gaps": _gap_table(summary),
         "availability": _image(_availability(digest), "Map of the damage over time and channels"),
-        "repairs": _image(plot_traces(traces, timeline, 0.9, Figure()), "The least certain repairs, with their bands")
+        "repairs": _image(plot_traces(traces, digest.view, Figure()), "The least certain repairs, with their bands")
         if traces
         else "<p>Nothing was filled or corrected.</p>",
         "validation": _validation_table(validation),
@@ -106,7 +106,7 @@ def _verdict(summary: Summary, validation: pd.DataFrame) -> tuple[str, bool]:
 
 
 def _availability(digest: Digest) -> Figure:
-    channels = digest.settings.channels
+    channels, timeline = digest.view.channels, digest.view.timeline
     picture = np.full((*digest.counts.shape[1:], 3), 0.95)
     for flag in _WORDS:
         share = digest.counts[flag][..., None] / digest.bin_frames
@@ -114,12 +114,12 @@ def _availability(digest: Digest) -> Figure:
         picture += strength * (np.array(to_rgb(COLOURS[flag])) - picture)
     figure = Figure((10, 1.2 + 0.15 * max(min(len(channels), _NAMED_ROWS), 4)), layout="constrained")
     axes = figure.subplots()
-    edges = time_axis(axes, digest.timeline, np.arange(len(picture) + 1) * digest.bin_frames)
+    edges = time_axis(axes, timeline, np.arange(len(picture) + 1) * digest.bin_frames)
     axes.pcolormesh(edges, np.arange(len(channels) + 1) - 0.5, picture.transpose(1, 0, 2).clip(0, 1), rasterized=True)
     rows = range(0, len(channels), -(-len(channels) // _NAMED_ROWS))
     axes.set_yticks(rows, [channels[row].name[:40] for row in rows], fontsize="small", parse_math=False)
     axes.invert_yaxis()
-    axes.set_xlabel(digest.timeline.caption())
+    axes.set_xlabel(timeline.caption())
     keys = [
         Patch(color="0.95", label="kept"),
         *(Patch(color=COLOURS[flag], label=word) for flag, word in _WORDS.items()),

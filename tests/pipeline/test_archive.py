@@ -1,0 +1,243 @@
+"""Folders of consecutive files: the joined file's result, each file under its own name, and no work done twice."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from banasdr import read
+from banasdr.cli import main
+from banasdr.cli.outlets import Outlet
+from banasdr.io import export
+from banasdr.io.archive import find_series
+from banasdr.io.paths import LEDGER, find_inputs
+
+START = pd.Timestamp("2024-03-01 23:59:40")
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path, line):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("banasdr.cli.recover.make_engine", lambda **options: line())
+
+    def call(text="in -o out", status=0):
+        assert main(["recover", *text.split(), "--no-progress"]) == status, capsys.readouterr().err
+        return "".join(capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def dated(recording):
+    def make(frames, seed=0, start=START):
+        data = recording(frames, seed=seed).round(4)
+        return data.set_axis((start + pd.to_timedelta(data.index, "s")).round("ms").rename("time"))
+
+    return make
+
+
+def save(data, name):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    data = data.dropna(how="all")
+    data.to_parquet(name) if str(name).endswith("parquet") else data.to_csv(name)
+
+
+def cut(data, names, length=300):
+    for k, name in enumerate(names):
+        save(data[k * length : (k + 1) * length], f"in/{name}")
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def groups(folder="in"):
+    found, failures = find_series(list(find_inputs([folder])))
+    assert not failures
+    return sorted(" ".join(part.path.relative_to(folder).with_suffix("").as_posix() for part in own) for own in found)
+
+
+def test_the_result_is_that_of_the_joined_file(dated, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data, names = dated(1200), ["01/z.csv", "01/9.csv", "02/10.csv", "02/a.csv"]
+    data.iloc[290:320] = data.iloc[595:600] = data.iloc[600:900, 0] = data.iloc[880:910, 3:] = np.nan
+    data.iloc[900, 0] += 9000
+    cut(data, names)
+    save(data, "whole.csv")
+    assert main(["recover", "in", "-o", "out"]) == main(["recover", "whole.csv", "-o", "joined.csv"]) == 0
+    rows = [Path("out", name).read_text().splitlines()[1:] for name in names]
+    assert list(map(len, rows)) == [300] * 4
+    assert [row for own in rows for row in own] == Path("joined.csv").read_text().splitlines()[1:]
+    changes = [
+        pd.read_csv(f"out/{name[:-4]}.changes.csv").eval(f"frame = frame + {300 * k}") for k, name in enumerate(names)
+    ]
+    pd.testing.assert_frame_equal(pd.concat(changes, ignore_index=True), pd.read_csv("joined.changes.csv"))
+    assert json.loads(Path("out/01/z.settings.json").read_text())["cells"]["filled"] == 60
+
+
+def test_formats_and_orders_of_columns_may_differ(run, dated):
+    data = dated(900)
+    data.iloc[295:304] = data.iloc[590:620, 1] = np.nan
+    cut(data, ["a.parquet", "b.csv.gz"])
+    save(data.iloc[600:, ::-1], "in/c.csv")
+    save(data, "whole.csv")
+    assert "One recording" in run()
+    run("whole.csv")
+    found = [read(f"out/{name}").sel(channel=data.columns) for name in ("a.parquet", "b.csv.gz", "c.csv")]
+    np.testing.assert_allclose(np.vstack(found), read("whole.repaired.csv"), atol=1e-5)
+
+
+def test_a_missing_an_empty_and_a_corrupt_file_spoil_no_other(run, dated):
+    cut(dated(2100), [f"{k}.csv" for k in range(7)])
+    Path("in/1.csv").unlink()
+    Path("in/3.csv").write_text("")
+    Path("in/5.csv").write_text(Path("in/5.csv").read_text().replace(",60.00", ",6O.00", 1))
+    for _ in range(2):
+        text = run(status=2)
+        assert text.count("banasdr: ") == text.count("No file holds the 10 s") == 2
+        assert "Repaired 4 of 6 files" in text
+    assert {name[0] for name in contents("out")} == set(".0246")
+    assert all(read(f"out/{k}.csv").equals(read(f"in/{k}.csv")) for k in (0, 2, 4, 6))
+
+
+def test_a_file_that_overlaps_or_repeats_its_neighbour_comes_back_whole(run, dated):
+    data = dated(900)
+    data.iloc[310:315] = np.nan
+    save(data[:330].mask(data[:330] == data.iloc[320, 0]), "in/a.csv")
+    for name, rows in {"b": data[300:601], "copy": data[300:601], "c": data[600:]}.items():
+        save(rows, f"in/{name}.csv")
+    assert groups() == ["a b copy c"]
+    run()
+    a, b, copy = (read(f"out/{name}.csv") for name in ("a", "b", "copy"))
+    assert (len(a), len(b), b.equals(copy), a[300:].equals(b[:30]), int(a.isnull().sum())) == (330, 301, True, True, 0)
+    [lent] = pd.read_csv("out/a.changes.csv").query("flag == 'merged'").itertuples()
+    assert (lent.frame, lent.channel, lent.new) == (320, "A:vm", data.iloc[320, 0])
+
+
+@pytest.mark.parametrize("pattern", ["{pmu}/{k}", "{k}/{pmu}", "t{k}_{pmu}"])
+def test_devices_with_the_same_column_names_are_kept_apart(run, dated, pattern):
+    """Where each lacks a file that the other has, too, and though one starts its files later."""
+    names = {pmu: [pattern.format(pmu=pmu, k=k) for k in range(4)] for pmu in ("x", "y")}
+    for seed, own in enumerate(names.values()):
+        cut(dated(300, seed)[20 * seed :], [f"{name}.csv" for name in own], 60)
+        Path(f"in/{own.pop(1 + seed)}.csv").unlink()
+    assert groups() == sorted(map(" ".join, names.values()))
+
+
+def test_events_are_kept_apart(run, dated, recording):
+    for k in range(2):
+        save(recording(60, seed=k), f"in/undated{k}.csv")
+        recording(60, seed=k).to_csv(f"in/untimed{k}.csv", index=False)
+        save(dated(60, k, START + pd.Timedelta(k, "h")), f"in/dated{k}.csv")
+        save(dated(60, k).add_prefix("N"), f"in/same{k}.csv")
+        save(recording(120).add_prefix("C")[60 * k : 60 * (k + 1)].round(4), f"in/counting{k}.csv")
+    assert [own for own in groups() if " " in own] == ["counting0 counting1"]
+
+
+@pytest.fixture
+def long(dated, monkeypatch):
+    """Files that are read a few at a time, as a real archive's are."""
+    monkeypatch.setattr(export, "BLOCK_CELLS", 1)
+    monkeypatch.setattr("banasdr.repair.screening._CELLS", 1)
+    data = dated(9000).iloc[:, :3]
+    data = data.mask(np.random.default_rng(0).random(data.shape) < 0.001)
+    cut(data, [f"{k}.csv" for k in range(8)], 1000)
+    return data
+
+
+def redone(run, text="in -o out --max-outage 2 --max-gap 2"):
+    for path in Path("out").rglob("*"):
+        os.utime(path, (0, 0))
+    run(text)
+    return "".join(sorted(path.name[0] for path in Path("out").glob("*.changes.csv") if path.stat().st_mtime))
+
+
+def test_a_second_run_does_only_what_is_affected(run, long):
+    assert (redone(run), redone(run)) == ("01234567", "")
+    Path("out/2.csv").unlink()
+    Path("out/1.settings.json").write_text("{")
+    assert redone(run) == "12"
+    save(long[8000:], "in/8.csv")
+    assert "78" in (again := redone(run)) and "0" not in again
+    save(long[7000:8000].mask(long == long.iloc[7001]), "in/7.csv")
+    assert "67" in (again := redone(run)) and "0" not in again
+    run("in -o fresh --max-outage 2 --max-gap 2")
+    assert contents("out") | {LEDGER: 0} == contents("fresh") | {LEDGER: 0}
+    assert redone(run, "in -o out --max-outage 2 --max-gap 2 --bad-data off") == "012345678"
+
+
+def test_a_killed_run_goes_on_and_gives_the_same_bytes(run, long, monkeypatch):
+    def end(outlet, options, real=Outlet.end):
+        if outlet.export.paths[0].stem == "5":
+            raise KeyboardInterrupt
+        real(outlet, options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Outlet, "end", end)
+        run("in -o out --max-outage 2 --max-gap 2", 130)
+    Path("out/.0123abcd.5.csv").write_text("what SIGKILL leaves")
+    Path("out", LEDGER).write_text(Path("out", LEDGER).read_text() + '["5.csv", {"do')
+    assert redone(run) == "567"
+    run("in -o fresh --max-outage 2 --max-gap 2")
+    assert contents("out") == contents("fresh")
+
+
+def test_results_inside_the_archive_are_not_read(run, dated):
+    cut(dated(120), ["a.csv", "sub/a.csv"], 60)
+    assert "2 of 2 files." in run("in -o in/out")
+    assert "2 of 2 files, of which 2 were finished already" in run("in -o in/out")
+    assert "2 of 2 files." in run("in -o in/other")
+
+
+def test_a_long_recording_goes_day_by_day_with_its_seams_repaired(run, recording):
+    data = recording(1800).round(4).set_axis(pd.date_range("2024-03-01", periods=1800, freq="144s", name="time"))
+    data.iloc[1198:1202, 0] = np.nan
+    cut(data, [f"{k}.csv" for k in range(6)])
+    assert (
+        run(f"in -o out --max-outage 1000 --bad-data off --reject B:f {1500 * 144} {1501 * 144}").count("One rec") == 3
+    )
+    changes = [pd.read_csv(f"out/{k}.changes.csv").query("flag != 'unrecoverable'").frame.tolist() for k in range(6)]
+    assert changes == [[], [], [], [298, 299], [0, 1], [0, 1]]
+
+
+def test_a_name_must_fit_some_recording(run, dated):
+    save(dated(60).iloc[:, :3], "in/a.csv")
+    save(dated(60).iloc[:, 3:], "in/b.csv")
+    run("in -o out --leave-empty B")
+    assert "'C', which is not a channel" in run("in -o out --leave-empty C", 2)
+
+
+def test_merged_pmus_keep_their_own_rates_and_help_one_another(run, dated):
+    data = dated(1200)
+    fast, slow = data.iloc[:, :3].copy(), data.iloc[::3, 3:].copy()
+    fast.iloc[500:700] = slow.iloc[50:120] = np.nan  # alone, each would be a blackout past max_gap
+    cut(fast, ["a1.csv", "a2.csv"], 600)
+    save(slow, "in/b.csv")
+    run("in --merge -o out")
+    for name, rows in {"a1": fast[:600], "a2": fast[600:], "b": slow}.items():
+        found, changes = pd.read_csv(f"out/{name}.csv", index_col=0), pd.read_csv(f"out/{name}.changes.csv")
+        assert (pd.to_datetime(found.index) == rows.index).all()
+        assert found.notna().all().all()
+        np.testing.assert_array_equal(found.where(rows.notna().to_numpy()), rows)
+        assert set(changes.frame) == set(np.flatnonzero(rows.isna().any(axis=1)))
+    assert "must name a folder" in run("in --merge -o all.csv", 2)
+
+
+def test_another_rate_is_resampled_across_the_wrap(run, dated, monkeypatch):
+    from banasdr.cli.jobs import plan_jobs
+
+    monkeypatch.setattr(export, "BLOCK_CELLS", 1)
+    data = dated(2500)
+    save(data.iloc[100:, :3], "in/a.csv")
+    save(data.iloc[:2400:2, 3:], "in/b.csv")
+    fast, slow = (
+        job.open({}).values
+        for job in sorted(plan_jobs(find_series(list(find_inputs(["in"])))[0], True), key=lambda job: job.paths)
+    )
+    np.testing.assert_array_equal(slow[50:, 3:], data.iloc[100:2400:2, :3])
+    np.testing.assert_array_equal(fast[:2299:2, 3:], data.iloc[100:2400:2, 3:])
+    assert np.abs((fast[:2299, 4] - data.iloc[100:2399, 4] + 180) % 360 - 180).max() < 0.15
+    assert np.isnan(slow[:50, 3:]).all() and np.isnan(fast[2299:, 3:]).all()
