@@ -63,7 +63,8 @@ class FileRepair:
         self.failures: dict[Path, Exception] = {}
         self.summary: Summary | None = None
         """That of the whole export, if a report needs it or one output has it."""
-        self._read, self._counting = 0, False
+        self.covering, self._counting = bool(extras or validating), False
+        """Whether the next pass must cover every frame."""
         self._excerpts = Excerpts(export.frames) if validating or "report" in extras else None
         self._whole = WholeRepair.collect((), export.frames, settings) if "save" in extras else None
         self._digest: Digest | None = None
@@ -78,20 +79,24 @@ class FileRepair:
     def write(
         self,
         shares: Sequence[Share],
+        start: int,
         read_options: dict[str, object],
         progress: bool,
         stop: Event,
-        done: Callable[[Outlet, int], object],
+        done: Callable[[Outlet], object],
     ) -> None:
-        """`done` is told of each file as it appears, and of how many frames had been read by then."""
-        export, covering = self.export, bool(self.extras or self._excerpts)
-        waiting, active = deque(sorted(shares, key=lambda share: share.span.start)), list[Outlet]()
+        """One pass, from the frame `start`. `done` is told of each file as it appears."""
+        export = self.export
+        waiting, active = deque(shares), list[Outlet]()
+        for share in shares:
+            share.hold()
         alone = [share.span for share in shares] == [range(export.frames)] and type(export) is Export
-        if self._digest and not alone:
+        if self._digest and self.covering and not alone:
             self.summary, self._counting = Summary(self.settings, self.timeline), True
-        pieces = repair(self._segments(), export.frames, self.settings, self.workers)
+        segments = (checked(Segment.raw(*block), self.settings.channels) for block in export.blocks(start=start))
+        pieces = repair(segments, export.frames, self.settings, self.workers)
         if progress:
-            pieces = with_progress(pieces, export.frames, self.name)
+            pieces = with_progress(pieces, export.frames - start, self.name)
 
         @contextmanager
         def guarded(share: Share) -> Iterator[None]:
@@ -111,7 +116,7 @@ class FileRepair:
                 with guarded(outlet.share):
                     outlet.end(read_options)
                     active.remove(outlet)
-                    done(outlet, self._read)
+                    done(outlet)
 
         def abandon(*error: Any) -> None:
             unfinished = ExitStack()
@@ -133,9 +138,10 @@ class FileRepair:
                         outlet.add(piece)
                 if frames.stop < export.frames:  # the last wait, as the repair may yet fail as a whole
                     end([outlet for outlet in active if outlet.share.span.stop <= frames.stop])
-                    if not (waiting or active or covering):
+                    if not (waiting or active or self.covering):
                         break
             end(list(active))
+        self.covering = False
 
     def finish(self, notes: Sequence[str]) -> list[str]:
         """Write the extras, and return the lines of the validation."""
@@ -158,14 +164,11 @@ class FileRepair:
             Result(self._whole, form).save(extras["save"])
         return lines
 
-    def _segments(self) -> Iterator[Segment]:
-        for block in self.export.blocks():
-            self._read = block.start + len(block.values)
-            yield checked(Segment.raw(*block), self.settings.channels)
-
     def _note(self, piece: RepairedWindow, stop: Event) -> range:
         if stop.is_set():
             raise KeyboardInterrupt
+        if not self.covering:
+            return piece.cells.frames
         if self._counting and self.summary:
             self.summary.gaps.add(piece)
             self.summary.add(piece.cells)

@@ -62,10 +62,6 @@ def _rate(series: Series) -> str:
     return f"{series[0].grid.rate:.4g}"
 
 
-def _end(part: Part) -> int:
-    return int(part.grid.nanoseconds(part.grid.frames))
-
-
 def _fleets(found: Sequence[Series]) -> list[list[Series]]:
     """The recordings that overlap in time."""
     fleets: list[list[Series]] = []
@@ -75,7 +71,7 @@ def _fleets(found: Sequence[Series]) -> list[list[Series]]:
             fleets.append([])
             end, clock = series[0].start, series[0].grid.dated
         fleets[-1].append(series)
-        end = max(end, *map(_end, series))
+        end = max(end, *(part.end for part in series))
     return fleets
 
 
@@ -86,8 +82,8 @@ def _days(fleet: list[Series], start: int, context: int) -> Iterator[tuple[set[P
     parts = sorted((part for series in fleet for part in series), key=lambda part: part.start)
     for _, group in groupby(parts, lambda part: max(part.start // DAY, -(-start // DAY))):
         day = list(group)
-        low, high = day[0].start - context, max(map(_end, day)) + context
-        near = [[part for part in series if low < _end(part) and part.start < high] for series in fleet]
+        low, high = day[0].start - context, max(part.end for part in day) + context
+        near = [[part for part in series if low < part.end and part.start < high] for series in fleet]
         yield {part.path for part in day}, [_from_zero(series) for series in near if series]
 
 

@@ -6,8 +6,8 @@ The ledger is lines of JSON. One is added as each output appears, so a run that 
 import json
 import os
 import re
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from itertools import accumulate
@@ -22,7 +22,7 @@ from banasdr.errors import InputError
 from banasdr.io import Export
 from banasdr.io.archive import Part, digest
 from banasdr.io.paths import LEDGER, atomic_path
-from banasdr.io.time.grid import Grid
+from banasdr.io.time.grid import SECOND, Grid
 
 Tally = dict[str, int]
 
@@ -32,7 +32,7 @@ class Ledger:
 
     def __init__(self, folder: Path | None, inputs: dict[Path, Path], reading: object, options: object) -> None:
         self._path, self._inputs, self._lock = folder and folder / LEDGER, inputs, Lock()
-        self._reading, self._options = digest(__version__, reading), digest(__version__, reading, options)
+        self._reading, self.options = digest(__version__, reading), digest(__version__, reading, options)
         self._entries: dict[str, dict[str, Any]] = {}
         for line in self._path.read_bytes().splitlines() if self._path and self._path.is_file() else ():
             with suppress(ValueError, TypeError):  # the last may be cut short
@@ -41,7 +41,7 @@ class Ledger:
 
     def seen(self) -> dict[Path, Part]:
         """The files that earlier runs have surveyed."""
-        found = ((path, self._entry(path).get("seen", [None])) for path in self._inputs)
+        found = ((path, self.entry(path).get("seen", [None])) for path in self._inputs)
         return {
             path: Part(path, facts[1], facts[2], Grid(*facts[3]), tuple(facts[4]))
             for path, facts in found
@@ -63,59 +63,38 @@ class Ledger:
                     path.unlink()
             for path, part in seen.items():
                 facts = self._reading, part.stamp, part.kind, astuple(part.grid), part.opening
-                self._entries[self._name(path)] = self._entry(path) | {"seen": facts}
+                self._entries[self._name(path)] = self.entry(path) | {"seen": facts}
             self._rewrite()
             yield
             self._rewrite()
 
-    def finished(self, job: Job, targets: Iterable[Targets], export: Export | None = None) -> dict[Path, Tally]:
-        """The outputs that stand. Given the opened job, also those whose repair had ended before anything that is new.
+    def standing(self, job: Job, targets: dict[Path, Targets], extras: list[object]) -> dict[Path, Tally]:
+        """The tallies of a job in which nothing has changed, or else none. No file is opened for that."""
+        whole, done = self.whole(job), {path: self.entry(path).get("done") or {} for path in targets}
+        stands = all(own.get("whole") == whole and own["sizes"] == _sizes(targets[path]) for path, own in done.items())
+        drawn = not extras or self.entry(job.paths[0]).get("extras") == digest(whole, extras)
+        return {path: own["tally"] for path, own in done.items()} if stands and drawn else {}
 
-        The others are struck out, as they are about to be replaced.
-        """
-        basis, found = _Basis(job, self._options, export), {}
-        for own in targets:
-            done = self._entry(path := own.inputs[0]).get("done") or {}
-            whole = done and (
-                done["whole"] == basis.whole or (export and done["key"] == basis.key(path, done["horizon"]))
-            )
-            if whole and done["sizes"] == _sizes(own):
-                found[path], done["whole"] = done["tally"], basis.whole
-            elif export and done:
-                self._add(path, done=None)
-        return found
-
-    def recorder(self, job: Job, export: Export) -> Callable[[Targets, Tally, int], None]:
-        """A function to call when an output is whole, with its tally and the number of frames read by then."""
-        basis = _Basis(job, self._options, export)
-
-        def record(targets: Targets, tally: Tally, read: int) -> None:
-            horizon = int(export.grid.nanoseconds(read)) if read < export.frames else None
-            key = basis.key(path := targets.inputs[0], horizon)
-            done = {"whole": basis.whole, "key": key, "horizon": horizon, "sizes": _sizes(targets), "tally": tally}
-            self._add(path, done=done)
-
-        return record
-
-    def drawn(self, job: Job, extras: list[object]) -> bool:
-        """Whether these extras were made of the job as it now is."""
-        return not extras or self._entry(job.paths[0]).get("extras") == digest(_Basis(job, self._options).whole, extras)
-
-    def draw(self, job: Job, extras: list[object]) -> None:
+    def drawn(self, job: Job, extras: list[object]) -> None:
         if extras:
-            self._add(job.paths[0], extras=digest(_Basis(job, self._options).whole, extras))
+            self.add(job.paths[0], extras=digest(self.whole(job), extras))
+
+    def whole(self, job: Job) -> str:
+        parts = [(part.path.name, part.stamp, part.first, part.span) for part in job.parts]
+        return digest(self.options, job.elapsed, job.together, parts)
 
     def _name(self, path: Path) -> str:
         return self._inputs[path].as_posix()
 
-    def _entry(self, path: Path) -> dict[str, Any]:
+    def entry(self, path: Path) -> dict[str, Any]:
         return self._entries.get(self._name(path), {})
 
-    def _add(self, path: Path, **facts: object) -> None:
-        if self._path:
-            with self._lock, self._path.open("a", encoding="ascii") as file:
-                self._entries[self._name(path)] = self._entry(path) | facts
-                print(json.dumps([self._name(path), facts]), file=file)
+    def add(self, path: Path, **facts: object) -> None:
+        with self._lock:
+            self._entries[self._name(path)] = self.entry(path) | facts
+            if self._path:
+                with self._path.open("a", encoding="ascii") as file:
+                    print(json.dumps([self._name(path), facts]), file=file)
 
     def _rewrite(self) -> None:
         text = "".join(json.dumps(item, sort_keys=True) + "\n" for item in sorted(self._entries.items()))
@@ -124,25 +103,56 @@ class Ledger:
                 scratch.write_bytes(text.encode())
 
 
-class _Basis:
-    """Digests of all that an output rests on. A repair cannot depend on frames that had not been read when it ended."""
+class Progress:
+    """Which outputs of a job still stand. One rests on the files within `reach` frames of it, and further back on
+    those through which a stall has lasted.
+    """
 
-    def __init__(self, job: Job, options: str, export: Export | None = None) -> None:
-        parts = job.parts
-        self._starts, self._spans = [part.start for part in parts], {part.path: part.span for part in parts}
-        links = ((part.path.name, part.stamp, part.first) for part in parts)
-        self._chain = list(accumulate(links, digest, initial=digest(options, job.elapsed, job.together)))
-        self.whole = digest(self._chain[-1], [part.span for part in parts])
-        self._end = export and int(export.grid.nanoseconds(export.frames))
-        self._meaning = export and digest(
-            export.channels,
-            [(file.markers, *map(file.layout.digits, range(len(file.markers)))) for file in export.files if parts[1:]],
-        )
+    def __init__(self, ledger: Ledger, job: Job, export: Export, reach: int) -> None:
+        self._ledger, self._grid, self._reach, self._whole = ledger, export.grid, reach, ledger.whole(job)
+        parts, mine = job.parts, set(job.paths)
+        self._parts = {part.path: part for part in parts}
+        self._starts, self._ends = [part.start for part in parts], list(accumulate((part.end for part in parts), max))
+        marks = (int(digest(part.path.name, part.stamp, part.first), 16) for part in parts)
+        self._sums = list(accumulate(marks, initial=0))
+        self._stalled = {path for path in mine if ledger.entry(path).get("stalled")}
+        digits = [
+            (file.markers, *map(file.layout.digits, range(len(file.markers)))) for file in export.files if parts[1:]
+        ]
+        self._common = digest(ledger.options, job.elapsed, job.together, self._starts[0], export.channels, digits)
 
-    def key(self, path: Path, horizon: int | None) -> str:
-        if horizon is None or horizon >= (self._end or 0):
-            return self.whole
-        return digest(self._chain[bisect_right(self._starts, horizon)], self._meaning, self._spans.get(path), horizon)
+    def first_frame(self, span: range) -> int:
+        """Where a repair must start, to give these frames as an unbroken one does."""
+        start = span.start - self._reach
+        for part in sorted(map(self._parts.__getitem__, self._stalled), key=lambda part: -part.start):
+            if self._frame(part.start) - self._reach < start <= self._frame(part.end) + self._reach:
+                start = self._frame(part.start) - self._reach
+        return max(start, 0)
+
+    def finished(self, targets: Targets, span: range) -> Tally | None:
+        """An output that does not stand is struck out, as it is about to be replaced."""
+        done = self._ledger.entry(targets.inputs[0]).get("done")
+        if done and done["key"] == self._key(span) and done["sizes"] == _sizes(targets):
+            done["whole"] = self._whole
+            return done["tally"]
+        if done:
+            self._ledger.add(targets.inputs[0], done=None)
+        return None
+
+    def record(self, targets: Targets, span: range, tally: Tally, stalled: bool) -> None:
+        (self._stalled.add if stalled else self._stalled.discard)(targets.inputs[0])
+        done = {"whole": self._whole, "key": self._key(span), "sizes": _sizes(targets), "tally": tally}
+        self._ledger.add(targets.inputs[0], done=done, stalled=stalled)
+
+    def _key(self, span: range) -> str:
+        start, stop = self.first_frame(span), min(span.stop + self._reach, self._grid.frames)
+        early, late = self._grid.nanoseconds([start, stop]).tolist()
+        first, last = bisect_left(self._ends, early), bisect_right(self._starts, late)
+        whole = self._whole if len(span) == self._grid.frames else ""
+        return digest(self._common, span, start, stop, self._sums[last] - self._sums[first], whole)
+
+    def _frame(self, instant: int) -> int:
+        return round((instant - int(self._grid.nanoseconds(0))) * self._grid.rate / SECOND)
 
 
 def _sizes(targets: Targets) -> dict[str, int | None]:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from banasdr.cli.paths import Targets
-from banasdr.flags import Flag
+from banasdr.flags import Flag, Reason
 from banasdr.io import Export, open_writer
 from banasdr.io.archive import Part
 from banasdr.io.changes import ChangeLog, Edits
@@ -36,6 +36,8 @@ class Share(NamedTuple):
     """The file on those frames, and the place of each of its channels."""
     overlaps: bool = False
     """Whether another file has some of the same cells."""
+    hold: Callable[[], object] = lambda: None
+    """Asks the reader to keep the file open, which `open` then takes over."""
 
 
 def shares(export: Export, targets: dict[Path, Targets]) -> Iterator[Share]:
@@ -53,12 +55,12 @@ def shares(export: Export, targets: dict[Path, Targets]) -> Iterator[Share]:
     for recording, shift, column in export.places() if isinstance(export, Fleet) else [(export, 0, 0)]:
         starts, stops = np.array([(part.span.start, part.span.stop) for part in recording.parts]).T
         for part in (part for part in recording.parts if part.path in targets):
-            recording.held[part.path], (start, stop) = None, (part.span.start, part.span.stop)
+            start, stop, hold = part.span.start, part.span.stop, partial(recording.held.setdefault, part.path)
             opener, overlaps = (
                 partial(open_part, recording, part, column),
                 ((starts < stop) & (stops > start)).sum() > 1,
             )
-            yield Share(targets[part.path], range(start + shift, stop + shift), opener, bool(overlaps))
+            yield Share(targets[part.path], range(start + shift, stop + shift), opener, bool(overlaps), hold)
 
 
 class Outlet(ExitStack):
@@ -72,6 +74,7 @@ class Outlet(ExitStack):
         self.summary = Summary(self.settings, timeline)
         self.summary.gaps = GapList(settings, timeline)  # the other files' channels bear on a verdict
         self._batch: list[RepairedCells] = []
+        self.stalled = False
         self._empty = np.vstack([np.isnan(block.values) for block in self.export.blocks()]) if share.overlaps else None
 
     def begin(self) -> None:
@@ -87,6 +90,9 @@ class Outlet(ExitStack):
         """Writing costs much the same for each call, so pieces are written many at a time."""
         cells = piece.cells.rows(overlap(piece.cells.frames, self.share.span))
         flags = cells.flags if self._all else cells.flags * np.isin(np.arange(cells.flags.shape[1]), self._columns)
+        self.stalled |= bool(
+            ((cells.segment.cause == Reason.ZEROS.value) | (cells.segment.cause == Reason.FROZEN.value)).any()
+        )
         self.summary.gaps.add(replace(piece, cells=replace(cells, flags=flags)))
         self._batch.append(cells if self._all else self._own_cells(cells))
         start, stop = self._batch[0].segment.start, cells.segment.stop

@@ -15,9 +15,9 @@ from banasdr.channels import Channel
 from banasdr.cli import FAILURES, complain
 from banasdr.cli.files import FileRepair, timeline_of
 from banasdr.cli.jobs import Job, plan_jobs, side_by_side
-from banasdr.cli.ledger import Ledger, Tally
+from banasdr.cli.ledger import Ledger, Progress, Tally
 from banasdr.cli.options import add_model_options, add_read_options, add_repair_options, model_options, read_options
-from banasdr.cli.outlets import Outlet, shares
+from banasdr.cli.outlets import Outlet, Share, shares
 from banasdr.cli.paths import Targets, output_folder, plan_targets
 from banasdr.defaults import DEFAULT_RATE
 from banasdr.errors import InputError
@@ -30,6 +30,7 @@ from banasdr.naming import listing, plural
 from banasdr.prepare.timeline import spell_time
 from banasdr.repair.engines import make_engine
 from banasdr.repair.options import configure
+from banasdr.repair.pipeline import neighbourhood
 from banasdr.repair.settings import Settings
 from banasdr.repair.workers import Workers
 from banasdr.selection import with_angles
@@ -194,9 +195,7 @@ class Batch:
 
     def _standing(self, job: Job) -> dict[Path, Tally]:
         """The tallies of a job that has nothing left to do."""
-        targets = self._targets(job)
-        tallies = {} if self.arguments.validate else self.ledger.finished(job, targets.values())
-        return tallies if len(tallies) == len(targets) and self.ledger.drawn(job, self._drawing(job)) else {}
+        return {} if self.arguments.validate else self.ledger.standing(job, self._targets(job), self._drawing(job))
 
     def _drawing(self, job: Job) -> list[object]:
         """What tells one set of extras from another."""
@@ -213,34 +212,57 @@ class Batch:
         view = self._view(job, export)
         extras = {kind: path for kind, path in extras.items() if view or kind != "plot"}
         repair = FileRepair(export, self._settings(job, export), workers, extras, arguments.validate, view)
-        tallies = self.ledger.finished(job, targets.values(), export)
-        skipped, record = len(tallies), self.ledger.recorder(job, export)
-
-        def done(outlet: Outlet, read: int) -> None:
-            summary, own = outlet.summary, outlet.share.targets
-            tally = {flag.name.lower(): int(summary.flags[flag].sum()) for flag in Flag}
-            tallies[own.inputs[0]] = tally | {"doubtful": len(summary.gaps.doubtful())}
-            if not summary.errors:
-                record(own, tallies[own.inputs[0]], read)
-
-        stale = {path: own for path, own in targets.items() if path not in tallies}
-        if stale or extras or arguments.validate:
-            repair.write(list(shares(export, stale)), self.reading, arguments.progress, self._stop, done)
+        tallies, written = self._write(repair, job)
         lines, holes = [f"Note: {note}" for note in export.notes], _holes(job)
         if len(job.parts) > 1 and not job.together:
             first, last = map(spell_time, repair.timeline.labels([0, export.frames - 1]))
             lines += [f"One recording, from {first} to {last}: {_totals(tallies)}", *holes]
-            written = [f"{plural(len(tallies) - skipped, 'file')} with side files", *map(str, extras.values())]
+            wrote: list[object] = [f"{plural(len(written), 'file')} with side files"]
         else:
             lines += repair.summary.lines() if repair.summary else []
-            written = [
-                str(path) for path in (*(path for own in stale.values() for path in own.written), *extras.values())
-            ]
-        lines += [*repair.finish([*export.notes, *holes]), *([f"Wrote {', '.join(written)}"] if written else [])]
-        self.ledger.draw(job, self._drawing(job))
+            wrote = [file for path in written for file in targets[path].written]
+        lines += repair.finish([*export.notes, *holes])
+        lines += [f"Wrote {', '.join(map(str, wrote))}"] if (wrote := [*wrote, *extras.values()]) else []
+        self.ledger.drawn(job, self._drawing(job))
         rate = f"{export.rate:.6g}/s" if export.rate else f"an assumed {DEFAULT_RATE:g}/s"
         heading = f"{repair.name}: {export.frames:,} frames x {plural(len(export.channels), 'channel')} at {rate}"
-        return Outcome([heading, *(f"  {line}" for line in lines)], tallies, skipped, repair.failures)
+        return Outcome(
+            [heading, *(f"  {line}" for line in lines)], tallies, len(tallies.keys() - written), repair.failures
+        )
+
+    def _write(self, repair: FileRepair, job: Job) -> tuple[dict[Path, Tally], set[Path]]:
+        """Repair each stretch of files that do not stand, with its context. Returns the tallies, and what is new."""
+        reach = min(neighbourhood(repair.settings), repair.export.frames + 1)
+        progress = Progress(self.ledger, job, repair.export, reach)
+        tallies, written, unsure = dict[Path, Tally](), set[Path](), set[Path]()
+
+        def done(outlet: Outlet) -> None:
+            summary, (own, span, *_) = outlet.summary, outlet.share
+            tally = {flag.name.lower(): int(summary.flags[flag].sum()) for flag in Flag}
+            tallies[own.inputs[0]] = tally | {"doubtful": len(summary.gaps.doubtful())}
+            written.add(own.inputs[0])
+            if summary.errors:  # the next run tries again
+                unsure.add(own.inputs[0])
+            else:
+                progress.record(own, span, tallies[own.inputs[0]], outlet.stalled)
+
+        every = sorted(shares(repair.export, self._targets(job)), key=lambda share: share.span.start)
+        while True:  # a stall that one stretch brings to light may reach the next
+            stale: list[Share] = []
+            for share in every:
+                if stale and not repair.covering and share.span.start > stale[-1].span.stop + reach:
+                    break
+                if (path := share.targets.inputs[0]) in unsure or path in repair.failures:
+                    continue
+                if tally := progress.finished(share.targets, share.span):
+                    tallies[path] = tally
+                else:
+                    tallies.pop(path, None)
+                    stale.append(share)
+            if not (stale or repair.covering):
+                return tallies, written
+            start = 0 if repair.covering else progress.first_frame(stale[0].span)
+            repair.write(stale, start, self.reading, self.arguments.progress, self._stop, done)
 
     def _view(self, job: Job, export: Export) -> "View | None":
         if not (arguments := self.arguments).plot:

@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -50,9 +50,13 @@ class Part:
     span: range = range(0)
     """The recording's frames that go back under this name: the file's own, and its share of a gap at a seam."""
 
-    @property
+    @cached_property
     def start(self) -> int:
         return int(self.grid.nanoseconds(0))
+
+    @cached_property
+    def end(self) -> int:
+        return int(self.grid.nanoseconds(self.grid.frames))
 
     def frames_to(self, later: "Part") -> int:
         return round((later.start - self.start) * self.grid.rate / SECOND)

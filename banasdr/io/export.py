@@ -67,21 +67,21 @@ class Export:
     def block_frames(self) -> int:
         return max(BLOCK_CELLS // len(self.channels), 1000)
 
-    def blocks(self, frames: int | None = None) -> Iterator[Block]:
-        """The readings in order, `frames` at a time. Each call reads the files afresh."""
+    def blocks(self, frames: int | None = None, start: int = 0) -> Iterator[Block]:
+        """The readings in order, `frames` at a time from the frame `start`. Each call reads the files afresh."""
         readers, frames = [RowReader(file.source, file.frame) for file in self.files], frames or self.block_frames
-        for start in range(0, self.frames, frames):
+        for first in range(start, self.frames, frames):
             pieces = []
             for file, rows in zip(self.files, readers, strict=True):
                 with blame(file.source.path):
-                    table, origin = rows.take(start, min(start + frames, self.frames))
+                    table, origin = rows.take(first, min(first + frames, self.frames))
                     pieces.append(file.decode(table))
                 for writer in file.writers:
-                    writer.offer(start, table, origin)
+                    writer.offer(first, table, origin)
             values, reasons = (
                 arrays[0] if len(arrays) == 1 else np.concatenate(arrays) for arrays in zip(*pieces, strict=True)
             )
-            yield Block(start, np.ascontiguousarray(values.T), np.ascontiguousarray(reasons.T))
+            yield Block(first, np.ascontiguousarray(values.T), np.ascontiguousarray(reasons.T))
 
     @cached_property
     def _whole(self) -> Block:

@@ -61,11 +61,11 @@ class Recording(Export):
         place = {channel.name: j for j, channel in enumerate(self.channels)}
         return [place[channel.name] for channel in export.channels]
 
-    def blocks(self, frames: int | None = None) -> Iterator[Block]:
+    def blocks(self, frames: int | None = None, start: int = 0) -> Iterator[Block]:
         """Where files overlap, the earlier one's reading is kept, and the later fills its empty cells."""
-        length, waiting = frames or self.block_frames, list(reversed(self.parts))
+        length, waiting = frames or self.block_frames, [part for part in self.parts[::-1] if part.span.stop > start]
         reading: list[tuple[Block, Iterator[Block]]] = []
-        for start in range(0, self.frames, length):
+        for start in range(start, self.frames, length):  # noqa: B020
             stop = min(start + length, self.frames)
             values = np.full((stop - start, len(self.channels)), np.nan)
             reasons = np.full(values.shape, Reason.MISSING, np.uint8)
@@ -174,18 +174,20 @@ class Fleet(Export):
             yield each, _shift(self.grid, each.grid), column
             column += len(each.channels)
 
-    def blocks(self, frames: int | None = None) -> Iterator[Block]:
-        starts = range(0, self.frames, frames or self.block_frames)
+    def blocks(self, frames: int | None = None, start: int = 0) -> Iterator[Block]:
+        starts = range(start, self.frames, frames or self.block_frames)
         lanes = [self._resampled(each, starts, k < self.own) for k, each in enumerate(self.recordings)]
-        for start, *parts in zip(starts, *lanes, strict=True):
-            yield Block(start, *map(np.hstack, zip(*parts, strict=True)))
+        for first, *parts in zip(starts, *lanes, strict=True):
+            yield Block(first, *map(np.hstack, zip(*parts, strict=True)))
 
     def _resampled(self, recording: Recording, starts: range, own: bool) -> Iterator[tuple[Values, Codes]]:
         """A frame that falls between two of the recording's lies on the line between them."""
         grid, period = recording.grid, periods(recording.channels)
         step = 1 if own else grid.rate / self.grid.rate
         lead = int(self.grid.nanoseconds(0) - grid.nanoseconds(0)) * grid.rate / SECOND
-        blocks = recording.blocks(max(int(starts.step * step), 1))
+        blocks = recording.blocks(
+            max(int(starts.step * step), 1), int(np.clip(lead + step * starts.start - 1, 0, grid.frames - 1))
+        )
         held = next(blocks)
         for start in starts:
             at = (round(lead) if own else lead) + step * np.arange(start, min(start + starts.step, self.frames))

@@ -142,9 +142,9 @@ def long(dated, monkeypatch):
     """Files that are read a few at a time, as a real archive's are."""
     monkeypatch.setattr(export, "BLOCK_CELLS", 1)
     monkeypatch.setattr("banasdr.repair.screening._CELLS", 1)
-    data = dated(9000).iloc[:, :3]
+    data = dated(18000).iloc[:, :3]
     data = data.mask(np.random.default_rng(0).random(data.shape) < 0.001)
-    cut(data, [f"{k}.csv" for k in range(8)], 1000)
+    cut(data, [f"{k}.csv" for k in range(8)], 2000)
     return data
 
 
@@ -160,10 +160,10 @@ def test_a_second_run_does_only_what_is_affected(run, long):
     Path("out/2.csv").unlink()
     Path("out/1.settings.json").write_text("{")
     assert redone(run) == "12"
-    save(long[8000:], "in/8.csv")
+    save(long[16000:], "in/8.csv")
     assert "78" in (again := redone(run)) and "0" not in again
-    save(long[7000:8000].mask(long == long.iloc[7001]), "in/7.csv")
-    assert "67" in (again := redone(run)) and "0" not in again
+    save(long[2000:4000].mask(long == long.iloc[2001]), "in/1.csv")
+    assert "012" in (again := redone(run)) and "7" not in again
     run("in -o fresh --max-outage 2 --max-gap 2")
     assert contents("out") | {LEDGER: 0} == contents("fresh") | {LEDGER: 0}
     assert redone(run, "in -o out --max-outage 2 --max-gap 2 --bad-data off") == "012345678"
@@ -181,6 +181,19 @@ def test_a_killed_run_goes_on_and_gives_the_same_bytes(run, long, monkeypatch):
     Path("out/.0123abcd.5.csv").write_text("what SIGKILL leaves")
     Path("out", LEDGER).write_text(Path("out", LEDGER).read_text() + '["5.csv", {"do')
     assert redone(run) == "567"
+    run("in -o fresh --max-outage 2 --max-gap 2")
+    assert contents("out") == contents("fresh")
+
+
+def test_a_stall_keeps_the_verdict_on_its_start_however_far_back(run, long):
+    long.iloc[1900:] = long.iloc[1899]
+    cut(long, [f"{k}.csv" for k in range(8)], 2000)
+    redone(run)
+    before = contents("out")
+    Path("out/7.csv").unlink()
+    assert (redone(run), contents("out"), read("out/7.csv").isnull().all()) == ("7", before, True)
+    save(long[1900:2000], "in/0.csv")  # now its start is out of sight
+    redone(run)
     run("in -o fresh --max-outage 2 --max-gap 2")
     assert contents("out") == contents("fresh")
 
