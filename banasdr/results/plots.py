@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from banasdr.channels import Channel
 from banasdr.errors import InputError
-from banasdr.flags import CLEARLY_BAD, Flag
+from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Flag
 from banasdr.prepare.timeline import Span, Timeline, naive
 from banasdr.repair.cells import RepairedCells
 from banasdr.selection import Selection, find_channels
@@ -19,6 +19,7 @@ from banasdr.series.angles import continuous, shortest
 from banasdr.series.runs import spans
 
 COLOURS = {Flag.KEPT: "#39424e", Flag.FILLED: "#1f77d0", Flag.CORRECTED: "#d9480f", Flag.UNRECOVERABLE: "#8d939c"}
+DOUBTED = "#9c36b5"
 _PANELS, _MOST_PANELS = 6, 40
 _CLOSE_UPS = "AB"
 _CLOSE = 100
@@ -26,7 +27,7 @@ _CLOSE = 100
 _LEAST_CONTEXT = 8
 _BEYOND = 0.3
 """The scale grows by up to this share to take in a bad reading. One that is further off would flatten the picture."""
-_LABELS = ("reading", "interval", "repair", "bad reading", "off the scale", "left empty")
+_LABELS = ("reading", "interval", "repair", "doubted", "bad reading", "off the scale", "left empty")
 
 
 class ChannelTrace(NamedTuple):
@@ -38,7 +39,7 @@ class ChannelTrace(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
     flag: np.ndarray
-    bad: np.ndarray
+    doubt: np.ndarray
 
     @classmethod
     def of(cls, cells: RepairedCells, column: int, level: float = 0.9) -> "ChannelTrace":
@@ -46,9 +47,8 @@ class ChannelTrace(NamedTuple):
         where[:, column] = True
         reading, flag = cells.segment.values[where], cells.flags[where]
         repaired = np.where(flag == Flag.KEPT, reading, cells.mean[where])
-        bad = cells.bad_probability[where] >= CLEARLY_BAD
         bounds = (np.where(flag == Flag.KEPT, reading, bound) for bound in cells.interval(level, where))
-        return cls(np.asarray(cells.frames), reading, repaired, *bounds, flag, bad)
+        return cls(np.asarray(cells.frames), reading, repaired, *bounds, flag, cells.bad_probability[where])
 
     @classmethod
     def join(cls, parts: Sequence["ChannelTrace"]) -> "ChannelTrace":
@@ -58,7 +58,7 @@ class ChannelTrace(NamedTuple):
         return ChannelTrace(*(array[rows] for array in self))
 
     def plus(self, shift: np.ndarray) -> "ChannelTrace":
-        return ChannelTrace(self.frame, *(array + shift for array in self[1:5]), self.flag, self.bad)
+        return ChannelTrace(self.frame, *(array + shift for array in self[1:5]), self.flag, self.doubt)
 
 
 @dataclass(frozen=True)
@@ -134,10 +134,10 @@ def plot_repair(traces: Traces, view: View, figure: Figure) -> Figure:
         for place, (letter, rows) in enumerate(zip(_CLOSE_UPS, close[row], strict=False), 1):
             _draw(figure.add_subplot(grid[row, place]), view, column, trace.rows(rows), letter)
             whole, ends = figure.axes[row], time_axis(figure.axes[row], view.timeline, trace.frame[rows][[0, -1]])
-            whole.axvspan(*ends, color="#f5c518", alpha=0.25, lw=0.8, zorder=0)
+            whole.axvspan(*ends, color="#f5c518", alpha=0.16, lw=0.8, zorder=0)
             whole.text(
                 ends[place - 1],
-                0.02,
+                0.16,
                 letter,
                 transform=whole.get_xaxis_transform(),
                 ha="right" if place == 1 else "left",
@@ -224,7 +224,9 @@ def _draw(axes: Axes, view: View, column: int, trace: ChannelTrace, close_up: st
     if not known.all():
         grey, height = COLOURS[Flag.UNRECOVERABLE], axes.get_xaxis_transform()
         axes.fill_between(time, 0, 1, (~known).tolist(), label="left empty", color=grey, alpha=0.25, transform=height)
-    if (bad := trace.bad & ~np.isnan(trace.reading)).any():
+    if (doubted := known & ~replaced & (trace.doubt >= DOUBTFUL) & (trace.doubt < CLEARLY_BAD)).any():
+        axes.plot(time[doubted], trace.repaired[doubted], ".", color=DOUBTED, ms=4, label="doubted")
+    if (bad := (trace.doubt >= CLEARLY_BAD) & ~np.isnan(trace.reading)).any():
         near = np.where(known, trace.repaired + shortest(trace.reading - trace.repaired, period), trace.reading)
         _mark_bad(axes, time[bad], near[bad], read[bad])
     unit = f" ({channel.unit}{remark})" if channel.unit else ""
@@ -269,8 +271,9 @@ def _mark_bad(axes: Axes, time: np.ndarray, shown: np.ndarray, read: np.ndarray)
 
 def _most_damaged(cells: RepairedCells, view: View) -> list[int]:
     """The most damaged channel of each quantity comes before the second of any."""
-    order = np.argsort(-cells.replaced().sum(axis=0), kind="stable")
+    counts = (cells.replaced() | (cells.bad_probability >= DOUBTFUL)).sum(axis=0)
+    order = np.argsort(-counts, kind="stable")
     quantities = [view.channels[column].quantity for column in order]
-    damaged = np.any(cells.replaced(), axis=0)[order]
+    damaged = counts[order] > 0
     ranks = [(not damaged[place], quantities[:place].count(quantity)) for place, quantity in enumerate(quantities)]
     return sorted(int(order[place]) for place in sorted(range(len(order)), key=ranks.__getitem__)[:_PANELS])

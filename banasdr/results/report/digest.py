@@ -30,12 +30,12 @@ class Digest:
         self.view, timeline = view, view.timeline
         self.bin_frames = -(-timeline.frames // _BINS)
         self.counts = np.zeros((len(Flag), -(-timeline.frames // self.bin_frames), len(view.channels)), int)
-        """(flag, bin of time, channel). Kept cells are not counted."""
+        """(flag, bin of time, channel). Of the kept cells, only the doubted are counted."""
         self._suspects: list[Suspect] = []
         self._recent: deque[RepairedCells] = deque(maxlen=3)
 
     def add(self, cells: RepairedCells) -> None:
-        row, column = np.nonzero(cells.flags)
+        row, column = np.nonzero(cells.reasons)
         np.add.at(self.counts, (cells.flags[row, column], (row + cells.segment.start) // self.bin_frames, column), 1)
         # A piece is examined once the next has come, so that its pictures have context on both sides.
         self._recent.append(cells)

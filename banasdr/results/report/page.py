@@ -22,13 +22,14 @@ from banasdr.naming import plural
 from banasdr.prepare.timeline import spell_time
 from banasdr.repair.engines import record_engine
 from banasdr.repair.validation import LEAST_COVERAGE, overall
-from banasdr.results.plots import COLOURS, plot_traces, time_axis
+from banasdr.results.plots import COLOURS, DOUBTED, plot_traces, time_axis
 from banasdr.results.report.digest import Digest
 from banasdr.results.summary import Summary
 
 _MOST_VAGUE = 0.1
 _NAMED_ROWS = 60
-_WORDS = {Flag.FILLED: "filled", Flag.CORRECTED: "corrected", Flag.UNRECOVERABLE: "left empty"}
+_COLOURS = COLOURS | {Flag.KEPT: DOUBTED}
+_WORDS = {Flag.KEPT: "doubted", Flag.FILLED: "filled", Flag.CORRECTED: "corrected", Flag.UNRECOVERABLE: "left empty"}
 
 
 def write_report(
@@ -111,7 +112,7 @@ def _availability(digest: Digest) -> Figure:
     for flag in _WORDS:
         share = digest.counts[flag][..., None] / digest.bin_frames
         strength = np.where(share > 0, 0.3 + 0.7 * np.sqrt(share), 0)  # a single cell must still show
-        picture += strength * (np.array(to_rgb(COLOURS[flag])) - picture)
+        picture += strength * (np.array(to_rgb(_COLOURS[flag])) - picture)
     figure = Figure((10, 1.2 + 0.15 * max(min(len(channels), _NAMED_ROWS), 4)), layout="constrained")
     axes = figure.subplots()
     edges = time_axis(axes, timeline, np.arange(len(picture) + 1) * digest.bin_frames)
@@ -122,7 +123,7 @@ def _availability(digest: Digest) -> Figure:
     axes.set_xlabel(timeline.caption())
     keys = [
         Patch(color="0.95", label="kept"),
-        *(Patch(color=COLOURS[flag], label=word) for flag, word in _WORDS.items()),
+        *(Patch(color=_COLOURS[flag], label=word) for flag, word in _WORDS.items()),
     ]
     figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
     return figure
