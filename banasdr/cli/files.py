@@ -74,7 +74,7 @@ class FileRepair:
 
             if "report" in extras:
                 self._digest = report.Digest(plots.View.of(settings.channels, self.timeline))
-            self._picture = view and report.Picture(view)
+            self._picture = report.Picture(view) if view else None
 
     def write(
         self,
@@ -172,8 +172,11 @@ class FileRepair:
         if self._counting and self.summary:
             self.summary.gaps.add(piece)
             self.summary.add(piece.cells)
-        for whole in filter(None, (self._excerpts, self._whole)):
-            whole.add(piece)
-        for drawn in filter(None, (self._digest, self._picture)):
-            drawn.add(piece.cells)
+        if self._excerpts:
+            self._excerpts.add(piece)
+        if self._whole:
+            self._whole.add(piece)
+        for drawn in (self._digest, self._picture):
+            if drawn:
+                drawn.add(piece.cells)
         return piece.cells.frames

@@ -2,14 +2,14 @@
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from banasdr.channels import Channel
 from banasdr.cli import FAILURES, complain
@@ -44,6 +44,7 @@ _BYTES_A_CELL = 8
 _FILES_AT_ONCE = 8
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _RULES = ("bad_data", "max_gap", "max_outage", "seed")
+_VIEW = ("plot_span", "plot_channels", "plot_reference")
 _CHOICES = ("protect", "reject", "leave_empty")
 
 
@@ -97,13 +98,11 @@ class Outcome:
 def run(arguments: Namespace) -> int:
     if arguments.plot and arguments.plot.suffix.lower() not in _PICTURES:
         raise InputError(f"cannot draw {arguments.plot}: choose one of {', '.join(_PICTURES)}")
-    if not arguments.plot and (arguments.plot_span or arguments.plot_channels or arguments.plot_reference):
+    if not arguments.plot and any(getattr(arguments, name) for name in _VIEW):
         raise InputError("name the picture with --plot FILE")
     engine, inputs = make_engine(**model_options(arguments)), find_inputs(arguments.inputs, arguments.output)
     with ExitStack() as stack:
-        client = stack.enter_context(_connect(arguments.scheduler)) if arguments.scheduler else None
         batch = Batch(arguments, engine, inputs, stack)
-        batch.workers = Workers.start(batch.cells(), arguments.workers, client, engine)
         status = max((complain(error, path.name) for path, error in batch.failures.items()), default=0)
         tolerated: tuple[type[Exception], ...] = FAILURES if len(inputs) == 1 else (Exception,)  # no file stops a batch
         tallies, skipped, failed = dict[Path, Tally](), 0, list(batch.failures)
@@ -140,7 +139,8 @@ class Batch:
     """Every path is settled before any work, so that nothing is overwritten and no long run fails at its end."""
 
     def __init__(self, arguments: Namespace, engine: Engine, inputs: dict[Path, Path], stack: ExitStack) -> None:
-        self.arguments, self.engine, self.workers, self._stop = arguments, engine, Workers(), Event()
+        client = stack.enter_context(_connect(arguments.scheduler)) if arguments.scheduler else None
+        self.arguments, self.engine, self._stop = arguments, engine, Event()
         self.reading, walked = read_options(arguments), any(Path(name).is_dir() for name in arguments.inputs)
         self.folder = output_folder(arguments.output, walked or len(inputs) > 1)
         if not (arguments.merge or self.folder):
@@ -148,6 +148,7 @@ class Batch:
         options = [getattr(arguments, name) for name in (*_RULES, *_CHOICES, "angles")], model_options(arguments)
         self.ledger = Ledger(self.folder if walked else None, inputs, self.reading, options)
         seen, max_gap = self.ledger.seen(), arguments.max_gap
+        Workers.start(_cells(inputs.keys() - seen.keys()), arguments.workers, client, engine)  # they load meanwhile
         found, self.failures = find_series(list(inputs), seen, max_gap, **self.reading)
         if together := arguments.merge and len(inputs) > 1 and side_by_side(found):
             self.jobs = [Job(list(inputs), [(Part(path, stamp_of(path)),) for path in inputs], together=True)]
@@ -165,11 +166,8 @@ class Batch:
         stack.enter_context(self.ledger.kept(seen, outputs))
         self._misfits: dict[object, InputError | None] = {}
         self._configured = 0
-
-    def cells(self) -> int:
-        """About how many are to be repaired."""
-        paths = (path for job in self.jobs if not self._standing(job) for path in job.paths)
-        return sum(path.stat().st_size for path in paths if path.is_file()) // _BYTES_A_CELL
+        due = (path for job in self.jobs if not self._standing(job) for path in job.paths)
+        self.workers = Workers.start(_cells(due), arguments.workers, client, engine)
 
     def outcomes(self, stack: ExitStack) -> Iterator[Callable[[], Outcome]]:
         """Threads read and write several recordings at once, so that short ones too keep all the workers busy."""
@@ -200,7 +198,7 @@ class Batch:
     def _drawing(self, job: Job) -> list[object]:
         """What tells one set of extras from another."""
         sizes = [(str(path), path.is_file() and path.stat().st_size) for path in self.extras[job.paths[0]].values()]
-        return sizes and [*sizes, self.arguments.plot_span, self.arguments.plot_channels, self.arguments.plot_reference]
+        return [*sizes, *(getattr(self.arguments, name) for name in _VIEW)] if sizes else []
 
     def _repair(self, job: Job) -> Outcome:
         arguments, targets, extras = self.arguments, self._targets(job), self.extras[job.paths[0]]
@@ -269,7 +267,7 @@ class Batch:
             return None
         from banasdr.results.plots import View
 
-        span = arguments.plot_span and [_since(moment, job.elapsed) for moment in arguments.plot_span]
+        span: Any = arguments.plot_span and [_since(moment, job.elapsed) for moment in arguments.plot_span]
         view = partial(
             View.of,
             self._channels(export),
@@ -291,7 +289,7 @@ class Batch:
             [(*given[:-2], *(_since(_moment(each), job.elapsed) for each in given[-2:])) for given in spans or ()]
             for spans in (arguments.protect, arguments.reject)
         )
-        chosen = {
+        chosen: dict[str, Any] = {
             name: [
                 each
                 for k, each in enumerate(given)
@@ -312,6 +310,10 @@ class Batch:
             return False
         self._misfits[option] = None
         return True
+
+
+def _cells(paths: Iterable[Path]) -> int:
+    return sum(path.stat().st_size for path in paths if path.is_file()) // _BYTES_A_CELL
 
 
 def _totals(tallies: dict[Path, Tally]) -> str:

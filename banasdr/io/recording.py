@@ -194,7 +194,8 @@ class Fleet(Export):
             low, high = np.floor(at + _ON_FRAME).astype(int), np.ceil(at - _ON_FRAME).astype(int)
             while held.start + len(held.values) <= high[-1] and (block := next(blocks, None)):
                 spent = min(max(low[0] - held.start, 0), len(held.values))
-                held = Block(held.start + spent, *(np.vstack([held[k][spent:], block[k]]) for k in (1, 2)))  # type: ignore[index]
+                joined = (np.vstack([old[spent:], new]) for old, new in zip(held[1:], block[1:], strict=True))
+                held = Block(held.start + spent, *joined)
             values, reasons = (array.take(low - held.start, 0, mode="clip") for array in held[1:])
             if not own:
                 rise = shortest(held.values.take(high - held.start, 0, mode="clip") - values, period)

@@ -47,8 +47,8 @@ class ChannelTrace(NamedTuple):
         where[:, column] = True
         reading, flag = cells.segment.values[where], cells.flags[where]
         repaired = np.where(flag == Flag.KEPT, reading, cells.mean[where])
-        bounds = (np.where(flag == Flag.KEPT, reading, bound) for bound in cells.interval(level, where))
-        return cls(np.asarray(cells.frames), reading, repaired, *bounds, flag, cells.bad_probability[where])
+        lower, upper = (np.where(flag == Flag.KEPT, reading, bound) for bound in cells.interval(level, where))
+        return cls(np.asarray(cells.frames), reading, repaired, lower, upper, flag, cells.bad_probability[where])
 
     @classmethod
     def join(cls, parts: Sequence["ChannelTrace"]) -> "ChannelTrace":
@@ -58,7 +58,9 @@ class ChannelTrace(NamedTuple):
         return ChannelTrace(*(array[rows] for array in self))
 
     def plus(self, shift: np.ndarray) -> "ChannelTrace":
-        return ChannelTrace(self.frame, *(array + shift for array in self[1:5]), self.flag, self.doubt)
+        return self._replace(
+            **{name: getattr(self, name) + shift for name in ("reading", "repaired", "lower", "upper")}
+        )
 
 
 @dataclass(frozen=True)
@@ -214,8 +216,10 @@ def _draw(axes: Axes, view: View, column: int, trace: ChannelTrace, close_up: st
             remark, trace = ", less its drift", trace.plus(-drift)
     replaced, blue = known & (trace.flag != Flag.KEPT), COLOURS[Flag.FILLED]
     joined = np.convolve(replaced, np.ones(3), "full")[1:-1] > 0  # a fill is drawn out to the readings beside it
-    dots = {"marker": ".", "ms": 3} if len(time) <= _CLOSE else {}
-    axes.plot(time, np.where(replaced, np.nan, trace.repaired), c=COLOURS[Flag.KEPT], lw=0.9, label="reading", **dots)
+    dots = ".-" if len(time) <= _CLOSE else "-"
+    axes.plot(
+        time, np.where(replaced, np.nan, trace.repaired), dots, c=COLOURS[Flag.KEPT], lw=0.9, ms=3, label="reading"
+    )
     if replaced.any():
         axes.fill_between(
             time, trace.lower, trace.upper, joined.tolist(), color=blue, alpha=0.25, lw=0, label="interval"

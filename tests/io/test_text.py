@@ -7,6 +7,7 @@ import pytest
 
 from banasdr import InputError, io
 from banasdr.flags import Reason
+from banasdr.io import ReadOptions
 from banasdr.io.formats import text
 from banasdr.io.header import parse_lines
 
@@ -199,3 +200,13 @@ def test_a_quoted_cell_may_span_lines(save, fill):
     notes = {3: '"tripped,\nthen, at last, ""closed"""'}
     path = save(["t,A:vm,Note", *(f"{k / 10},{k}.5,{notes.get(k, '')}" for k in range(20))])
     assert fill(io.open_export(path)).read_text() == path.read_text()
+
+
+@pytest.mark.parametrize("odd", ["", "\n", "# a comment\n", "," * 24 + "\n", '9,"a,b"' + "," * 23 + "\n"])
+def test_the_first_column_alone_is_that_of_the_whole_table(odd, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "CHUNK", 2000)
+    rows = [",".join(map(str, range(k, k + 25))) + "\n" for k in range(100)]
+    (path := tmp_path / "wide.csv").write_text("".join(["t" + ",x" * 24 + "\n", *rows[:70], odd, *rows[70:]]))
+    source = text.read(path, ReadOptions())
+    alone, whole = ([cell for table in source.chunks(k) for cell in table[0].to_pylist()] for k in ([0], None))
+    assert alone == whole

@@ -89,6 +89,14 @@ def test_report_plot_validation_and_saved_result(run, data, tmp_path):
     np.testing.assert_array_equal(load("r.nc").repaired, read("out.parquet"))
 
 
+@pytest.mark.parametrize("most", [1, 10**6])
+def test_a_plot_of_any_length_keeps_to_its_span_and_channels(run, data, tmp_path, monkeypatch, most):
+    monkeypatch.setattr("banasdr.results.report.digest._PLOTTED_CELLS", most)
+    assert run("recover in.csv --plot p.svg --plot-span 2 5 --plot-channels B:va A:vm --plot-reference A")[0] == 0
+    picture = (tmp_path / "p.svg").read_text("utf-8")
+    assert ("B:va \u2212 A:va" in picture, "B:vm" in picture, "off the scale" in picture) == (True, False, False)
+
+
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_a_file_in_chunks_gives_what_memory_gives(run, recording, line, monkeypatch, suffix):
     data = recording(8000)
@@ -114,6 +122,8 @@ def test_a_file_in_chunks_gives_what_memory_gives(run, recording, line, monkeypa
         ("recover in.csv -o x.csv --report x.csv", "two results"),
         ("recover in.csv --plot nowhere/p.png", "does not exist"),
         ("recover in.csv --plot p.doc", "cannot draw"),
+        ("recover in.csv --plot-span 1 2", "with --plot"),
+        ("recover in.csv --plot p.png --plot-span 50 60", "holds no frame"),
         ("recover in.csv --max-gap soon", "invalid float"),
         ("recover in.csv --leave-empty C", "not a channel"),
         ("recover in.csv --protect noon night", "not a span"),

@@ -125,6 +125,31 @@ def test_the_plot_shows_readings_repair_band_and_flags(data, line):
     pyplot.close(figure)
 
 
+def test_a_plot_has_close_ups_and_says_what_is_off_the_scale(recording, line):
+    data = recording(600)
+    data.iloc[100:106, 2], data.iloc[400, 2] = np.nan, 60.483
+    figure = recover(data, model=line()).plot("A:f")
+    _, gap, spike = figure.axes
+    assert (gap.get_xlim(), spike.get_xlim()) == (pytest.approx((92 / 30, 113 / 30)), pytest.approx((392 / 30, 13.6)))
+    assert ([text.get_text() for text in spike.texts], spike.get_ylim()[1] < 60.1) == (["60.483"], True)
+    assert "bad reading" not in spike.get_legend_handles_labels()[1]
+    pyplot.close(figure)
+
+
+def test_a_plot_takes_a_span_and_a_reference_angle(recording, line):
+    data = recording(300)
+    data.iloc[50:53, 1] = np.nan
+    result = recover(data, model=line())
+    [axes] = (figure := result.plot("B:va", span=(1, 3), reference="A")).axes
+    read, repaired = (each.get_ydata() for each in axes.lines)
+    expected = ((result.repaired["B:va"] - result.repaired["A:va"]) % 360).iloc[30:91]
+    np.testing.assert_allclose(np.fmax(read, repaired), expected)
+    assert np.flatnonzero(np.isnan(read)).tolist() == [20, 21, 22]
+    pyplot.close(figure)
+    with pytest.raises(InputError, match="no angle"):
+        result.plot(reference="A:f")
+
+
 def test_the_report_is_one_offline_page_in_which_names_stay_text(data, line, tmp_path):
     hostile = data.rename(columns={"A:vm": "<script>$x^$</script>"})
     recover(hostile, model=line()).report(tmp_path / "report.html", title="<b>trip</b>")

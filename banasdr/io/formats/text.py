@@ -27,8 +27,9 @@ if TYPE_CHECKING:
     from banasdr.io.target import Put, Target
 
 CHUNK = 1 << 23
-"""Characters that are parsed at a time."""
+"""Characters in the first chunk, by which a file is judged. The others are a quarter of that, to stay in the cache."""
 _SAMPLE = 1 << 17
+_WIDE = 20
 _LONGEST_LINE = 1 << 22
 
 
@@ -47,7 +48,7 @@ def read(path: Path, options: ReadOptions, known: Iterable[tuple[Header, Dialect
     width, skip = len(header.names), len(dialect.preamble or "")
     with _open(path, "rt", options.encoding) as file:
         file.read(skip)
-        text = _next_chunk(file)
+        text = _next_chunk(file, CHUNK)
         more = bool(file.read(1))
     empty = re.search(r"[nN](?<=[,;\t|].)(?i:an|/?a|ull)(?=[,;\t|\n])", text[:_SAMPLE])
     dialect = replace(dialect, empty=empty[0] if empty else None)
@@ -98,9 +99,9 @@ def _first_lines(file: IO[str]) -> list[str]:
     return lines
 
 
-def _next_chunk(file: IO[str]) -> str:
+def _next_chunk(file: IO[str], size: int) -> str:
     """Whole lines, and whole quoted cells where these span lines."""
-    text = file.read(CHUNK) + file.readline()
+    text = file.read(size) + file.readline()
     unclosed = '"' in text and text.count('"') % 2
     for line in islice(file, 100) if unclosed else ():
         text += line
@@ -114,9 +115,23 @@ def _later_chunks(
 ) -> Iterator[pa.Table]:
     with _open(path, "rt", dialect.encoding) as file:
         line = file.read(skip).count("\n") + 1
-        while text := _next_chunk(file):
-            yield parse_rows(text, dialect, width, columns, line)
-            line += text.count("\n")
+        while text := _next_chunk(file, CHUNK // 4):
+            lines = text.count("\n")
+            first = _first_column(text, lines, dialect.separator, width) if list(columns or ()) == [0] else None
+            yield parse_rows(text, dialect, width, columns, line) if first is None else first
+            line += lines
+
+
+def _first_column(text: str, lines: int, separator: str, width: int) -> pa.Table | None:
+    """Of plain, wide rows, without the cost of cutting all their other fields."""
+    if width < _WIDE or separator == " " or '"' in text or text[-1] != "\n":
+        return None
+    if np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord(separator)) != lines * (width - 1):
+        return None
+    rows = text[:-1].split("\n")
+    ends = [row.find(separator) for row in rows]
+    first = pa.array([row[:end] or None for row, end in zip(rows, ends, strict=True)], pa.string())
+    return cells.table_of([first]) if min(ends) >= 0 else None
 
 
 def parse_rows(text: str, dialect: Dialect, width: int, columns: Sequence[int] | None, line: int = 0) -> pa.Table:
