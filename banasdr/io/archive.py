@@ -139,7 +139,12 @@ class _Survey:
             source = open_source(path, self._options, reversed(self._headers.values()))
             key = digest(source.header.names, source.format)
             like, rate = self._meanings.get(key, (None, None))
-            file = open_file(with_rate(source, rate), self._options, like=like)
+            try:
+                file = open_file(with_rate(source, rate), self._options, like=like)
+            except InputError:  # the same header may top another kind of table
+                if like is None:
+                    raise
+                file = open_file(source, self._options)
         if not (like or file.long_table) and len(self._meanings) < _HEADERS_KEPT:
             layout = replace(file.layout, sample=file.layout.sample[:, :0].copy(), later={})
             self._meanings[key] = Meaning(layout, file.markers, [], False), file.rate

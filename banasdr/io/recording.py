@@ -46,7 +46,7 @@ class Recording(Export):
         """One file, on the frames of its span."""
         first, lead = self.files[0], part.first - part.span.start
         with blame(part.path):
-            source = open_source(part.path, first.options, [(first.source.header, first.source.dialect)])
+            source = open_source(part.path, first.options, [(first.original[0].header, first.source.dialect)])
             like = self.meaning if source.header.names == first.source.header.names else None
             file = open_file(with_rate(source, part.grid.rate), first.options, like=like)
             if stamp_of(part.path) != part.stamp or file.grid.frames != part.grid.frames:

@@ -90,6 +90,17 @@ def test_formats_and_orders_of_columns_may_differ(run, dated):
     np.testing.assert_allclose(np.vstack(found), read("whole.repaired.csv"), atol=1e-5)
 
 
+def test_long_tables_are_joined_whatever_tag_comes_first(run, dated):
+    data = dated(200)
+    data.iloc[97:102] = data.iloc[102:110, :3] = np.nan
+    for k in range(2):
+        rows = data[100 * k : 100 * (k + 1)].melt(var_name="tag", ignore_index=False).dropna()
+        save(rows.sort_index(kind="stable"), f"in/{k}.csv")
+    assert "54 filled" in run()
+    found = pd.concat(pd.read_csv(f"out/{k}.csv") for k in range(2)).pivot(index="time", columns="tag", values="value")
+    np.testing.assert_allclose(found[data.columns], data.interpolate(), rtol=1e-3)
+
+
 def test_a_missing_an_empty_and_a_corrupt_file_spoil_no_other(run, dated):
     cut(dated(2100), [f"{k}.csv" for k in range(7)])
     Path("in/1.csv").unlink()
