@@ -1,0 +1,146 @@
+"""Faults of a PMU that last too long to repair, and pass for good data. Physics exposes them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from banasdr.channels import Channel
+from banasdr.naming import listing
+from banasdr.prepare.health import inputs, timing
+from banasdr.prepare.health.chart import LASTING, Chart, Habit, Kind, Symptom
+from banasdr.prepare.health.steps import find_steps
+from banasdr.prepare.health.vitals import Vitals, measure
+from banasdr.prepare.segment import Segment
+from banasdr.series.angles import shortest
+from banasdr.series.axes import PerChannel
+
+__all__ = ["STRETCH", "Examiner", "Finding", "Meter", "Vitals", "find_sick"]
+
+STRETCH, _MARGIN = 600, 60
+"""Seconds that are examined at once, and seen on either side of them."""
+_CELLS = 200_000
+"""Measured at once."""
+
+
+class Finding(NamedTuple):
+    station: str
+    kind: Kind
+    start: float
+    end: float
+    """Seconds, on the recording's own clock."""
+    evidence: str
+    channels: tuple[str, ...]
+
+
+class Meter:
+    """Turns a recording's consecutive segments into vitals. `origin` is the time of its first frame, in seconds."""
+
+    def __init__(self, channels: Sequence[Channel], rate: float, origin: float) -> None:
+        self.channels, self.rate, self.origin = channels, rate, origin
+        self._second, self._held = math.floor(origin + 0.5 / rate), list[Segment]()
+
+    def add(self, segment: Segment, last: bool) -> list[Vitals]:
+        self._held.append(segment)
+        length, pieces = max(round(_CELLS / len(self.channels) / self.rate), LASTING), []
+        end = self.origin + (segment.stop - (0.5 if last else 3)) / self.rate
+        while self._second + (0 if last else length) < end and self.rate >= 1:
+            seconds = range(self._second, min(self._second + length, math.ceil(end)))
+            first, stop = (round((second - self.origin) * self.rate) for second in (seconds.start, seconds.stop))
+            view = Segment.join([each.rows(first - 2, stop + 2) for each in self._held])
+            with np.errstate(all="ignore"):
+                pieces.append(measure(view, self.channels, self.rate, self.origin, seconds))
+            self._second, self._held = seconds.stop, [each for each in self._held if each.stop > stop - 2] or [segment]
+        self._held = self._held if self.rate >= 1 and not last else []
+        return [piece for piece in pieces if piece.channels]
+
+
+class Examiner:
+    """Takes the vitals of any PMUs in the order of their first seconds, and holds a stretch of them at a time."""
+
+    def __init__(self) -> None:
+        self._pieces, self._symptoms, self._habits = list[Vitals](), list[Symptom](), dict[str, Habit]()
+        self._next, self._lived, self._ends = -math.inf, set[str](), dict[str, int]()
+
+    def add(self, vitals: Vitals) -> None:
+        while self._pieces and vitals.first >= self._start() + STRETCH + _MARGIN:
+            self._examine()
+        self._pieces.append(vitals)
+        self._ends |= {channel.station: max(vitals.stop, self._ends.get(channel.station, vitals.stop)) for channel in vitals.channels}
+
+    def findings(self) -> list[Finding]:
+        """Once everything has been added. In order of time."""
+        while self._pieces:
+            self._examine()
+        symptoms = [each for each in self._symptoms if not (each.unless_live and self._lived & {*each.channels})]
+        return _gathered(_until_undone(symptoms, self._ends))
+
+    def _start(self) -> int:
+        return int(max(self._next, min(piece.first for piece in self._pieces)))
+
+    def _examine(self) -> None:
+        start, stop = self._start(), self._start() + STRETCH
+        near = [piece.during(start - _MARGIN, stop + _MARGIN) for piece in self._pieces]
+        vitals = Vitals.join([piece for piece in near if piece.stop > piece.first])
+        chart = examine(vitals, self._habits)
+        self._lived |= {channel.name for channel, live in zip(chart.channels, chart.live, strict=True) if live.any()}
+        self._symptoms += [each for each in chart.symptoms if each.start < stop and (each.start if each.step else each.stop) >= start]
+        self._next = stop
+        over = all(piece.stop <= stop for piece in self._pieces)
+        self._pieces = [piece for piece in self._pieces if piece.stop > stop - _MARGIN and not over]
+
+
+def examine(vitals: Vitals, habits: dict[str, Habit]) -> Chart:
+    """The plainest faults go first."""
+    with np.errstate(all="ignore"):  # NaN stands for what cannot be known, and fails every test
+        chart = Chart(vitals, habits)
+        if chart.seconds >= LASTING:
+            inputs.find_dead(chart)
+            inputs.find_stuck(chart)
+            inputs.find_noisy(chart)
+            areas = timing.Timing(chart).areas
+            for area in areas:
+                for check in (timing.find_signs, timing.find_shifts, timing.find_biases, timing.find_drifts, timing.find_slips):
+                    check(area)
+            find_steps(chart, areas)
+    return chart
+
+
+def find_sick(segment: Segment, channels: Sequence[Channel], rate: float) -> PerChannel:
+    """Whether each channel's PMU shows a fault within these frames."""
+    if len(stations := {channel.station for channel in channels}) > 1:
+        pieces = Meter(channels, rate, -segment.start / rate).add(segment, last=True)
+        stations = {each.station for each in examine(Vitals.join(pieces), {}).symptoms} if pieces else set()
+        return np.array([channel.station in stations for channel in channels])
+    return np.zeros(len(channels), bool)
+
+
+def _until_undone(symptoms: list[Symptom], ends: dict[str, int]) -> list[Symptom]:
+    """A step stands until others have made up for it."""
+    found, standing = [each for each in symptoms if not each.step], dict[tuple[str, ...], Symptom]()
+    for each in sorted((each for each in symptoms if each.step), key=lambda each: each.start):
+        if (earlier := standing.pop(each.channels, None)) is None:
+            standing[each.channels] = each
+        elif abs(left := shortest(np.array(earlier.step + each.step), math.tau * (each.kind != "scale_step"))) < abs(each.step) / 4:
+            found.append(earlier._replace(stop=each.start))
+        else:
+            standing[each.channels] = earlier._replace(step=float(left))
+    return found + [each._replace(stop=ends[each.station]) for each in standing.values()]
+
+
+def _gathered(symptoms: list[Symptom]) -> list[Finding]:
+    """A PMU's symptoms of one kind that follow closely are one finding, with the evidence of the longest."""
+    groups: list[list[Symptom]] = []
+    for each in sorted(symptoms, key=lambda each: each[:3]):
+        if groups and groups[-1][0][:2] == each[:2] and each.start <= max(one.stop for one in groups[-1]) + 3 * LASTING:
+            groups[-1].append(each)
+        else:
+            groups.append([each])
+    findings = []
+    for group in groups:
+        main = max(group, key=lambda each: each.stop - each.start)
+        names = tuple(dict.fromkeys(name for each in (main, *group) for name in each.channels))
+        evidence = f"{names[0]} {main.evidence}." + (f" Also {listing(names[1:], 3)}." if names[1:] else "")
+        findings.append(Finding(*main[:2], group[0].start, max(each.stop for each in group), evidence, names))
+    return sorted(findings, key=lambda finding: (finding.start, finding.station))

@@ -1,0 +1,271 @@
+"""One grid has one frequency. Each PMU tells it twice, as a reading and as its angle's slope, and both on its own clock."""
+
+from collections import defaultdict
+from functools import cached_property
+
+import numpy as np
+
+from banasdr.prepare.health.chart import LASTING, Chart, Kind, follows, lasting, spread
+from banasdr.prepare.health.vitals import TICKS
+from banasdr.prepare.screen.clock import find_clock_faults
+from banasdr.series import robust
+from banasdr.series.angles import shortest
+from banasdr.series.gaps import interpolate
+
+QUORUM = 3
+"""PMUs. Of two that disagree, either may be wrong."""
+_BIAS = 0.003
+"""Hertz. IEEE C37.118.1 allows an error of 0.005, noise included."""
+_SLOWEST, _FASTEST = np.radians([0.05, 8])
+"""A second. A clock that errs by 2 to 400 parts in a million turns the angles so. Dispatch is slower, an island faster."""
+_LEAST_TURN, _UNWITNESSED_TURN = np.radians([5, 20])
+_HELD = 0.25
+"""Of a turn: the most that the flows may change meanwhile."""
+_WINDOWS = (30, 120, 480)
+"""Seconds in which a shift is sought. It may be a third as long."""
+_SIGNIFICANT = 5.5
+"""Standard deviations."""
+
+
+class Area:
+    """PMUs that share a frequency. The voters, one to a station, say what it is."""
+
+    def __init__(self, timing: "Timing", pmus: np.ndarray, voters: np.ndarray) -> None:
+        self.timing, self.chart, self.pmus, self.voters = timing, timing.chart, pmus, voters
+        stations = self.chart.fleet.station
+        self.rows = np.flatnonzero(np.isin(stations, stations[timing.lead[pmus]]))
+
+    def consensus(self, series: np.ndarray, quorum: int = QUORUM) -> np.ndarray:
+        """Of (voter, time) values: their median, where there are enough."""
+        return np.where((series == series).sum(axis=0) >= quorum, robust.median(series.T.copy()), np.nan)
+
+    @cached_property
+    def standing(self) -> np.ndarray:
+        """(channel of `rows`, second): an angle against the area's, in radians and unwrapped; a magnitude's logarithm."""
+        chart, rows, lead = self.chart, self.rows, self.timing.angle[self.voters]
+        fleet, standing = chart.fleet, np.log(np.where(chart.live[rows], abs(chart.level[rows]), np.nan))
+        standing[fleet.having("f", "rocof")[rows]] = np.nan
+        angles = rows[fleet.angle[rows]]
+        leads = np.searchsorted(angles, lead[lead >= 0])
+        if not len(leads):
+            standing[fleet.angle[rows]] = np.nan
+            return standing
+        turns = chart.track(angles) / fleet.period[angles, None].astype(np.float32)
+        common = self.consensus(shortest(np.diff(turns[leads], prepend=np.nan), 1.0), 1)
+        turns = (turns - np.nan_to_num(common).cumsum(dtype=float)).reshape(len(angles), -1, TICKS)
+        some = np.fmax.reduce(turns, axis=-1)
+        level = some + robust.median(shortest(turns - some[..., None], 1.0))
+        # The common angle loses count in a blackout, and wanders a little. The voters' own levels put that right.
+        moves = shortest(robust.steps(level[leads]), 1.0)
+        moves[:, 1:][np.isnan(level[leads, :-1]) & (level[leads, :-1] == level[leads, :-1]).any(axis=0)] = np.nan
+        level -= np.nan_to_num(self.consensus(moves, 1)).cumsum()
+        path = np.nan_to_num(shortest(robust.steps(level), 1.0)).cumsum(axis=1)
+        standing[fleet.angle[rows]] = 2 * np.pi * (path + 0 * level)
+        return standing
+
+
+class Timing:
+    def __init__(self, chart: Chart) -> None:
+        self.chart, fleet = chart, chart.fleet
+        self.pulse = np.full((len(chart.channels) + 1, chart.seconds * TICKS), np.nan, np.float32)
+        """(channel, tick): hertz off nominal, by a frequency or by an angle's slope. Row -1 stands for no channel."""
+        angles, hertz = np.flatnonzero(fleet.angle), np.flatnonzero(fleet.having("f"))
+        turns = chart.track(angles) / fleet.period[angles, None].astype(np.float32)
+        self.pulse[angles, 1:] = shortest(np.diff(turns), np.float32(1)) * TICKS
+        self.pulse[hertz] = chart.track(hertz) - chart.nominal[hertz, None]
+        self.hertz = robust.mean(self.pulse.reshape(len(self.pulse), -1, TICKS))
+        """The same by the second."""
+        self.frequency, self.angle = _pmus(chart)
+        """For each PMU, the channels that tell its time."""
+        self.lead = np.where(self.angle < 0, self.frequency, self.angle)
+        self.areas = self._areas()
+
+    def told(self, pmus: np.ndarray) -> np.ndarray:
+        reading = self.hertz[self.frequency[pmus]]
+        return np.where(reading == reading, reading, self.hertz[self.angle[pmus]])
+
+    def blank(self, rows: np.ndarray, start: int, stop: int) -> None:
+        self.chart.blank(rows, start, stop)
+        start = max(start - 1, 0)
+        self.hertz[rows, start : stop + 1] = self.pulse[rows, start * TICKS : (stop + 1) * TICKS] = np.nan
+
+    def clocked(self, pmu: int) -> np.ndarray:
+        """A PMU's channels, with its lead first: its station's or, if that holds several, its terminal's."""
+        fleet, lead = self.chart.fleet, self.lead[pmu]
+        rows = fleet.stations[fleet.station[lead]]
+        if np.count_nonzero(fleet.station[self.lead] == fleet.station[lead]) > 1:
+            rows = rows[[fleet.channels[row].terminal == fleet.channels[lead].terminal for row in rows]]
+        return np.r_[lead, rows[rows != lead]]
+
+    def _areas(self) -> list[Area]:
+        """An archive may span several grids. A PMU that is like no others is examined against the largest."""
+        pmus, stations = np.arange(len(self.lead)), [self.chart.channels[row].station for row in self.lead]
+        votes = np.array([not station or stations.index(station) == pmu for pmu, station in enumerate(stations)], bool)
+        low, middle, high = robust.quantiles(told := self.told(pmus), 0.05, 0.5, 0.95)[..., None]
+        wander = np.nan_to_num(told.clip(low, high) - middle)
+        wander /= np.linalg.norm(wander, axis=1, keepdims=True)
+        alike, cores, left = wander @ wander.T > 0.7, [], np.ones(len(pmus), bool)
+        while left.any() and (counts := (alike & left & votes).sum(axis=1) * left).max() >= QUORUM:
+            cores.append(alike[counts.argmax()] & left)
+            left &= ~cores[-1]
+        home = np.zeros(len(pmus), int)
+        for number, core in enumerate(cores):
+            home[np.isin(stations, np.array(stations)[core & votes]) & (home == 0)] = number
+        found = [Area(self, pmus[home == k], pmus[(home == k) & core & votes]) for k, core in enumerate(cores or [left])]
+        return [area for area in found if len(area.pmus)]
+
+
+def _pmus(chart: Chart) -> np.ndarray:
+    """Each frequency with its voltage's angle, and the angle of each station that has none. -1 for what one lacks."""
+    fleet, pairs, readings = chart.fleet, list[tuple[int, int]](), chart.live.sum(axis=1)
+    volts, hertz = fleet.having("va") & fleet.angle & (readings > 0), fleet.having("f")
+    for members in fleet.stations:
+        angles = members[volts[members]].tolist()
+        nameless = not chart.channels[members[0]].station
+        for row in members[hertz[members]].tolist() or [-1]:
+            own = [k for k in angles if chart.channels[k].terminal == chart.channels[row].terminal and row >= 0]
+            anyones = [] if nameless and hertz[members].sum() > 1 else angles
+            pairs.append((row, max(own or anyones or [-1], key=readings.__getitem__)))
+    return np.array([pair for pair in pairs if max(pair) >= 0], int).reshape(-1, 2).T
+
+
+def find_signs(area: Area) -> None:
+    """An angle turns forwards when the frequency is above nominal."""
+    timing, chart = area.timing, area.chart
+    grid, witness = area.consensus(timing.told(area.voters)), np.full(timing.hertz.shape, np.nan)
+    witness[area.rows] = grid
+    for pmu in area.pmus:
+        rows, own = timing.clocked(pmu), timing.hertz[timing.frequency[pmu]]
+        witness[rows[chart.fleet.angle[rows]]] = np.where(own == own, own, grid)
+    along, against = abs(timing.hertz - witness), abs(timing.hertz + witness)
+    for row, start, stop in lasting(against < along / 2, along < against / 2):
+        own, other = timing.hertz[row, start:stop], witness[row, start:stop]
+        mirrored = follows(-own, other) and spread(own + other) < 0.3 * spread(own - other)
+        if mirrored and not follows(own, grid[start:stop]):
+            furthest = np.nanargmax(np.where(against < along / 2, along, np.nan)[row, start:stop])
+            at = f"{1e3 * own[furthest]:+.1f} mHz off nominal when the frequency is {1e3 * other[furthest]:+.1f} mHz off"
+            kind: Kind = "angle_sign" if chart.fleet.angle[row] else "frequency_sign"
+            chart.note(kind, [row], start, stop, f"{'turns the wrong way' if kind == 'angle_sign' else 'is mirrored'}: {at}")
+            seen = np.flatnonzero(along[row] < against[row] / 2)  # near nominal, the sign does not show
+            timing.blank(np.array([row]), seen[seen < start].max(initial=0), seen[seen >= stop].min(initial=chart.seconds))
+
+
+def find_shifts(area: Area) -> None:
+    """A wrong stamp delays every part of the spectrum alike. The grid delays a swing or two, each by its own amount.
+
+    So each frequency bin has one say, by its phase alone, and counts for as much as the other PMUs agree on it.
+    """
+    timing, chart = area.timing, area.chart
+    if len(area.voters) < QUORUM or chart.seconds < 2 * LASTING:
+        return
+    pulse, votes = timing.pulse[timing.lead[area.pmus]], np.isin(area.pmus, area.voters)
+    seconds = pulse.reshape(len(pulse), -1, TICKS)
+    off = abs(seconds - robust.median(seconds)[..., None]).reshape(pulse.shape)
+    pulse[off > 8 * robust.quantiles(off, 0.9)[0][:, None] + _BIAS] = np.nan  # a jump would drown every bin
+    filled, found = interpolate(pulse.T).T, defaultdict(list)
+    for length in sorted({min(window, chart.seconds) * TICKS for window in _WINDOWS}):
+        starts = np.linspace(0, pulse.shape[1] - length, -(-2 * pulse.shape[1] // length) - 1).astype(int)
+        at = starts[:, None] + np.arange(length)
+        pieces, present = filled[:, at], (pulse == pulse)[:, at].mean(axis=-1) > 0.5
+        spectra = np.fft.rfft(((pieces - pieces.mean(axis=-1, keepdims=True)) * np.hanning(length)).astype(np.float32))
+        phases = np.nan_to_num(spectra / abs(spectra)) * present[..., None]
+        others = phases[votes].sum(axis=0) - phases * votes[:, None, None]
+        cross = phases * others.conj() / np.linalg.norm(others, axis=-1, keepdims=True)
+        scores = np.fft.irfft(cross, length) * (length / 2)  # a taper leaves half of the bins independent
+        best, now = scores.max(axis=-1), scores[..., 0]
+        settled = ((now > best / 2) & (now > 3))[votes].sum(axis=0)
+        outvoted = (settled >= QUORUM - 1) & (2 * settled > present[votes].sum(axis=0))
+        for pmu, window in np.argwhere((best > _SIGNIFICANT) & (now < best / 2) & outvoted):
+            fine = np.fft.irfft(cross[pmu, window], 12 * length).argmax() / (12 * TICKS)
+            found[pmu].append((best[pmu, window], shortest(fine, length / TICKS), at[window, [0, -1]] // TICKS))
+    grid = area.consensus(np.where(pulse == pulse, filled, np.nan)[votes], 2) if found else None
+    for pmu, windows in found.items():
+        rows, done = timing.clocked(area.pmus[pmu]), np.zeros(chart.seconds, bool)
+        for _, lag, (start, stop) in sorted(windows, key=lambda window: -window[0]):
+            # A frequency's own filter may delay it by a few cycles.
+            if abs(lag) > (0.05 if chart.fleet.angle[rows[0]] else 0.25) and not done[start:stop].any():
+                start, stop = _extent(pulse[pmu], grid, lag, (start + stop) // 2)
+                if stop - start >= LASTING:
+                    how = f"{abs(lag):.2f} s {'after' if lag > 0 else 'before'} the other PMUs"
+                    chart.note("time_shift", rows[:1], start, stop, f"shows the grid's swings {how}")
+                    timing.blank(rows, start - LASTING, stop + LASTING)
+                    done[start:stop] = True
+
+
+def _extent(own: np.ndarray, grid: np.ndarray, lag: float, inside: int) -> tuple[int, int]:
+    """The span around a second in which the grid's frequency, delayed, fits best."""
+    time = np.arange(len(own))
+    misses = (own - grid, own - np.interp(time - lag * TICKS, time, grid, np.nan, np.nan))
+    plain, delayed = (robust.mean(miss.reshape(-1, TICKS) ** 2) + 1e-12 for miss in misses)
+    gain = np.r_[0, np.nan_to_num(np.log(plain / delayed), nan=1e-6).clip(-2, 2).cumsum()]
+    seen = np.flatnonzero(plain == plain)
+    return max(int(gain[: inside + 1].argmin()), seen[0]), min(inside + int(gain[inside:].argmax()), seen[-1] + 1)
+
+
+def find_biases(area: Area) -> None:
+    timing, chart = area.timing, area.chart
+    pmus = area.pmus[timing.frequency[area.pmus] >= 0]
+    reading, slope = timing.hertz[timing.frequency[pmus]], timing.hertz[timing.angle[pmus]]
+    grid, turning = area.consensus(timing.told(area.voters)), area.consensus(timing.hertz[timing.angle[area.voters]])
+    own = (slope == slope).sum(axis=1) >= LASTING
+    witness = np.where(own[:, None], slope, grid)
+    for sign in (1, -1):
+        excess = sign * (reading - witness)
+        for pmu, start, stop in lasting(excess > _BIAS, excess < _BIAS * 2 / 3):
+            span = slice(start, stop)
+            bias = robust.median(excess[pmu, span])
+            steady = spread(excess[pmu, span]) < bias and follows(reading[pmu, span], witness[pmu, span])
+            if steady and not abs(robust.median((slope[pmu] - turning)[span])) > bias / 2:  # or the angle is at fault
+                against = "its own angle's slope" if own[pmu] else "the other PMUs"
+                evidence = f"reads {1e3 * bias:.1f} mHz {'above' if sign > 0 else 'below'} {against}"
+                chart.note("frequency_bias", [timing.frequency[pmus[pmu]]], start, stop, evidence)
+
+
+def find_drifts(area: Area) -> None:
+    """A free clock turns a PMU's angles steadily against all others. Power cannot do that without flowing."""
+    timing, chart, reach = area.timing, area.chart, 3
+    pmus = area.pmus[timing.angle[area.pmus] >= 0]
+    if np.isin(pmus, area.voters).sum() < QUORUM or chart.seconds <= 2 * reach:
+        return
+    standing = area.standing[area.rows.searchsorted(timing.angle[pmus])]
+    pace = np.full(standing.shape, np.nan)
+    pace[:, reach:-reach] = (standing[:, 2 * reach :] - standing[:, : -2 * reach]) / (2 * reach)
+    pace -= area.consensus(pace[np.isin(pmus, area.voters)])
+    for sign in (1, -1):
+        for pmu, start, stop in lasting(sign * pace > _SLOWEST, sign * pace < _SLOWEST / 2):
+            paces = robust.median(pace[:, start:stop])
+            speed, rows = abs(paces[pmu]), timing.clocked(pmus[pmu])
+            turn, halves = speed * (stop - start), [robust.median(each) for each in np.array_split(pace[pmu, start:stop], 3)]
+            steady = np.ptp(halves) < speed * (0.5 if turn < _UNWITNESSED_TURN else 1.5)
+            alone = speed > 6 * robust.median(abs(np.delete(paces, pmu)))
+            flows = area.standing[area.rows.searchsorted(rows)]
+            flows = (flows - flows[0] * chart.fleet.angle[rows, None])[chart.fleet.having("vm", "im", "ia")[rows]]
+            first, last, before, after = (
+                robust.median(flows[:, max(at - 3, 0) : at + 3]) for at in (start, stop - 1, max(start - 5, 0), start + 7)
+            )
+            held = not (abs(last - first) > _HELD * turn).any() and not (abs(after - before) > 0.1 + spread(flows[:, start:stop])).any()
+            witnessed = (chart.live[rows, start:stop].any(axis=1) & chart.fleet.having("im", "p")[rows]).any()
+            if steady and alone and held and speed < _FASTEST and turn > (_LEAST_TURN if witnessed else _UNWITNESSED_TURN):
+                error = 1e6 * speed / (2 * np.pi * chart.nominal[timing.frequency[pmus[pmu]]])
+                evidence = (
+                    f"turns by {np.degrees(paces[pmu]):+.2f}° a second against the other PMUs, "
+                    f"as a clock that errs by {error:.0f} µs a second would"
+                )
+                chart.note("clock_drift", rows[:1], start * (start > reach), stop + reach * (stop + reach >= chart.seconds), evidence)
+                timing.blank(rows, start - reach, stop + reach)
+
+
+def find_slips(area: Area) -> None:
+    """A clock that wanders off and is pulled back, within seconds. The screen knows these."""
+    chart, fleet = area.chart, area.chart.fleet
+    if len(area.voters) < 2:
+        return
+    tracks = np.full((len(fleet.channels), chart.seconds * TICKS), np.nan, np.float32)
+    tracks[area.rows] = chart.track(area.rows)
+    for members, start, stop, returns in find_clock_faults(tracks, fleet):
+        angles = members[fleet.having("va")[members] & fleet.angle[members]]
+        if (returns or len(area.voters) >= QUORUM) and chart.live[members[fleet.having("ia")[members]], start // TICKS].any():
+            standing = area.standing[area.rows.searchsorted(angles[0]), max(start // TICKS - 1, 0) : stop // TICKS + 1]
+            size = np.degrees(robust.largest(standing - robust.median(standing[[0, -1]])))
+            evidence = f"strays by {size:.1f}° from the other PMUs and comes back, while its flows hold"
+            chart.note("clock_drift", angles[:1], start / TICKS, stop / TICKS, evidence)

@@ -1,0 +1,86 @@
+"""A few figures for each second of each channel, on the clock's own time, so that PMUs of any rates compare."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from banasdr.channels import Channel
+from banasdr.flags import CLEARLY_BAD, Reason
+from banasdr.prepare.segment import Segment
+from banasdr.series import robust
+from banasdr.series.angles import periods, shortest
+
+TICKS = 10
+"""A second. The grid's swings are slower than half of this."""
+_BEND = 1.65
+"""The median size of white noise's second difference, in standard deviations."""
+
+
+class Vitals(NamedTuple):
+    first: int
+    """The first second."""
+    channels: tuple[Channel, ...]
+    ticks: np.ndarray
+    """(channel, second, tick) as float32, without the readings that the screen found bad."""
+    figures: np.ndarray
+    """(figure, channel, second): a low, the middle and a high reading; noise; the share of zeros found bad."""
+
+    @property
+    def stop(self) -> int:
+        return self.first + self.ticks.shape[1]
+
+    def during(self, start: int, stop: int) -> "Vitals":
+        part = slice(max(start - self.first, 0), max(stop - self.first, 0))
+        return Vitals(self.first + part.start, self.channels, self.ticks[:, part], self.figures[..., part])
+
+    @classmethod
+    def join(cls, pieces: Sequence["Vitals"]) -> "Vitals":
+        """Side by side and end to end. Where two hold the same tick, they agree."""
+        first, rows = min(piece.first for piece in pieces), dict[Channel, int]()
+        places = [[rows.setdefault(channel, len(rows)) for channel in piece.channels] for piece in pieces]
+        shape = len(rows), max(piece.stop for piece in pieces) - first
+        ticks, figures = np.full((*shape, TICKS), np.nan, np.float32), np.full((5, *shape), np.nan)
+        for piece, place in zip(pieces, places, strict=True):
+            span = slice(piece.first - first, piece.stop - first)
+            ticks[place, span] = np.fmax(ticks[place, span], piece.ticks)
+            figures[:, place, span] = np.fmax(figures[:, place, span], piece.figures)
+        return cls(first, tuple(rows), ticks, figures)
+
+
+def measure(segment: Segment, channels: Sequence[Channel], rate: float, origin: float, seconds: range) -> Vitals:
+    """`origin` is the time of frame 0. Only the frame nearest to each tick is read, with its two neighbours."""
+    columns = [k for k, channel in enumerate(channels) if channel.quantity != "other"]
+    own = tuple(channels[k] for k in columns)
+    place = (np.arange(len(seconds) * TICKS) / TICKS + (seconds.start - origin)) * rate - segment.start
+    frame, frames, period = np.rint(place + 1e-3).astype(int), len(segment.values), periods(own)
+    angles, turn = np.flatnonzero(period), period[period > 0, None].astype(np.float32)
+
+    def take(array: np.ndarray, rows: np.ndarray, outside: float) -> np.ndarray:
+        taken = array.take(rows, axis=0, mode="clip").T[columns]
+        taken[:, (rows < 0) | (rows >= frames)] = outside
+        return taken
+
+    def change(later: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+        step = (later - earlier).astype(np.float32)
+        step[angles] = shortest(step[angles], turn)
+        return step
+
+    def by_second(values: np.ndarray) -> np.ndarray:
+        return values.reshape(len(own), len(seconds), TICKS)
+
+    before, now, after = (take(segment.values, frame + step, np.nan) for step in (-1, 0, 1))
+    rise, fall = change(now, before), change(after, now)
+    noise = robust.median(by_second(abs(fall - rise))) / _BEND
+    levels = robust.quantiles(by_second(now), 0.1, 0.5, 0.9)
+    bad, cause = take(segment.doubt, frame, 0) >= CLEARLY_BAD, take(segment.cause, frame, 0)
+    zeros = by_second(bad & (cause == Reason.ZEROS.value)) @ np.full(TICKS, 1 / TICKS, np.float32)
+
+    row, tick = np.divmod(np.flatnonzero(np.isnan(now)), len(frame))
+    half = shortest(after[row, tick] - before[row, tick], period[row]) / 2
+    now[row, tick], rise[row, tick], fall[row, tick] = before[row, tick] + half, half, half
+    if abs(offset := place - frame).max(initial=0) > 0.02:
+        now += offset * np.where(offset > 0, np.where(fall == fall, fall, rise), np.where(rise == rise, rise, fall))
+    now[bad & (cause != Reason.CLOCK_FAULT.value)] = np.nan
+    now[angles] = shortest(now[angles], period[angles, None])  # float32 would blur an angle of many turns
+    return Vitals(seconds.start, own, by_second(now.astype(np.float32)), np.array([*levels, noise, zeros]))
