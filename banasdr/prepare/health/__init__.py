@@ -63,11 +63,13 @@ class Examiner:
         self._pieces, self._symptoms, self._habits = list[Vitals](), list[Symptom](), dict[str, Habit]()
         self._next, self._lived, self._ends = -math.inf, set[str](), dict[str, int]()
 
-    def add(self, vitals: Vitals) -> None:
-        while self._pieces and vitals.first >= self._start() + STRETCH + _MARGIN:
-            self._examine()
-        self._pieces.append(vitals)
-        self._ends |= {channel.station: max(vitals.stop, self._ends.get(channel.station, vitals.stop)) for channel in vitals.channels}
+    def add(self, *pieces: Vitals) -> None:
+        for vitals in pieces:
+            while self._pieces and vitals.first >= self._start() + STRETCH + _MARGIN:
+                self._examine()
+            self._pieces.append(vitals)
+            for station in {channel.station for channel in vitals.channels}:
+                self._ends[station] = max(vitals.stop, self._ends.get(station, vitals.stop))
 
     def findings(self) -> list[Finding]:
         """Once everything has been added. In order of time."""

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from banasdr.channels import is_mains
 from banasdr.prepare.health.vitals import TICKS, Vitals
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.series import robust
+from banasdr.series.angles import shortest
 from banasdr.series.runs import spans
 
 Kind = Literal[
@@ -19,7 +21,7 @@ Rows = Sequence[int] | np.ndarray
 
 LASTING = 10
 """Seconds. What is briefer may be an event, and is the screen's to judge."""
-_IDLE = 0.02
+_IDLE = 0.015
 """Noise, as a share of a magnitude, above which there is nothing behind the input."""
 
 
@@ -42,7 +44,7 @@ class Habit(NamedTuple):
 
     noise: float = np.inf
     quantum: float = np.inf
-    restless: bool = False
+    stuck_at: float = np.nan
 
 
 class Chart:
@@ -51,12 +53,16 @@ class Chart:
     def __init__(self, vitals: Vitals, habits: dict[str, Habit]) -> None:
         self.first, self.channels, self.fleet = vitals.first, vitals.channels, Fleet(vitals.channels)
         self.ticks, self.habits = vitals.ticks.copy(), habits
-        self.low, self.level, self.high, self.noise, self.zeros = vitals.figures.copy()
+        self.low, self.level, self.high, self.noise, self.cuts = vitals.figures.copy()
         self.seconds, self.symptoms = self.level.shape[1], list[Symptom]()
         fleet, self.seen = self.fleet, self.level == self.level
         self.sizes, hertz = fleet.having("vm", "im"), fleet.having("f")
-        self.live = self.seen.copy()
-        self.live[self.sizes] = (self.level[self.sizes] > 0) & ~(self.noise > _IDLE * self.level)[self.sizes]
+        self.live, self.peak = self.seen.copy(), robust.largest(self.track(slice(None)))
+        level = self.level[self.sizes]
+        rough = np.pad(self.noise[self.sizes] / level, ((0, 0), (2, 2)), constant_values=np.nan)
+        idle = robust.median(sliding_window_view(rough, 5, axis=1)) > _IDLE
+        usual = robust.median(np.where(idle | (level <= 0), np.nan, level))[:, None]
+        self.live[self.sizes] = (level > 0) & (~idle | (abs(level / usual - 1) < 0.2))
         self.live &= self.live[fleet.length] | ~self.seen[fleet.length]
         self.nominal = np.where(robust.median(np.where(is_mains(self.level), self.level, np.nan)) < 55, 50, 60)
         self.live[hertz] &= abs(self.level[hertz] - self.nominal[hertz, None]) < 5
@@ -86,10 +92,15 @@ class Chart:
         span = slice(max(start - 1, 0), stop + 1)
         self.ticks[rows, span], self.live[rows, span] = np.nan, False
 
-    def track(self, rows: Rows | int, start: int = 0, stop: int | None = None) -> np.ndarray:
+    def track(self, rows: Rows | int | slice, start: int = 0, stop: int | None = None) -> np.ndarray:
         """(channel, tick)."""
         part = self.ticks[rows, start:stop]
         return part.reshape(*part.shape[:-2], part.shape[-2] * TICKS)
+
+    def pulse(self, rows: np.ndarray, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """(channel, tick): the slopes of angles, in hertz."""
+        turns = self.track(rows, start, stop) / self.fleet.period[rows, None].astype(np.float32)
+        return shortest(np.diff(turns, prepend=np.float32(np.nan)), np.float32(1)) * TICKS
 
 
 def lasting(ayes: np.ndarray, noes: np.ndarray) -> Iterator[tuple[int, int, int]]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from banasdr.prepare.health.chart import LASTING, Chart, Habit, lasting
+from banasdr.prepare.health.vitals import TICKS
 from banasdr.series import robust
 from banasdr.series.angles import shortest
 from banasdr.series.runs import find_runs
@@ -12,36 +13,44 @@ _NOISIER = 6
 _APART = 2.5
 _AUDIBLE = {"vm": 2e-4, "im": 5e-3, "va": 5e-5, "f": 1.5e-3}
 """Noise that troubles nobody: as a share of a magnitude, in turns, and in hertz."""
-_NEAR = 30
+_NEAR, _SIDE = 30, 3
 """Seconds."""
 
 
 def find_dead(chart: Chart) -> None:
     """A bus may be de-energised. So an input is dead only if it fell to zero unfelt, or reads what no bus gives."""
     fleet, still = chart.fleet, chart.low == chart.high
-    volts, hertz = fleet.having("vm")[:, None], fleet.having("f")[:, None]
-    unfed, off = chart.unfed[fleet.station], chart.seen & ~chart.live
-    absurd = hertz & still & (abs(chart.level - 55) > 6) & (abs(chart.level) > 2) & off
-    fed = fleet.totals(chart.live & volts)[fleet.station] > 0
-    silent = (volts & (chart.zeros > 0.5)) | absurd | (hertz & still & (chart.level == 0) & fed)
-    for row, start, stop in lasting(silent, chart.live):
-        # Some PMUs give such a frequency on a dead bus too, but a bus takes more than a frame to die.
-        if not (unfed[row, start] and hertz[row] and _dies_away(chart, chart.beside(row, "vm"), start)):
-            reads = f"reads {chart.amount(row, robust.median(chart.level[row, start:stop]))}"
-            chart.note("dead", [row], start, stop, reads + (", with no voltage" if unfed[row, start] and hertz[row] else ""))
+    volts, hertz, unfed = fleet.having("vm")[:, None], fleet.having("f")[:, None], chart.unfed[fleet.station]
+    fed, zero = fleet.totals(chart.live & volts)[fleet.station] > 0, still & (chart.level == 0)
+    absurd = hertz & still & (abs(chart.level - 55) > 6) & (abs(chart.level) > 2)
+    for row, start, stop in lasting((volts & zero) | (hertz & zero & fed) | absurd, chart.live):
+        name, own, level = chart.channels[row].name, chart.beside(row, "vm"), robust.median(chart.level[row, start:stop])
+        habit, onset = chart.habits.get(name, Habit()), slice(max(start - 2, 0), start + 1)
+        if chart.live[own, onset].any() and (volts[row] or unfed[row, start]):
+            dead = chart.cuts[own, onset].any() and not _is_felt(chart, start)
+        else:  # some PMUs give an absurd frequency on a dead bus too
+            dead = habit.stuck_at == level or (hertz[row, 0] and habit.noise == np.inf) or fed[row, start:stop].all() & hertz[row, 0]
+        if dead:
+            beside = ", with no voltage" if hertz[row] and unfed[row, start] else ""
+            chart.note("dead", [row], start, stop, f"reads {chart.amount(row, level)}{beside}")
+            chart.habits[name] = habit._replace(stuck_at=level)
     currents = {fleet.channels[k].terminal for k in np.flatnonzero(fleet.having("im") & chart.live.all(axis=1))}
     for row in np.flatnonzero(volts[:, 0] & ~chart.live.any(axis=1) & (chart.seen.sum(axis=1) >= LASTING)):
-        zero, phasor = not robust.largest(chart.level[row]), (fleet.length == row).sum() > 1
+        nil, phasor = not chart.peak[row], (fleet.length == row).sum() > 1
+        phasor &= chart.peak[row] < 10 * robust.median(chart.level[row])
         flows = fleet.channels[row].terminal in currents
-        if (unfed[row, chart.seen[row]].all() and (zero or phasor)) or (zero and flows):
+        if (unfed[row, chart.seen[row]].all() and (nil or phasor)) or (nil and flows):
             start, stop = np.flatnonzero(chart.seen[row])[[0, -1]]
-            evidence = f"reads {'0' if zero else 'only noise'} throughout" + (", while current flows" if flows else "")
+            evidence = f"reads {'0' if nil else 'only noise'} throughout" + (", while current flows" if flows else "")
             chart.note("dead", [row], start, stop + 1, evidence, unless_live=True)
 
 
-def _dies_away(chart: Chart, volts: np.ndarray, second: int) -> bool:
-    last = chart.track(volts, max(second - 3, 0), second + 1)
-    return bool((last < 0.9 * robust.largest(last)[:, None]).any())
+def _is_felt(chart: Chart, second: int) -> bool:
+    """Whether a magnitude that lives on steps at about this second, by more than it does otherwise."""
+    levels = np.log(np.where(chart.live, chart.level, np.nan)[chart.sizes])
+    steps, at = abs(levels[:, _SIDE:] - levels[:, :-_SIDE]), max(second - 2, 0)
+    least = np.where(chart.fleet.having("vm"), 0.003, 0.05)[chart.sizes]
+    return bool((steps[:, at] > least + 8 * robust.median(steps[:, max(at - _NEAR, 0) : at + _NEAR])).any())
 
 
 def find_stuck(chart: Chart) -> None:
@@ -52,40 +61,55 @@ def find_stuck(chart: Chart) -> None:
     runs = runs.where(runs.length >= LASTING - 1)
     for row, start, stop in zip(runs.channel, runs.start, runs.stop + 1, strict=True):
         held, rests = level[row, start], start + np.flatnonzero(still[row, start:stop])
-        if len(rests) < max(LASTING, 4 * moving[row, start:stop].sum()):
+        if len(rests) < max(LASTING, 4 * moving[row, start:stop].sum()) or not (held or chart.fleet.angle[row]):
             continue
-        start, stop, channel = rests[0], rests[-1] + 1, chart.channels[row]
-        habit, near = _habit(chart, row), np.r_[max(start - _NEAR, 0) : start, stop : min(stop + _NEAR, chart.seconds)]
-        near = near[chart.live[row, near]]
-        ranges = np.array([chart.low[row, near], chart.high[row, near]])
-        ranges = ranges[:, (ranges != held).any(axis=0) | (ranges != held).any()]
-        restless = np.mean(np.ptp(ranges, axis=0) > 1.5 * habit.quantum) > 0.8 if len(near) > 2 else habit.restless
-        around = moving[:, start + 1 : stop - 1].mean(axis=1) > 0.5
-        if channel.quantity == "f":
-            stuck = restless or _strays(chart, row, start, stop, min(habit.quantum, _resolution(held), 0.01))
-        elif len(near) > 2:
-            limited = channel.quantity in ("im", "p", "q") and ((ranges <= held).all() or (ranges >= held).all())
-            stuck = restless and not limited
+        start, stop, channel, habit = rests[0], rests[-1] + 1, chart.channels[row], _habit(chart, row)
+        others = moving[:, start + 1 : stop - 1].mean(axis=1) > 0.5
+        if chart.live[row].sum() - len(rests) > _SIDE:
+            # A simulation may lie flat until its event, but then all of it does.
+            stuck = _was_restless(chart, row, start, stop, habit.quantum) and (others.any() or moving[row, :start].any())
         else:  # it never moves, though its digits are fine enough to show the noise that its like have
             peers = chart.fleet.quantity == chart.fleet.quantity[row]
             fine = _resolution(held) < 1e-4 * abs(held) and channel.quantity in ("vm", "va")
-            stuck = restless or (fine and 2 * around[peers].sum() >= peers.sum())
-        began = near.size and near[0] < start and chart.noise[row, near[near < start][-3:]].min() > 0
-        if stuck and (held or channel.period) and (around.any() or began or habit.restless):
+            stuck = held == habit.stuck_at or (fine and 2 * others[peers].sum() >= peers.sum())
+        if channel.quantity == "f":
+            stuck = stuck or _strays(chart, row, start, stop, min(habit.quantum, _resolution(held), 0.01))
+        if stuck or (held == habit.stuck_at and not moving[row, :start].any()):
             chart.note("stuck", [row], start, stop, f"stays at {chart.amount(row, held, 8)}")
             chart.blank([row], start, stop)
-            chart.habits[channel.name] = habit._replace(restless=stop > chart.seconds - _NEAR)
+            chart.habits[channel.name] = habit._replace(stuck_at=held)
+
+
+def _was_restless(chart: Chart, row: int, start: int, stop: int, quantum: float) -> bool:
+    """Whether a channel keeps crossing its own steps, right up to a rest: it did not settle, or reach a limit."""
+    near = np.flatnonzero(chart.live[row])
+    before, after = near[near < start][-_NEAR:], near[near >= stop][:_NEAR]
+    level, low, high = chart.level[row, start], chart.low[row], chart.high[row]
+    steady = chart.channels[row].quantity in ("vm", "f")  # any other may ramp to a new level, and stay
+    length = min(max((stop - start) // 6, 1), _NEAR // 4) if steady else 1
+    blocks = [side[k : k + length] for side in (before[::-1], after) for k in range(0, len(side) - length + 1, length)]
+    swings = np.array([high[block].max() - low[block].min() for block in blocks])
+    edge = before[-_SIDE:] if len(before) >= _SIDE else after[:_SIDE]
+    jitters = _dithers(chart.track(row).reshape(-1, TICKS)[np.r_[before[-LASTING:], after[:LASTING]]].ravel())
+    abrupt = (high[edge].max() - low[edge].min()) * length >= np.median(swings) / 2 if len(swings) else False
+    touches = ((low == level) | (high == level))[np.r_[before, after]].sum()
+    return bool(abrupt and jitters and np.mean(swings > 1.5 * quantum) > 0.8 and (steady or touches <= 2))
+
+
+def _dithers(track: np.ndarray) -> bool:
+    """Noise keeps changing its bend. A simulation's curve does not."""
+    bends = np.sign(np.diff(track, 2))
+    return bool(np.mean(bends[1:] * bends[:-1] < 0) > 0.1 * np.mean(bends == bends))
 
 
 def _strays(chart: Chart, row: int, start: int, stop: int, quantum: float) -> bool:
     """Whether a frequency's own angle, or else the other PMUs, moved by more than its rounding can hide."""
-    angles, others = chart.beside(row, "va")[:1], np.flatnonzero(chart.fleet.having("f"))
-    if len(angles) and chart.fleet.angle[angles[0]]:
-        turns = chart.track(angles[0], start, stop) / chart.fleet.period[angles[0]]
-        witness = robust.mean(shortest(np.diff(turns, prepend=np.nan), 1.0).reshape(stop - start, -1)) * chart.ticks.shape[2]
+    angles, others = chart.beside(row, "va"), np.flatnonzero(chart.fleet.having("f"))
+    if chart.live[angles, start:stop].any():
+        witness = robust.mean(chart.pulse(angles, start, stop).reshape(len(angles), -1, TICKS))
     else:
-        witness = robust.median(chart.level[others[others != row] if len(others) > 2 else [row], start:stop].T)
-    low, high = robust.quantiles(witness, 0.1, 0.9)
+        witness = chart.level[others if len(others) > 2 else [row], start:stop]
+    low, high = robust.quantiles(robust.median(witness.T.copy()), 0.1, 0.9)
     return bool(high - low > 1.5 * quantum + 1e-3)
 
 
@@ -105,10 +129,10 @@ def find_noisy(chart: Chart) -> None:
     fleet, names = chart.fleet, [channel.name for channel in chart.channels]
     unit = np.where(chart.sizes[:, None], chart.level, np.where(fleet.angle, fleet.period, 1)[:, None])
     noise = np.where(chart.live & (chart.low != chart.high), chart.noise / unit, np.nan)
+    noise[fleet.having("im")[:, None] & (chart.level < chart.peak[:, None] / 2)] = np.nan  # a light load is rough
     floor = np.array([_AUDIBLE.get(channel.quantity, np.inf) for channel in chart.channels])
     calm = robust.median(noise[:, : chart.seconds // 5 * 5].reshape(len(names), -1, 5))
-    usual = np.fmin.reduce(calm, axis=1, initial=np.inf)
-    usual = np.minimum(usual, [chart.habits.get(name, Habit()).noise for name in names])
+    usual = np.fmin(robust.quantiles(calm, 0.1)[0], [chart.habits.get(name, Habit()).noise for name in names])
     chart.habits |= {name: chart.habits.get(name, Habit())._replace(noise=each) for name, each in zip(names, usual, strict=True)}
     typical, limit = robust.median(noise), np.maximum(_NOISIER * usual, floor)
     for quantity in ("vm", "va", "f"):
@@ -118,7 +142,7 @@ def find_noisy(chart: Chart) -> None:
     for row, start, stop in lasting(noise > limit[:, None], noise < limit[:, None] / 2):
         size, share = robust.median(np.array([chart.noise[row, start:stop], noise[row, start:stop]]))
         rounding = 2 * size < 3 * _habit(chart, row).quantum
-        if not rounding and _is_white(chart, row, start, stop, size) and not _is_shared(chart, row, start, stop):
+        if not rounding and _is_own_noise(chart, row, start, stop, size):
             own = share > _NOISIER * usual[row] > 0
             ratio = share / (usual[row] if own else robust.median(typical[fleet.quantity == fleet.quantity[row]]))
             against = f", {ratio:.0f} times {'its usual' if own else 'that of the other PMUs'}" if 2 < ratio < np.inf else ""
@@ -129,23 +153,14 @@ def find_noisy(chart: Chart) -> None:
             chart.blank([names.index(symptom.channels[0])], *span)
 
 
-def _bends(chart: Chart, rows: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """Second differences at the ticks. Zero where there is none."""
-    return np.nan_to_num(np.diff(shortest(np.diff(chart.track(rows, start, stop)), chart.fleet.period[rows, None])))
-
-
-def _is_white(chart: Chart, row: int, start: int, stop: int, size: float) -> bool:
-    """Whether the floor of the spectrum holds a fair part of the noise."""
-    bends = _bends(chart, np.array([row]), start, stop)[0]
-    taper = np.hanning(len(bends))
-    power = abs(np.fft.rfft(bends * taper)) ** 2 / (taper**2 @ (bends != 0))
-    gain = (2 * np.sin(np.pi * np.fft.rfftfreq(len(bends)))) ** 4
-    return bool(np.median((power / gain)[len(power) // 4 :]) > 0.15 * size**2)
-
-
-def _is_shared(chart: Chart, row: int, start: int, stop: int) -> bool:
+def _is_own_noise(chart: Chart, row: int, start: int, stop: int, size: float) -> bool:
+    """Whether the roughness is alike neither in its own past, nor in the PMU's other magnitudes, nor in other PMUs."""
     fleet = chart.fleet
     own, like = fleet.station == fleet.station[row], fleet.quantity == fleet.quantity[row]
-    signs = np.sign(_bends(chart, np.r_[row, np.flatnonzero((own & chart.sizes & ~like) | (~own & like))], start, stop))
-    count = abs(signs[1:]) @ abs(signs[0])
-    return bool((abs(signs[1:] @ signs[0]) > 0.15 * count + 4 * np.sqrt(count)).any())
+    rows = np.r_[row, np.flatnonzero((own & chart.sizes & ~like) | (~own & like))]
+    bends = np.diff(shortest(np.diff(chart.track(rows, start, stop)), fleet.period[rows, None]))
+    signs = np.nan_to_num(np.sign(bends))
+    others = np.vstack([signs[1:], *(np.roll(signs[0], lag) for lag in range(3, TICKS))])
+    count = abs(others) @ abs(signs[0])
+    alike = abs(others @ signs[0]) > 0.15 * count + 4 * np.sqrt(count)
+    return bool(robust.median(abs(bends[0])) > size / 2 and not alike.any())

@@ -40,7 +40,7 @@ def _judge(chart: Chart, standing: np.ndarray, row: int, second: int) -> np.ndar
     if not wobble < 0.2 * abs(step) or min(chart.live[row, left].sum() - _SIDE, chart.live[row, right].sum() - LASTING / 2) < 0 or (chart.seen[row] & ~chart.live[row])[last:second].any():
         return np.array([row])
     change = robust.median(standing[:, right][:, :_SIDE]) - robust.median(standing[:, left][:, -_SIDE:])
-    usual = np.fmax(*(robust.quantiles(abs(np.diff(standing[:, side])), 0.8)[0] for side in (left, right)))
+    usual = 2 * robust.median(abs(np.hstack([np.diff(standing[:, side]) for side in (left, right)])))
     step, own = change[row], fleet.station == fleet.station[row]
     kin = fleet.angle if angle else (fleet.quantity == fleet.quantity[row]) | fleet.having("p", "q")
     made = own & kin & (abs(shortest(change - step, 2 * np.pi * angle)) < 0.02 * abs(step) + 4 * (usual + usual[row]))
@@ -51,7 +51,7 @@ def _judge(chart: Chart, standing: np.ndarray, row: int, second: int) -> np.ndar
     floor = np.where(own, _FELT, max(_FELT, min(abs(step), 0.1) / 10)) * np.sqrt(second - last + 1)
     if chart.channels[row].quantity == "im":
         floor[own] /= 10
-    felt = (witnesses & (abs(change) > 4 * usual + floor)).any() or switched.any()
+    felt = (witnesses & (abs(change) > np.minimum(4 * usual, 0.1) + floor)).any() or switched.any()
     watched = witnesses & own & (change == change)
     needs = {"vm": ("im", "ia", "q", "va"), "im": ("ia",)}.get(chart.channels[row].quantity, ("im",))
     wild = chart.channels[row].quantity == "vm" and abs(step) > _BEYOND_GRIDS

@@ -1,6 +1,6 @@
 """One grid has one frequency. Each PMU tells it twice, as a reading and as its angle's slope, and both on its own clock."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -14,17 +14,24 @@ from banasdr.series.gaps import interpolate
 
 QUORUM = 3
 """PMUs. Of two that disagree, either may be wrong."""
-_BIAS = 0.003
-"""Hertz. IEEE C37.118.1 allows an error of 0.005, noise included."""
+_BIAS, _LONE_BIAS = 0.0025, 0.004
+"""Hertz, with two witnesses and with one. IEEE C37.118.1 allows an error of 0.005, noise included."""
 _SLOWEST, _FASTEST = np.radians([0.05, 8])
 """A second. A clock that errs by 2 to 400 parts in a million turns the angles so. Dispatch is slower, an island faster."""
 _LEAST_TURN, _UNWITNESSED_TURN = np.radians([5, 20])
-_HELD = 0.25
-"""Of a turn: the most that the flows may change meanwhile."""
-_WINDOWS = (30, 120, 480)
+_HELD = 0.6
+"""Of a turn: the least that a flow changes when the turn is real, across a line at up to 60°."""
+_WINDOWS = (50, 120, 480)
 """Seconds in which a shift is sought. It may be a third as long."""
-_SIGNIFICANT = 5.5
-"""Standard deviations."""
+_BANDS = {0.15: 0.9, 0.3: 0.15, 0.6: 0.06}
+"""Hertz up to which phases are compared, and the least shift that counts there. Governors delay the slowest swings."""
+_FILTER = 0.2
+"""Seconds by which a PMU's own filter may delay its frequency."""
+_BETTER, _EVIDENCE = 2.5, 13
+"""How many times better a shift must fit than none; and the logarithm of that, summed over independent bins."""
+_WAVE = 5
+"""Seconds in which a change of frequency crosses any grid."""
+DEBUG = False
 
 
 class Area:
@@ -70,8 +77,7 @@ class Timing:
         self.pulse = np.full((len(chart.channels) + 1, chart.seconds * TICKS), np.nan, np.float32)
         """(channel, tick): hertz off nominal, by a frequency or by an angle's slope. Row -1 stands for no channel."""
         angles, hertz = np.flatnonzero(fleet.angle), np.flatnonzero(fleet.having("f"))
-        turns = chart.track(angles) / fleet.period[angles, None].astype(np.float32)
-        self.pulse[angles, 1:] = shortest(np.diff(turns), np.float32(1)) * TICKS
+        self.pulse[angles] = chart.pulse(angles)
         self.pulse[hertz] = chart.track(hertz) - chart.nominal[hertz, None]
         self.hertz = robust.mean(self.pulse.reshape(len(self.pulse), -1, TICKS))
         """The same by the second."""
@@ -151,10 +157,7 @@ def find_signs(area: Area) -> None:
 
 
 def find_shifts(area: Area) -> None:
-    """A wrong stamp delays every part of the spectrum alike. The grid delays a swing or two, each by its own amount.
-
-    So each frequency bin has one say, by its phase alone, and counts for as much as the other PMUs agree on it.
-    """
+    """A wrong stamp delays every part of the spectrum alike. The grid delays a swing or two, each by its own amount."""
     timing, chart = area.timing, area.chart
     if len(area.voters) < QUORUM or chart.seconds < 2 * LASTING:
         return
@@ -162,44 +165,62 @@ def find_shifts(area: Area) -> None:
     seconds = pulse.reshape(len(pulse), -1, TICKS)
     off = abs(seconds - robust.median(seconds)[..., None]).reshape(pulse.shape)
     pulse[off > 8 * robust.quantiles(off, 0.9)[0][:, None] + _BIAS] = np.nan  # a jump would drown every bin
-    filled, found = interpolate(pulse.T).T, defaultdict(list)
-    for length in sorted({min(window, chart.seconds) * TICKS for window in _WINDOWS}):
-        starts = np.linspace(0, pulse.shape[1] - length, -(-2 * pulse.shape[1] // length) - 1).astype(int)
-        at = starts[:, None] + np.arange(length)
-        pieces, present = filled[:, at], (pulse == pulse)[:, at].mean(axis=-1) > 0.5
-        spectra = np.fft.rfft(((pieces - pieces.mean(axis=-1, keepdims=True)) * np.hanning(length)).astype(np.float32))
-        phases = np.nan_to_num(spectra / abs(spectra)) * present[..., None]
-        others = phases[votes].sum(axis=0) - phases * votes[:, None, None]
-        cross = phases * others.conj() / np.linalg.norm(others, axis=-1, keepdims=True)
-        scores = np.fft.irfft(cross, length) * (length / 2)  # a taper leaves half of the bins independent
-        best, now = scores.max(axis=-1), scores[..., 0]
-        settled = ((now > best / 2) & (now > 3))[votes].sum(axis=0)
-        outvoted = (settled >= QUORUM - 1) & (2 * settled > present[votes].sum(axis=0))
-        for pmu, window in np.argwhere((best > _SIGNIFICANT) & (now < best / 2) & outvoted):
-            fine = np.fft.irfft(cross[pmu, window], 12 * length).argmax() / (12 * TICKS)
-            found[pmu].append((best[pmu, window], shortest(fine, length / TICKS), at[window, [0, -1]] // TICKS))
-    grid = area.consensus(np.where(pulse == pulse, filled, np.nan)[votes], 2) if found else None
-    for pmu, windows in found.items():
-        rows, done = timing.clocked(area.pmus[pmu]), np.zeros(chart.seconds, bool)
-        for _, lag, (start, stop) in sorted(windows, key=lambda window: -window[0]):
-            # A frequency's own filter may delay it by a few cycles.
-            if abs(lag) > (0.05 if chart.fleet.angle[rows[0]] else 0.25) and not done[start:stop].any():
-                start, stop = _extent(pulse[pmu], grid, lag, (start + stop) // 2)
-                if stop - start >= LASTING:
-                    how = f"{abs(lag):.2f} s {'after' if lag > 0 else 'before'} the other PMUs"
-                    chart.note("time_shift", rows[:1], start, stop, f"shows the grid's swings {how}")
-                    timing.blank(rows, start - LASTING, stop + LASTING)
-                    done[start:stop] = True
+    wander = pulse[votes] - np.nan_to_num(robust.median(pulse[votes] - area.consensus(pulse[votes], 1)))[:, None]
+    grid, done = area.consensus(wander, 2), np.zeros((len(pulse), chart.seconds), bool)
+    for _, pmu, lag, start, stop in sorted(_delays(pulse, grid, votes), reverse=True):
+        rows = timing.clocked(area.pmus[pmu])
+        if abs(lag) > _FILTER * (not chart.fleet.angle[rows[0]]) and not done[pmu, start:stop].any():
+            start, stop = _extent(pulse[pmu], grid, lag, (start + stop) // 2)
+            if stop - start >= LASTING:
+                how = f"{abs(lag):.2f} s {'after' if lag > 0 else 'before'} the other PMUs"
+                chart.note("time_shift", rows[:1], start, stop, f"shows the grid's swings {how}")
+                timing.blank(rows, start - LASTING, stop + LASTING)
+                done[pmu, start:stop] = True
+
+
+def _delays(pulse: np.ndarray, grid: np.ndarray, votes: np.ndarray) -> Iterator[tuple[float, int, float, int, int]]:
+    """The evidence, PMU, lag and seconds of each window whose phases fit the grid's far better with a lag.
+
+    Each frequency bin has one say, however strong it is.
+    """
+    series, ticks = np.vstack([pulse, grid]), len(grid)
+    seen, moves = series == series, np.diff(interpolate(series.T).T, prepend=np.nan)
+    # An event does reach some PMUs late, so it is turned down until it says no more than the calm around it.
+    stir = robust.moving_sum(np.nan_to_num(np.diff(moves[-1, 1:].cumsum()[TICKS // 2 :: TICKS], prepend=0, append=np.nan)) ** 2, _WAVE)
+    gain = np.sqrt(np.fmin(3 * robust.quantiles(np.where(stir > 0, stir, np.nan), 0.3)[0] / stir, 1))
+    series = np.nancumsum(moves * np.interp(np.arange(ticks) / TICKS, np.arange(len(gain)), gain), axis=1)
+    for length in sorted({min(window * TICKS, ticks) for window in _WINDOWS}):
+        at = np.linspace(0, ticks - length, -(-2 * ticks // length) - 1).astype(int)[:, None] + np.arange(length)
+        pieces, hertz = series[:, at], np.fft.rfftfreq(length, 1 / TICKS)
+        spectra = np.fft.rfft((pieces - pieces.mean(axis=-1, keepdims=True)) * np.hanning(length))
+        spectra[(seen & seen[-1])[:, at].mean(axis=-1) < 0.5] = np.nan
+        for band, least in _BANDS.items():
+            bins = np.flatnonzero(hertz <= band)[2:]
+            phases = np.angle(spectra[:-1, :, bins] / spectra[-1:, :, bins])
+            plain = abs(phases).sum(axis=-1) / len(bins)
+            usual = np.where((plain == plain)[votes].sum(axis=0) < QUORUM, np.nan, robust.quantiles(plain[votes].T.copy(), 0.55)[0])
+            for pmu, window in np.argwhere((plain > 1.5 * usual) & (plain > least * band)):
+                turns, fine = np.r_[0, 0, np.exp(1j * phases[pmu, window])], 6 * length
+                lag = shortest(np.fft.irfft(turns, fine).argmax() / fine, 1.0) * length / TICKS
+                misses = abs(np.angle(turns[2:] * np.exp(2j * np.pi * hertz[bins] * lag)))
+                parts = slice(None), slice(len(bins) // 2), slice(len(bins) // 2, None)
+                better, *halves = (abs(phases[pmu, window, part]).sum() / misses[part].sum() for part in parts)
+                evidence = np.log(better) * len(bins) / 2  # the taper leaves half of the bins independent
+                if DEBUG and evidence > 8 and better>1.8 and abs(lag) > least: print(pmu, length, window, band, round(lag,2), round(better,1), round(evidence,1), np.round(halves,1))
+                if better > _BETTER and min(halves) > _BETTER / 2 and evidence > _EVIDENCE and least < abs(lag) < length / TICKS / 3:
+                    yield evidence, pmu, lag, *at[window, [0, -1]] // TICKS
 
 
 def _extent(own: np.ndarray, grid: np.ndarray, lag: float, inside: int) -> tuple[int, int]:
-    """The span around a second in which the grid's frequency, delayed, fits best."""
+    """The span around a second in which a frequency is the grid's, delayed. It is empty if there is none."""
     time = np.arange(len(own))
-    misses = (own - grid, own - np.interp(time - lag * TICKS, time, grid, np.nan, np.nan))
-    plain, delayed = (robust.mean(miss.reshape(-1, TICKS) ** 2) + 1e-12 for miss in misses)
-    gain = np.r_[0, np.nan_to_num(np.log(plain / delayed), nan=1e-6).clip(-2, 2).cumsum()]
-    seen = np.flatnonzero(plain == plain)
-    return max(int(gain[: inside + 1].argmin()), seen[0]), min(inside + int(gain[inside:].argmax()), seen[-1] + 1)
+    series = np.array([own, grid, np.interp(time - lag * TICKS, time, grid, np.nan, np.nan)])
+    ours, plain, delayed = robust.mean(series.reshape(3, -1, TICKS))
+    noise, seen = robust.quantiles(abs(ours - delayed), 0.3)[0] + 1e-6, np.flatnonzero(ours == ours)
+    gain = np.log((abs(ours - plain) + noise) / (abs(ours - delayed) + noise))
+    gain = np.r_[0, np.nan_to_num(gain, nan=1e-6).clip(-1, 1).cumsum()]
+    start, stop = max(gain[: inside + 1].argmin(), seen[0]), min(inside + gain[inside:].argmax(), seen[-1] + 1)
+    return (start, stop) if stop > start and follows(ours[start:stop], delayed[start:stop]) else (0, 0)
 
 
 def find_biases(area: Area) -> None:
@@ -215,7 +236,9 @@ def find_biases(area: Area) -> None:
             span = slice(start, stop)
             bias = robust.median(excess[pmu, span])
             steady = spread(excess[pmu, span]) < bias and follows(reading[pmu, span], witness[pmu, span])
-            if steady and not abs(robust.median((slope[pmu] - turning)[span])) > bias / 2:  # or the angle is at fault
+            steady &= own[pmu] or bias * (stop - start) > _WAVE * spread(grid[span]) / 0.7
+            least = _BIAS if own[pmu] and not np.isnan(turning[span]).all() else _LONE_BIAS
+            if steady and bias > least and not abs(robust.median((slope[pmu] - turning)[span])) > bias / 2:  # or the angle is at fault
                 against = "its own angle's slope" if own[pmu] else "the other PMUs"
                 evidence = f"reads {1e3 * bias:.1f} mHz {'above' if sign > 0 else 'below'} {against}"
                 chart.note("frequency_bias", [timing.frequency[pmus[pmu]]], start, stop, evidence)
@@ -245,6 +268,7 @@ def find_drifts(area: Area) -> None:
             )
             held = not (abs(last - first) > _HELD * turn).any() and not (abs(after - before) > 0.1 + spread(flows[:, start:stop])).any()
             witnessed = (chart.live[rows, start:stop].any(axis=1) & chart.fleet.having("im", "p")[rows]).any()
+            if DEBUG: print('drift',pmu,start,stop,steady,alone,held,np.degrees(turn),last-first,after-before)
             if steady and alone and held and speed < _FASTEST and turn > (_LEAST_TURN if witnessed else _UNWITNESSED_TURN):
                 error = 1e6 * speed / (2 * np.pi * chart.nominal[timing.frequency[pmus[pmu]]])
                 evidence = (
@@ -264,8 +288,22 @@ def find_slips(area: Area) -> None:
     tracks[area.rows] = chart.track(area.rows)
     for members, start, stop, returns in find_clock_faults(tracks, fleet):
         angles = members[fleet.having("va")[members] & fleet.angle[members]]
-        if (returns or len(area.voters) >= QUORUM) and chart.live[members[fleet.having("ia")[members]], start // TICKS].any():
-            standing = area.standing[area.rows.searchsorted(angles[0]), max(start // TICKS - 1, 0) : stop // TICKS + 1]
-            size = np.degrees(robust.largest(standing - robust.median(standing[[0, -1]])))
+        pulse, others = area.timing.pulse[:, start:stop], np.setdiff1d(area.timing.lead[area.voters], members)
+        apart = pulse[np.r_[angles[0], others]] - area.consensus(pulse[others], 1)
+        size, *theirs = 360 / TICKS * robust.largest(np.nancumsum(apart, axis=1))
+        alone = size > 5 * np.median(theirs) if len(theirs) > 1 else returns
+        if alone and _unfelt(chart, members, angles[0], start, stop):
             evidence = f"strays by {size:.1f}° from the other PMUs and comes back, while its flows hold"
             chart.note("clock_drift", angles[:1], start / TICKS, stop / TICKS, evidence)
+
+
+def _unfelt(chart: Chart, members: np.ndarray, lead: int, start: int, stop: int) -> bool:
+    """Whether a PMU has currents, and no magnitude or flow leaves the range that it keeps around these ticks."""
+    fleet, reach = chart.fleet, LASTING * TICKS
+    rows = members[fleet.having("vm", "im", "ia")[members]]
+    flows = chart.track(rows) - chart.track(lead) * fleet.angle[rows, None]
+    around = flows[:, np.r_[max(start - reach, 0) : start, stop : min(stop + reach, flows.shape[1])]]
+    usual, period = robust.hold(around)[:, -1:], fleet.period[rows, None]
+    least, most = robust.quantiles(shortest(around - usual, period), 0.02, 0.98)
+    low, high = robust.quantiles(shortest(flows[:, start:stop] - usual, period), 0.05, 0.95)
+    return bool((low == low)[fleet.angle[rows]].any() and not (np.fmax(least - low, high - most) > most - least).any())

@@ -24,7 +24,7 @@ class Vitals(NamedTuple):
     ticks: np.ndarray
     """(channel, second, tick) as float32, without the readings that the screen found bad."""
     figures: np.ndarray
-    """(figure, channel, second): a low, the middle and a high reading; noise; the share of zeros found bad."""
+    """(figure, channel, second): a low, the middle and a high reading; noise; 1 where a voltage is cut off."""
 
     @property
     def stop(self) -> int:
@@ -46,6 +46,13 @@ class Vitals(NamedTuple):
             ticks[place, span] = np.fmax(ticks[place, span], piece.ticks)
             figures[:, place, span] = np.fmax(figures[:, place, span], piece.figures)
         return cls(first, tuple(rows), ticks, figures)
+
+
+def _cuts(readings: np.ndarray) -> np.ndarray:
+    """The frames in which a steady voltage becomes exactly zero. A PMU's filter spreads a real fall over several."""
+    frames = np.flatnonzero(readings == readings)
+    first, last, now = readings[frames[:-2]], readings[frames[1:-1]], readings[frames[2:]]
+    return frames[2:][(now == 0) & (abs(last / first - 1) < 0.05) & (np.diff(frames)[1:] < 3)]
 
 
 def measure(segment: Segment, channels: Sequence[Channel], rate: float, origin: float, seconds: range) -> Vitals:
@@ -74,7 +81,10 @@ def measure(segment: Segment, channels: Sequence[Channel], rate: float, origin: 
     noise = robust.median(by_second(abs(fall - rise))) / _BEND
     levels = robust.quantiles(by_second(now), 0.1, 0.5, 0.9)
     bad, cause = take(segment.doubt, frame, 0) >= CLEARLY_BAD, take(segment.cause, frame, 0)
-    zeros = by_second(bad & (cause == Reason.ZEROS.value)) @ np.full(TICKS, 1 / TICKS, np.float32)
+    cuts = np.zeros(noise.shape)
+    for row in np.flatnonzero(((now == 0) | (after == 0)).any(axis=1) & [channel.quantity == "vm" for channel in own]):
+        second = np.floor((segment.start + _cuts(segment.values[:, columns[row]])) / rate + origin) - seconds.start
+        cuts[row] = np.isin(np.arange(len(seconds)), second)
 
     row, tick = np.divmod(np.flatnonzero(np.isnan(now)), len(frame))
     half = shortest(after[row, tick] - before[row, tick], period[row]) / 2
@@ -83,4 +93,4 @@ def measure(segment: Segment, channels: Sequence[Channel], rate: float, origin: 
         now += offset * np.where(offset > 0, np.where(fall == fall, fall, rise), np.where(rise == rise, rise, fall))
     now[bad & (cause != Reason.CLOCK_FAULT.value)] = np.nan
     now[angles] = shortest(now[angles], period[angles, None])  # float32 would blur an angle of many turns
-    return Vitals(seconds.start, own, by_second(now.astype(np.float32)), np.array([*levels, noise, zeros]))
+    return Vitals(seconds.start, own, by_second(now.astype(np.float32)), np.array([*levels, noise, cuts]))
