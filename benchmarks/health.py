@@ -46,7 +46,8 @@ def findings(data, rate=None, screening=True):
     channels, rate = describe(list(data.columns)), rate or rate_of(data)
     meter, examiner = Meter(channels, rate, 0.0), Examiner()
     for segment in judged([Segment.raw(0, data.to_numpy(float))], channels, rate, Workers(), screening=screening):
-        examiner.add(*meter.add(segment, last=segment.stop == len(data)))
+        examiner.add(*meter.add(segment))
+    examiner.add(*meter.finish())
     return examiner.findings()
 
 

@@ -2,32 +2,71 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
-from banasdr.cli import FAILURES, complain
+from banasdr.cli import complain
 from banasdr.cli.options import add_read_options, read_options
-from banasdr.cli.paths import find_inputs
-from banasdr.diagnostics.inspection import inspect
-from banasdr.io import open_export
+from banasdr.diagnostics import ranking
+from banasdr.diagnostics.survey import survey
+from banasdr.errors import InputError
+from banasdr.io.archive import Series, find_series
+from banasdr.io.paths import check_outputs, find_inputs
+from banasdr.naming import listing
+from banasdr.repair.workers import Workers
+
+UNHEALTHY = 3
+"""The exit status of `--fail-under`."""
+_BYTES_A_CELL = 20
+"""More than a file takes, as screening a cell is less work than repairing it."""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+", metavar="IN", help="recordings, or folders of them")
-    parser.add_argument("--json", action="store_true", help="print JSON: with several recordings, a line for each")
-    parser.add_argument("--merge", action="store_true", help="join the files on their common time grid")
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="IN", help="recordings, or folders of them")
+    add("--json", action="store_true", help="print JSON: with several files, a line for each")
+    add("--details", action="store_true", help="with several files, print each one's channels and gaps too")
+    add("--csv", type=Path, metavar="FILE", help="write a row for each PMU")
+    add("--report", type=Path, metavar="PAGE", help="write those rows and the findings as one offline HTML page")
+    add(
+        "--fail-under",
+        type=float,
+        metavar="PERCENT",
+        help=f"exit with {UNHEALTHY} if a PMU has a finding, or less availability, accuracy or timeliness than this",
+    )
+    add("--merge", action="store_true", help="join the files on their common time grid")
+    add("--workers", type=int, metavar="N", help="processes to use (default: one a core on large jobs)")
     add_read_options(parser)
 
 
 def run(arguments: Namespace) -> int:
-    inputs, status = find_inputs(arguments.inputs), 0
-    groups = [inputs] if arguments.merge else [[path] for path in inputs]
-    for paths in groups:
-        try:
-            inspection = inspect(open_export(paths, **read_options(arguments)))
-        except FAILURES as error:
-            status = max(status, complain(error, paths[0].name if len(paths) == 1 else ""))
-            continue
+    if not 0 <= (arguments.fail_under or 0) <= 100:
+        raise InputError(f"--fail-under takes a percentage from 0 to 100, not {arguments.fail_under:g}")
+    paths, reading = list(find_inputs(arguments.inputs)), read_options(arguments)
+    paths = [path for path in paths if not (path.is_file() and ranking.is_ranking(path))] or paths
+    check_outputs(list(filter(None, (arguments.csv, arguments.report))), paths)
+    size = sum(path.stat().st_size for path in paths if path.is_file())
+    workers, failures = Workers.start(size // _BYTES_A_CELL, arguments.workers), dict[Path, Exception]()
+    recordings: list[Series] | list[list[Path]] = [paths]
+    if not arguments.merge:
+        recordings, failures = find_series(paths, **reading)
+    alone = arguments.merge or len(paths) == 1
+    found = survey(recordings, workers, alone or arguments.json or arguments.details, **reading)
+    found.failures.update(failures)
+    status = max((complain(error, "" if arguments.merge else path.name) for path, error in found.failures.items()), default=0)
+    if not found.pmus:
+        return status
+    rows, order = {pmu.station: ranking.record(pmu) for pmu in found.pmus}, {str(path): k for k, path in enumerate(paths)}
+    for inspection, stations in sorted(found.files, key=lambda file: order[file[0].files[0]]):
         if arguments.json:
-            print(json.dumps(inspection.to_dict(), indent=2 if len(groups) == 1 else None))
+            print(json.dumps(inspection.to_dict() | {"pmus": [rows[name] for name in stations]}, indent=2 if alone else None))
         else:
-            print(inspection.to_text(), end="\n\n" if len(groups) > 1 else "\n")
-    return status
+            print(inspection.to_text(), end="\n" if alone else "\n\n")
+    if not arguments.json and (not alone or any(Path(name).is_dir() for name in arguments.inputs)):
+        print(ranking.to_text(found, len(paths)))
+    if arguments.csv:
+        ranking.write_csv(found, arguments.csv)
+    if arguments.report:
+        title = listing([Path(name).resolve().name for name in arguments.inputs], 3)
+        ranking.write_page(found, len(paths), title, arguments.report)
+    limit = arguments.fail_under
+    return status or UNHEALTHY * (limit is not None and any(pmu.findings or pmu.least < limit / 100 for pmu in found.pmus))

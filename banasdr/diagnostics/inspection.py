@@ -1,15 +1,19 @@
 """How complete and how sound a recording is, judged without a fit."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, astuple, dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from banasdr.defaults import MIN_READINGS
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Reason
 from banasdr.io import Export
+from banasdr.io.paths import stem
+from banasdr.io.time.grid import SECOND
 from banasdr.naming import listing, plural
+from banasdr.prepare.health import Examiner, Finding, Meter
 from banasdr.prepare.segment import Segment
 from banasdr.repair.screening import judged, too_dense
 from banasdr.repair.workers import Workers
@@ -46,13 +50,46 @@ class Gap:
 
 
 @dataclass(frozen=True)
+class Clock:
+    """How a recording's times are spelled."""
+
+    rate: float
+    timed: bool
+    dated: bool
+    zoned: bool
+
+    @classmethod
+    def of(cls, export: Export) -> "Clock":
+        return cls(export.grid.rate, export.rate is not None, export.grid.dated, bool(export.zone))
+
+    def spell(self, seconds: float) -> str | float:
+        """An ISO stamp; or seconds, where there are no dates; or a frame number, where there is no rate."""
+        if not self.dated:
+            return round(float(seconds), 6) if self.timed else round(seconds * self.rate)
+        return str(np.datetime64(int(seconds * 1000 + 0.5), "ms")) + "Z" * self.zoned
+
+    def spelled(self, finding: Finding) -> "Fault":
+        return Fault(*finding[:2], self.spell(finding.start), self.spell(finding.end), finding.evidence)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A finding, with its times spelled as the recording's are."""
+
+    station: str
+    kind: str
+    start: str | float
+    end: str | float
+    evidence: str
+
+
+@dataclass(frozen=True)
 class Inspection:
     files: list[str]
     rate: float | None
     frames: int
     start: str | float
     end: str | float
-    """ISO stamps; or seconds, where there are no dates; or frame numbers, where there is no rate."""
     seconds: float | None
     missing: int
     """Cells without a usable reading."""
@@ -67,6 +104,7 @@ class Inspection:
     gaps: list[Gap]
     """The longest, longest first."""
     notes: list[str]
+    findings: list[Fault] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, object]:
         return asdict(self)
@@ -77,71 +115,104 @@ class Inspection:
         lines = [
             ", ".join(self.files),
             f"{size} at {pace}, from {self.start} to {self.end}",
-            f"Available: {_percent(self.availability)}. Missing cells: {_counts(self.missing_by_reason)}",
+            f"Available: {percent(self.availability)}. Missing cells: {_counts(self.missing_by_reason)}",
             f"Suspect readings: {_counts(self.suspect_by_reason)}. "
             f"Doubted but kept: {_counts(self.doubtful_by_reason)}",
             *self.warnings,
+            *finding_lines(self.findings),
             "",
         ]
         head = "Channel", "Quantity", "Unit", "Station", "Available", "Missing", "Longest gap", "Suspect", "Doubted"
-        rows = [(*row[:4], _percent(row[5]), row[4], *row[6:]) for row in map(astuple, self.channels)]
-        lines += _table(head, rows, 4)
+        rows = [(*row[:4], percent(row[5]), row[4], *row[6:]) for row in map(astuple, self.channels)]
+        lines += table(head, rows, 4)
         if self.gaps:
             gaps = [(gap.start, self._whose(gap), gap.frame, gap.frames, gap.seconds or "") for gap in self.gaps]
-            lines += ["", *_table(("Longest gaps", "Channels", "First frame", "Frames", "Seconds"), gaps, 2)]
+            lines += ["", *table(("Longest gaps", "Channels", "First frame", "Frames", "Seconds"), gaps, 2)]
         return "\n".join([*lines, "", "How it was read:", *(f"  {note}" for note in self.notes)])
 
     def _whose(self, gap: Gap) -> str:
         return "all" if len(gap.channels) == len(self.channels) else listing(gap.channels, 1)
 
 
-def inspect(export: Export) -> Inspection:
-    """Go through an export in blocks, and count its gaps and suspect readings."""
-    width, frames, rate = len(export.channels), export.frames, export.rate
-    missing, suspect, doubtful = np.zeros((3, width), int)
-    why_missing, why_suspect, why_doubtful, runs = Counter[int](), Counter[int](), Counter[int](), RunTracker(width)
-    gaps: dict[tuple[int, int], list[int]] = {}
+def inspect(export: Export, workers: Workers | None = None) -> Inspection:
+    """Go through an export in blocks: count its gaps and suspect readings, and examine its PMUs."""
+    counts, examiner, clock = Counts(export, range(export.frames)), Examiner(), Clock.of(export)
+    for segment in screened(export, workers or Workers(), examiner.add):
+        counts.add(segment)
+    found = [each._replace(station=each.station or stem(export.paths[0])) for each in examiner.findings()]
+    return replace(counts.inspection(export.paths), findings=list(map(clock.spelled, found)))
+
+
+def screened(export: Export, workers: Workers, take: Callable[..., object]) -> Iterator[Segment]:
+    """The export's segments, with the screen's verdicts. Meanwhile `take` gets their `Vitals`."""
+    meter = Meter(export.channels, export.grid.rate, seconds_at(export, 0), timed=export.rate is not None)
     segments = (Segment.raw(*block) for block in export.blocks())
-    for segment in judged(segments, export.channels, export.grid.rate, Workers(), screening=frames >= MIN_READINGS):
-        lost, bad = np.isnan(segment.values), segment.doubt >= CLEARLY_BAD
-        doubted = (segment.doubt >= DOUBTFUL) & ~bad
-        for cells, count, why in (
-            (lost, missing, why_missing),
-            (bad, suspect, why_suspect),
-            (doubted, doubtful, why_doubtful),
-        ):
-            count += cells.sum(0)
-            why.update(dict(enumerate(np.bincount(segment.cause[cells]).tolist())))
-        gaps = _longest(gaps, runs.add(lost, last=segment.stop == frames), width)
-    names = [channel.name for channel in export.channels]
-    counts = zip(missing.tolist(), runs.longest.tolist(), suspect.tolist(), doubtful.tolist(), strict=True)
-    return Inspection(
-        files=[str(path) for path in export.paths],
-        rate=rate,
-        frames=frames,
-        start=_when(export, 0),
-        end=_when(export, frames - 1),
-        seconds=rate and frames / rate,
-        missing=int(missing.sum()),
-        availability=float(1 - missing.sum() / (frames * width)),
-        missing_by_reason=_named(why_missing),
-        suspect=int(suspect.sum()),
-        suspect_by_reason=_named(why_suspect),
-        doubtful=int(doubtful.sum()),
-        doubtful_by_reason=_named(why_doubtful),
-        warnings=too_dense(export.channels, suspect + doubtful, frames - missing),
-        channels=[
-            ChannelQuality(c.name, c.quantity, c.unit, c.station, lacks, 1 - lacks / frames, *rest)
-            for c, (lacks, *rest) in zip(export.channels, counts, strict=True)
-        ],
-        gaps=[
-            Gap(
-                _when(export, first), first, length, rate and round(length / rate, 3), [names[j] for j in sorted(whose)]
-            )
-            for (length, first), whose in gaps.items()
-        ],
-        notes=list(export.notes),
-    )
+    for segment in judged(segments, export.channels, export.grid.rate, workers, screening=export.frames >= MIN_READINGS):
+        take(*meter.add(segment))
+        yield segment
+    take(*meter.finish())
+
+
+def seconds_at(export: Export, frame: int) -> float:
+    return int(export.grid.nanoseconds(frame)) / SECOND
+
+
+class Counts:
+    """Of the gaps and suspect readings in some of an export's frames."""
+
+    def __init__(self, export: Export, frames: range) -> None:
+        self.export, self.frames, width = export, frames, len(export.channels)
+        self.missing, self.suspect, self.doubtful = self._counts = np.zeros((3, width), int)
+        self._why, self._runs = [Counter[int]() for _ in range(3)], RunTracker(width)
+        self._gaps: dict[tuple[int, int], list[int]] = {}
+
+    def add(self, segment: Segment) -> None:
+        segment, width = segment.rows(self.frames.start, self.frames.stop), len(self.missing)
+        lost, noted = np.isnan(segment.values), np.flatnonzero(segment.doubt >= DOUBTFUL)
+        bad = segment.doubt.ravel()[noted] >= CLEARLY_BAD
+        for cells, count, why in zip((np.flatnonzero(lost), noted[bad], noted[~bad]), self._counts, self._why, strict=True):
+            count += np.bincount(cells % width, minlength=width)
+            why.update(dict(enumerate(np.bincount(segment.cause.ravel()[cells]).tolist())))
+        self._gaps = _longest(self._gaps, self._runs.add(lost, last=segment.stop == self.frames.stop), width)
+
+    def inspection(self, paths: Iterable[Path]) -> Inspection:
+        export, frames, channels, rate = self.export, len(self.frames), self.export.channels, self.export.rate
+        missing, suspect, doubtful = self._counts.tolist()
+        counts = zip(missing, self._runs.longest.tolist(), suspect, doubtful, strict=True)
+
+        def when(frame: int) -> str | float:
+            return Clock.of(export).spell(seconds_at(export, self.frames[frame]))
+
+        return Inspection(
+            files=list(map(str, paths)),
+            rate=rate,
+            frames=frames,
+            start=when(0),
+            end=when(-1),
+            seconds=rate and frames / rate,
+            missing=sum(missing),
+            availability=1 - sum(missing) / (frames * len(channels)),
+            missing_by_reason=_named(self._why[0]),
+            suspect=sum(suspect),
+            suspect_by_reason=_named(self._why[1]),
+            doubtful=sum(doubtful),
+            doubtful_by_reason=_named(self._why[2]),
+            warnings=too_dense(channels, self.suspect + self.doubtful, frames - self.missing),
+            channels=[
+                ChannelQuality(c.name, c.quantity, c.unit, c.station, lacks, 1 - lacks / frames, *rest)
+                for c, (lacks, *rest) in zip(channels, counts, strict=True)
+            ],
+            gaps=[
+                Gap(when(first), first, length, rate and round(length / rate, 3), [channels[j].name for j in sorted(whose)])
+                for (length, first), whose in self._gaps.items()
+            ],
+            notes=list(export.notes),
+        )
+
+
+def finding_lines(findings: Sequence[Fault]) -> list[str]:
+    lines = [f"  {each.station}, {each.kind}, from {each.start} to {each.end}: {each.evidence}" for each in findings]
+    return [f"Findings: {len(findings) or 'none'}", *lines]
 
 
 def _longest(gaps: dict[tuple[int, int], list[int]], runs: Runs, width: int) -> dict[tuple[int, int], list[int]]:
@@ -150,15 +221,6 @@ def _longest(gaps: dict[tuple[int, int], list[int]], runs: Runs, width: int) -> 
     for k in np.lexsort((runs.start, -length))[: _LISTED_GAPS * width]:
         gaps.setdefault((int(length[k]), int(runs.start[k])), []).append(int(runs.channel[k]))
     return dict(sorted(gaps.items(), key=lambda item: (-item[0][0], item[0][1]))[:_LISTED_GAPS])
-
-
-def _when(export: Export, frame: int) -> str | float:
-    if export.rate is None:
-        return frame
-    time = export.grid.times(frame, frame + 1)[0]
-    if not export.grid.dated:
-        return round(float(time), 6)
-    return str(np.datetime_as_string(time + np.timedelta64(500, "us"), "ms")) + ("Z" if export.zone else "")
 
 
 def _named(counts: Counter[int]) -> dict[str, int]:
@@ -170,11 +232,11 @@ def _counts(named: dict[str, int]) -> str:
     return f"{sum(named.values()):,}" + (f" ({parts})" if set(named) - {"missing"} else "")
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     return f"{min(share, 0.9999) if share < 1 else 1:.2%}"  # only a complete channel reads 100%
 
 
-def _table(head: tuple[str, ...], rows: Sequence[tuple], left: int) -> list[str]:
+def table(head: tuple[str, ...], rows: Sequence[tuple], left: int) -> list[str]:
     """Aligned lines, with the first `left` columns to the left."""
     text = [head, *([f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*text, strict=True)]

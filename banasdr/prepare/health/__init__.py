@@ -1,7 +1,9 @@
 """Faults of a PMU that last too long to repair, and pass for good data. Physics exposes them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ from banasdr.prepare.segment import Segment
 from banasdr.series.angles import shortest
 from banasdr.series.axes import PerChannel
 
-__all__ = ["STRETCH", "Examiner", "Finding", "Meter", "Vitals", "find_sick"]
+__all__ = ["Examiner", "Finding", "Meter", "Vitals", "find_sick"]
 
 STRETCH, _MARGIN = 600, 60
 """Seconds that are examined at once, and seen on either side of them."""
@@ -35,33 +37,46 @@ class Finding(NamedTuple):
 
 
 class Meter:
-    """Turns a recording's consecutive segments into vitals. `origin` is the time of its first frame, in seconds."""
+    """Turns a recording's consecutive segments into vitals. `origin` is the time of frame 0, in seconds.
 
-    def __init__(self, channels: Sequence[Channel], rate: float, origin: float) -> None:
-        self.channels, self.rate, self.origin = channels, rate, origin
-        self._second, self._held = math.floor(origin + 0.5 / rate), list[Segment]()
+    Unless it is `timed`, its rate is a guess, and so its angles' slopes say nothing.
+    """
 
-    def add(self, segment: Segment, last: bool) -> list[Vitals]:
-        self._held.append(segment)
-        length, pieces = max(round(_CELLS / len(self.channels) / self.rate), LASTING), []
-        end = self.origin + (segment.stop - (0.5 if last else 3)) / self.rate
-        while self._second + (0 if last else length) < end and self.rate >= 1:
-            seconds = range(self._second, min(self._second + length, math.ceil(end)))
-            first, stop = (round((second - self.origin) * self.rate) for second in (seconds.start, seconds.stop))
+    def __init__(self, channels: Sequence[Channel], rate: float, origin: float, timed: bool = True) -> None:
+        self._channels = [each if timed or not each.period else Channel(each.name) for each in channels]
+        self._rate, self._origin, self._second, self._held = rate, origin, 0, list[Segment]()
+        self._length = max(round(_CELLS / len(channels) / rate), LASTING)
+        self._idle = rate < 1 or all(each.quantity == "other" for each in self._channels)
+
+    def add(self, segment: Segment) -> list[Vitals]:
+        if not self._held:
+            self._second = math.floor(self._origin + (segment.start + 0.5) / self._rate)
+        self._held += [] if self._idle else [segment]
+        return self._until(math.floor(self._origin + (segment.stop - 3) / self._rate) - self._length + 1, math.inf)
+
+    def finish(self) -> list[Vitals]:
+        end = math.ceil(self._origin + (self._held[-1].stop - 0.5) / self._rate) if self._held else 0
+        return self._until(end, end)
+
+    def _until(self, latest: int, end: float) -> list[Vitals]:
+        """The pieces that begin before the `latest` second."""
+        pieces = []
+        while self._held and self._second < latest:
+            seconds = range(self._second, int(min(self._second + self._length, end)))
+            first, stop = (round((second - self._origin) * self._rate) for second in (seconds.start, seconds.stop))
             view = Segment.join([each.rows(first - 2, stop + 2) for each in self._held])
             with np.errstate(all="ignore"):
-                pieces.append(measure(view, self.channels, self.rate, self.origin, seconds))
-            self._second, self._held = seconds.stop, [each for each in self._held if each.stop > stop - 2] or [segment]
-        self._held = self._held if self.rate >= 1 and not last else []
-        return [piece for piece in pieces if piece.channels]
+                pieces.append(measure(view, self._channels, self._rate, self._origin, seconds))
+            self._second, self._held = seconds.stop, [each for each in self._held if each.stop > stop - 2]
+        return pieces
 
 
 class Examiner:
     """Takes the vitals of any PMUs in the order of their first seconds, and holds a stretch of them at a time."""
 
     def __init__(self) -> None:
-        self._pieces, self._symptoms, self._habits = list[Vitals](), list[Symptom](), dict[str, Habit]()
-        self._next, self._lived, self._ends = -math.inf, set[str](), dict[str, int]()
+        self._pieces, self._symptoms, self._habits = list[Vitals](), list[Symptom](), defaultdict[Channel, Habit](Habit)
+        self._next, self._ends = -math.inf, dict[str, int]()
 
     def add(self, *pieces: Vitals) -> None:
         for vitals in pieces:
@@ -75,7 +90,7 @@ class Examiner:
         """Once everything has been added. In order of time."""
         while self._pieces:
             self._examine()
-        symptoms = [each for each in self._symptoms if not (each.unless_live and self._lived & {*each.channels})]
+        symptoms = [each for each in self._symptoms if not (each.unless_live and self._habits[each.channels[0]].lived)]
         return _gathered(_until_undone(symptoms, self._ends))
 
     def _start(self) -> int:
@@ -86,18 +101,19 @@ class Examiner:
         near = [piece.during(start - _MARGIN, stop + _MARGIN) for piece in self._pieces]
         vitals = Vitals.join([piece for piece in near if piece.stop > piece.first])
         chart = examine(vitals, self._habits)
-        self._lived |= {channel.name for channel, live in zip(chart.channels, chart.live, strict=True) if live.any()}
+        for channel in compress(chart.channels, chart.live.any(axis=1)):
+            self._habits[channel] = self._habits[channel]._replace(lived=True)
         self._symptoms += [each for each in chart.symptoms if each.start < stop and (each.start if each.step else each.stop) >= start]
         self._next = stop
         over = all(piece.stop <= stop for piece in self._pieces)
         self._pieces = [piece for piece in self._pieces if piece.stop > stop - _MARGIN and not over]
 
 
-def examine(vitals: Vitals, habits: dict[str, Habit]) -> Chart:
+def examine(vitals: Vitals, habits: defaultdict[Channel, Habit]) -> Chart:
     """The plainest faults go first."""
     with np.errstate(all="ignore"):  # NaN stands for what cannot be known, and fails every test
         chart = Chart(vitals, habits)
-        if chart.seconds >= LASTING:
+        if chart.seconds >= LASTING and chart.seen.any():
             inputs.find_dead(chart)
             inputs.find_stuck(chart)
             inputs.find_noisy(chart)
@@ -112,15 +128,16 @@ def examine(vitals: Vitals, habits: dict[str, Habit]) -> Chart:
 def find_sick(segment: Segment, channels: Sequence[Channel], rate: float) -> PerChannel:
     """Whether each channel's PMU shows a fault within these frames."""
     if len(stations := {channel.station for channel in channels}) > 1:
-        pieces = Meter(channels, rate, -segment.start / rate).add(segment, last=True)
-        stations = {each.station for each in examine(Vitals.join(pieces), {}).symptoms} if pieces else set()
+        meter = Meter(channels, rate, -segment.start / rate)
+        pieces = meter.add(segment) + meter.finish()
+        stations = {each.station for each in examine(Vitals.join(pieces), defaultdict(Habit)).symptoms} if pieces else set()
         return np.array([channel.station in stations for channel in channels])
     return np.zeros(len(channels), bool)
 
 
 def _until_undone(symptoms: list[Symptom], ends: dict[str, int]) -> list[Symptom]:
     """A step stands until others have made up for it."""
-    found, standing = [each for each in symptoms if not each.step], dict[tuple[str, ...], Symptom]()
+    found, standing = [each for each in symptoms if not each.step], dict[tuple[Channel, ...], Symptom]()
     for each in sorted((each for each in symptoms if each.step), key=lambda each: each.start):
         if (earlier := standing.pop(each.channels, None)) is None:
             standing[each.channels] = each
@@ -142,7 +159,7 @@ def _gathered(symptoms: list[Symptom]) -> list[Finding]:
     findings = []
     for group in groups:
         main = max(group, key=lambda each: each.stop - each.start)
-        names = tuple(dict.fromkeys(name for each in (main, *group) for name in each.channels))
+        names = tuple(dict.fromkeys(channel.name for each in (main, *group) for channel in each.channels))
         evidence = f"{names[0]} {main.evidence}." + (f" Also {listing(names[1:], 3)}." if names[1:] else "")
         findings.append(Finding(*main[:2], group[0].start, max(each.stop for each in group), evidence, names))
     return sorted(findings, key=lambda finding: (finding.start, finding.station))

@@ -1,12 +1,13 @@
 """Some minutes of a fleet's vitals, and what the checks note on them."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from banasdr.channels import is_mains
+from banasdr.channels import Channel, is_mains
 from banasdr.prepare.health.vitals import TICKS, Vitals
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.series import robust
@@ -31,7 +32,7 @@ class Symptom(NamedTuple):
     start: float
     stop: float
     """Seconds."""
-    channels: tuple[str, ...]
+    channels: tuple[Channel, ...]
     evidence: str
     step: float = 0.0
     """If the fault lasts until it is undone: its size, as a logarithm or in radians."""
@@ -45,12 +46,13 @@ class Habit(NamedTuple):
     noise: float = np.inf
     quantum: float = np.inf
     stuck_at: float = np.nan
+    lived: bool = False
 
 
 class Chart:
     """Arrays are (channel, second). A check blanks what it has explained, so that no later one is misled by it."""
 
-    def __init__(self, vitals: Vitals, habits: dict[str, Habit]) -> None:
+    def __init__(self, vitals: Vitals, habits: defaultdict[Channel, Habit]) -> None:
         self.first, self.channels, self.fleet = vitals.first, vitals.channels, Fleet(vitals.channels)
         self.ticks, self.habits = vitals.ticks.copy(), habits
         self.low, self.level, self.high, self.noise, self.cuts = vitals.figures.copy()
@@ -84,9 +86,9 @@ class Chart:
     def note(
         self, kind: Kind, rows: Rows, start: float, stop: float, evidence: str, step: float = 0, unless_live: bool = False
     ) -> None:
-        station, names = self.channels[rows[0]].station, tuple(self.channels[row].name for row in rows)
+        channels = tuple(self.channels[row] for row in rows)
         span = self.first + float(start), self.first + float(stop)
-        self.symptoms.append(Symptom(station, kind, *span, names, evidence, float(step), unless_live))
+        self.symptoms.append(Symptom(channels[0].station, kind, *span, channels, evidence, float(step), unless_live))
 
     def blank(self, rows: Rows, start: int, stop: int) -> None:
         span = slice(max(start - 1, 0), stop + 1)

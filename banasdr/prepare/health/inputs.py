@@ -11,7 +11,7 @@ from banasdr.series.runs import find_runs
 _NOISIER = 6
 """Times a channel's own usual noise. Against other PMUs, which may be of another make, it takes `_APART` times that."""
 _APART = 2.5
-_AUDIBLE = {"vm": 2e-4, "im": 5e-3, "va": 5e-5, "f": 1.5e-3}
+_AUDIBLE = {"vm": 2e-4, "im": 5e-3, "va": 1e-4, "f": 1.5e-3}
 """Noise that troubles nobody: as a share of a magnitude, in turns, and in hertz."""
 _NEAR, _SIDE = 30, 3
 """Seconds."""
@@ -24,16 +24,16 @@ def find_dead(chart: Chart) -> None:
     fed, zero = fleet.totals(chart.live & volts)[fleet.station] > 0, still & (chart.level == 0)
     absurd = hertz & still & (abs(chart.level - 55) > 6) & (abs(chart.level) > 2)
     for row, start, stop in lasting((volts & zero) | (hertz & zero & fed) | absurd, chart.live):
-        name, own, level = chart.channels[row].name, chart.beside(row, "vm"), robust.median(chart.level[row, start:stop])
-        habit, onset = chart.habits.get(name, Habit()), slice(max(start - 2, 0), start + 1)
+        channel, own, level = chart.channels[row], chart.beside(row, "vm"), robust.median(chart.level[row, start:stop])
+        habit, onset = chart.habits[channel], slice(max(start - 2, 0), start + 1)
         if chart.live[own, onset].any() and (volts[row] or unfed[row, start]):
             dead = chart.cuts[own, onset].any() and not _is_felt(chart, start)
         else:  # some PMUs give an absurd frequency on a dead bus too
-            dead = habit.stuck_at == level or (hertz[row, 0] and habit.noise == np.inf) or fed[row, start:stop].all() & hertz[row, 0]
+            dead = habit.stuck_at == level or (hertz[row, 0] and not habit.lived) or fed[row, start:stop].all() & hertz[row, 0]
         if dead:
             beside = ", with no voltage" if hertz[row] and unfed[row, start] else ""
             chart.note("dead", [row], start, stop, f"reads {chart.amount(row, level)}{beside}")
-            chart.habits[name] = habit._replace(stuck_at=level)
+            chart.habits[channel] = habit._replace(stuck_at=level)
     currents = {fleet.channels[k].terminal for k in np.flatnonzero(fleet.having("im") & chart.live.all(axis=1))}
     for row in np.flatnonzero(volts[:, 0] & ~chart.live.any(axis=1) & (chart.seen.sum(axis=1) >= LASTING)):
         nil, phasor = not chart.peak[row], (fleet.length == row).sum() > 1
@@ -64,20 +64,23 @@ def find_stuck(chart: Chart) -> None:
         if len(rests) < max(LASTING, 4 * moving[row, start:stop].sum()) or not (held or chart.fleet.angle[row]):
             continue
         start, stop, channel, habit = rests[0], rests[-1] + 1, chart.channels[row], _habit(chart, row)
-        others = moving[:, start + 1 : stop - 1].mean(axis=1) > 0.5
+        peers = (chart.fleet.quantity == chart.fleet.quantity[row]) & chart.live[:, start:stop].any(axis=1)
+        peers[row] = False
+        stirring = moving[peers, start + 1 : stop - 1].mean(axis=1) > 0.5
         if chart.live[row].sum() - len(rests) > _SIDE:
-            # A simulation may lie flat until its event, but then all of it does.
-            stuck = _was_restless(chart, row, start, stop, habit.quantum) and (others.any() or moving[row, :start].any())
+            # Where its like rest too, all may have frozen. But a simulation lies flat before its event, and settles after.
+            last = (chart.high - chart.low)[row, max(start - _SIDE, 0) : start]
+            alone = 2 * stirring.sum() >= peers.sum() and (peers.any() or start > _SIDE or moving[:, start].any())
+            stuck = (alone or (last > 5 * habit.quantum).sum() > 1) and _was_restless(chart, row, start, stop, habit.quantum)
         else:  # it never moves, though its digits are fine enough to show the noise that its like have
-            peers = chart.fleet.quantity == chart.fleet.quantity[row]
             fine = _resolution(held) < 1e-4 * abs(held) and channel.quantity in ("vm", "va")
-            stuck = held == habit.stuck_at or (fine and 2 * others[peers].sum() >= peers.sum())
+            stuck = fine and 2 * stirring.sum() > peers.sum()
         if channel.quantity == "f":
             stuck = stuck or _strays(chart, row, start, stop, min(habit.quantum, _resolution(held), 0.01))
         if stuck or (held == habit.stuck_at and not moving[row, :start].any()):
             chart.note("stuck", [row], start, stop, f"stays at {chart.amount(row, held, 8)}")
             chart.blank([row], start, stop)
-            chart.habits[channel.name] = habit._replace(stuck_at=held)
+            chart.habits[channel] = habit._replace(stuck_at=held)
 
 
 def _was_restless(chart: Chart, row: int, start: int, stop: int, quantum: float) -> bool:
@@ -89,9 +92,11 @@ def _was_restless(chart: Chart, row: int, start: int, stop: int, quantum: float)
     length = min(max((stop - start) // 6, 1), _NEAR // 4) if steady else 1
     blocks = [side[k : k + length] for side in (before[::-1], after) for k in range(0, len(side) - length + 1, length)]
     swings = np.array([high[block].max() - low[block].min() for block in blocks])
-    edge = before[-_SIDE:] if len(before) >= _SIDE else after[:_SIDE]
+    if not blocks:
+        return False
+    edge = max(before[-_SIDE:], after[:_SIDE], key=len)
     jitters = _dithers(chart.track(row).reshape(-1, TICKS)[np.r_[before[-LASTING:], after[:LASTING]]].ravel())
-    abrupt = (high[edge].max() - low[edge].min()) * length >= np.median(swings) / 2 if len(swings) else False
+    abrupt = (high[edge].max() - low[edge].min()) * length >= np.median(swings) / 2
     touches = ((low == level) | (high == level))[np.r_[before, after]].sum()
     return bool(abrupt and jitters and np.mean(swings > 1.5 * quantum) > 0.8 and (steady or touches <= 2))
 
@@ -99,7 +104,7 @@ def _was_restless(chart: Chart, row: int, start: int, stop: int, quantum: float)
 def _dithers(track: np.ndarray) -> bool:
     """Noise keeps changing its bend. A simulation's curve does not."""
     bends = np.sign(np.diff(track, 2))
-    return bool(np.mean(bends[1:] * bends[:-1] < 0) > 0.1 * np.mean(bends == bends))
+    return bool(np.sum(bends[1:] * bends[:-1] < 0) > 0.1 * np.sum(bends == bends))
 
 
 def _strays(chart: Chart, row: int, start: int, stop: int, quantum: float) -> bool:
@@ -119,24 +124,26 @@ def _resolution(value: float) -> float:
 
 
 def _habit(chart: Chart, row: int) -> Habit:
-    habit = chart.habits.get(chart.channels[row].name, Habit())
+    habit = chart.habits[chart.channels[row]]
     values = np.unique(np.array([chart.low[row], chart.level[row], chart.high[row]])[:, chart.seen[row]])
     return habit._replace(quantum=min(habit.quantum, np.diff(values).min(initial=np.inf)))
 
 
 def find_noisy(chart: Chart) -> None:
     """An input's noise is white and its own. An oscillation has a tone, and a rough load shows in other channels."""
-    fleet, names = chart.fleet, [channel.name for channel in chart.channels]
+    fleet, found = chart.fleet, []
     unit = np.where(chart.sizes[:, None], chart.level, np.where(fleet.angle, fleet.period, 1)[:, None])
     noise = np.where(chart.live & (chart.low != chart.high), chart.noise / unit, np.nan)
     noise[fleet.having("im")[:, None] & (chart.level < chart.peak[:, None] / 2)] = np.nan  # a light load is rough
     floor = np.array([_AUDIBLE.get(channel.quantity, np.inf) for channel in chart.channels])
-    calm = robust.median(noise[:, : chart.seconds // 5 * 5].reshape(len(names), -1, 5))
-    usual = np.fmin(robust.quantiles(calm, 0.1)[0], [chart.habits.get(name, Habit()).noise for name in names])
-    chart.habits |= {name: chart.habits.get(name, Habit())._replace(noise=each) for name, each in zip(names, usual, strict=True)}
+    calm = robust.median(noise[:, : chart.seconds // 5 * 5].reshape(len(noise), -1, 5))
+    usual = np.fmin(robust.quantiles(calm, 0.1)[0], [chart.habits[each].noise for each in chart.channels])
+    for channel, each in zip(chart.channels, usual, strict=True):
+        chart.habits[channel] = chart.habits[channel]._replace(noise=each)
     typical, limit = robust.median(noise), np.maximum(_NOISIER * usual, floor)
+    phasors = ~chart.sizes | (np.bincount(fleet.length, minlength=len(noise)) > 1)  # a name alone may mislead
     for quantity in ("vm", "va", "f"):
-        if len(set(fleet.station[like := fleet.having(quantity) & (typical > 0)])) > 2:
+        if len(set(fleet.station[like := fleet.having(quantity) & (typical > 0) & phasors])) > 2:
             peers = robust.median(typical[like])
             limit[like] = np.minimum(limit[like], _APART * np.maximum(_NOISIER * peers, floor[like]))
     for row, start, stop in lasting(noise > limit[:, None], noise < limit[:, None] / 2):
@@ -147,10 +154,9 @@ def find_noisy(chart: Chart) -> None:
             ratio = share / (usual[row] if own else robust.median(typical[fleet.quantity == fleet.quantity[row]]))
             against = f", {ratio:.0f} times {'its usual' if own else 'that of the other PMUs'}" if 2 < ratio < np.inf else ""
             chart.note("noisy", [row], start, stop, f"has noise of {chart.amount(row, size, 2)} RMS{against}")
-    for symptom in chart.symptoms:
-        if symptom.kind == "noisy":
-            span = (round(each - chart.first) for each in (symptom.start, symptom.stop))
-            chart.blank([names.index(symptom.channels[0])], *span)
+            found.append(([row], start, stop))
+    for each in found:  # only now, as each is a witness to the others
+        chart.blank(*each)
 
 
 def _is_own_noise(chart: Chart, row: int, start: int, stop: int, size: float) -> bool:

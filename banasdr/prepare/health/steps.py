@@ -3,7 +3,7 @@
 import numpy as np
 
 from banasdr.prepare.health.chart import LASTING, Chart
-from banasdr.prepare.health.timing import QUORUM, Area
+from banasdr.prepare.health.timing import Area
 from banasdr.series import robust
 from banasdr.series.angles import shortest
 
@@ -17,16 +17,15 @@ _SIDE = 3
 
 
 def find_steps(chart: Chart, areas: list[Area]) -> None:
-    fleet, voted = chart.fleet, np.zeros(len(chart.channels), bool)
+    fleet, home = chart.fleet, {row: area for area in areas for row in area.rows.tolist()}
     standing = np.log(np.where(chart.live & chart.sizes[:, None], chart.level, np.nan))
     for area in areas:
         standing[area.rows] = area.standing
-        voted[area.rows] = (area.timing.angle[area.voters] >= 0).sum() >= QUORUM
     least = np.array([_LEAST.get(channel.quantity, np.inf) for channel in chart.channels])
-    least[fleet.angle & ~voted] = np.inf
     leaps, done = robust.steps(standing), np.zeros(standing.shape, bool)
     for row, second in np.argwhere(abs(leaps) > least[:, None]):
-        if not done[row, second] and _SIDE <= second <= chart.seconds - LASTING:
+        known = not fleet.angle[row] or home[row].holds(row, second - 2 * LASTING, second + 2 * LASTING)
+        if known and not done[row, second] and _SIDE <= second <= chart.seconds - LASTING:
             done[_judge(chart, standing, row, second), second] = True
 
 
@@ -37,7 +36,7 @@ def _judge(chart: Chart, standing: np.ndarray, row: int, second: int) -> np.ndar
     left, right = slice(max(last - LASTING, 0), last), slice(second, second + LASTING)
     step = standing[row, second] - standing[row, last - 1]
     wobble = robust.quantiles(abs(np.r_[standing[row, left] - standing[row, last - 1], standing[row, right] - standing[row, second]]), 0.9)[0]
-    if not wobble < 0.2 * abs(step) or min(chart.live[row, left].sum() - _SIDE, chart.live[row, right].sum() - LASTING / 2) < 0 or (chart.seen[row] & ~chart.live[row])[last:second].any():
+    if not wobble < min(0.2 * abs(step), 0.1) or min(chart.live[row, left].sum() - _SIDE, chart.live[row, right].sum() - LASTING / 2) < 0 or (chart.seen[row] & ~chart.live[row])[last:second].any():
         return np.array([row])
     change = robust.median(standing[:, right][:, :_SIDE]) - robust.median(standing[:, left][:, -_SIDE:])
     usual = 2 * robust.median(abs(np.hstack([np.diff(standing[:, side]) for side in (left, right)])))

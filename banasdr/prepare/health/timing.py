@@ -46,6 +46,11 @@ class Area:
         """Of (voter, time) values: their median, where there are enough."""
         return np.where((series == series).sum(axis=0) >= quorum, robust.median(series.T.copy()), np.nan)
 
+    def holds(self, row: int, start: int, stop: int) -> bool:
+        """Whether an angle wanders with a quorum of the area's, and so is on the same grid."""
+        span = slice(max(start, 0), stop)
+        return follows(self.timing.hertz[row, span], self.consensus(self.timing.hertz[self.timing.angle[self.voters], span]))
+
     @cached_property
     def standing(self) -> np.ndarray:
         """(channel of `rows`, second): an angle against the area's, in radians and unwrapped; a magnitude's logarithm."""
@@ -170,7 +175,7 @@ def find_shifts(area: Area) -> None:
     for _, pmu, lag, start, stop in sorted(_delays(pulse, grid, votes), reverse=True):
         rows = timing.clocked(area.pmus[pmu])
         if abs(lag) > _FILTER * (not chart.fleet.angle[rows[0]]) and not done[pmu, start:stop].any():
-            start, stop = _extent(pulse[pmu], grid, lag, (start + stop) // 2)
+            start, stop = _extent(pulse[pmu], grid, lag, start, stop)
             if stop - start >= LASTING:
                 how = f"{abs(lag):.2f} s {'after' if lag > 0 else 'before'} the other PMUs"
                 chart.note("time_shift", rows[:1], start, stop, f"shows the grid's swings {how}")
@@ -186,9 +191,9 @@ def _delays(pulse: np.ndarray, grid: np.ndarray, votes: np.ndarray) -> Iterator[
     series, ticks = np.vstack([pulse, grid]), len(grid)
     seen, moves = series == series, np.diff(interpolate(series.T).T, prepend=np.nan)
     # An event does reach some PMUs late, so it is turned down until it says no more than the calm around it.
-    stir = robust.moving_sum(np.nan_to_num(np.diff(moves[-1, 1:].cumsum()[TICKS // 2 :: TICKS], prepend=0, append=np.nan)) ** 2, _WAVE)
-    gain = np.sqrt(np.fmin(3 * robust.quantiles(np.where(stir > 0, stir, np.nan), 0.3)[0] / stir, 1))
-    series = np.nancumsum(moves * np.interp(np.arange(ticks) / TICKS, np.arange(len(gain)), gain), axis=1)
+    stir = robust.moving_sum(np.nan_to_num(moves).reshape(len(moves), -1, TICKS).sum(axis=-1) ** 2, _WAVE)
+    gain = np.fmin(3 * robust.quantiles(np.where(stir > 0, stir, np.nan), 0.3)[0][:, None] / stir, 1) ** 0.5
+    series = np.nancumsum(moves * gain.repeat(TICKS, axis=1), axis=1)
     for length in sorted({min(window * TICKS, ticks) for window in _WINDOWS}):
         at = np.linspace(0, ticks - length, -(-2 * ticks // length) - 1).astype(int)[:, None] + np.arange(length)
         pieces, hertz = series[:, at], np.fft.rfftfreq(length, 1 / TICKS)
@@ -211,13 +216,16 @@ def _delays(pulse: np.ndarray, grid: np.ndarray, votes: np.ndarray) -> Iterator[
                     yield evidence, pmu, lag, *at[window, [0, -1]] // TICKS
 
 
-def _extent(own: np.ndarray, grid: np.ndarray, lag: float, inside: int) -> tuple[int, int]:
-    """The span around a second in which a frequency is the grid's, delayed. It is empty if there is none."""
+def _extent(own: np.ndarray, grid: np.ndarray, lag: float, first: int, last: int) -> tuple[int, int]:
+    """The span around a window in which a frequency is the grid's, delayed. Empty unless that holds throughout."""
     time = np.arange(len(own))
     series = np.array([own, grid, np.interp(time - lag * TICKS, time, grid, np.nan, np.nan)])
     ours, plain, delayed = robust.mean(series.reshape(3, -1, TICKS))
     noise, seen = robust.quantiles(abs(ours - delayed), 0.3)[0] + 1e-6, np.flatnonzero(ours == ours)
     gain = np.log((abs(ours - plain) + noise) / (abs(ours - delayed) + noise))
+    if not all(robust.mean(part) > 0.1 for part in np.array_split(gain[first:last], 3)):
+        return 0, 0
+    inside = (first + last) // 2
     gain = np.r_[0, np.nan_to_num(gain, nan=1e-6).clip(-1, 1).cumsum()]
     start, stop = max(gain[: inside + 1].argmin(), seen[0]), min(inside + gain[inside:].argmax(), seen[-1] + 1)
     return (start, stop) if stop > start and follows(ours[start:stop], delayed[start:stop]) else (0, 0)
@@ -268,8 +276,7 @@ def find_drifts(area: Area) -> None:
             )
             held = not (abs(last - first) > _HELD * turn).any() and not (abs(after - before) > 0.1 + spread(flows[:, start:stop])).any()
             witnessed = (chart.live[rows, start:stop].any(axis=1) & chart.fleet.having("im", "p")[rows]).any()
-            if DEBUG: print('drift',pmu,start,stop,steady,alone,held,np.degrees(turn),last-first,after-before)
-            if steady and alone and held and speed < _FASTEST and turn > (_LEAST_TURN if witnessed else _UNWITNESSED_TURN):
+            if steady and alone and held and area.holds(rows[0], start, stop) and speed < _FASTEST and turn > (_LEAST_TURN if witnessed else _UNWITNESSED_TURN):
                 error = 1e6 * speed / (2 * np.pi * chart.nominal[timing.frequency[pmus[pmu]]])
                 evidence = (
                     f"turns by {np.degrees(paces[pmu]):+.2f}° a second against the other PMUs, "
@@ -298,11 +305,11 @@ def find_slips(area: Area) -> None:
 
 
 def _unfelt(chart: Chart, members: np.ndarray, lead: int, start: int, stop: int) -> bool:
-    """Whether a PMU has currents, and no magnitude or flow leaves the range that it keeps around these ticks."""
+    """Whether a PMU has currents, and no magnitude or flow leaves the range that it kept before these ticks."""
     fleet, reach = chart.fleet, LASTING * TICKS
     rows = members[fleet.having("vm", "im", "ia")[members]]
     flows = chart.track(rows) - chart.track(lead) * fleet.angle[rows, None]
-    around = flows[:, np.r_[max(start - reach, 0) : start, stop : min(stop + reach, flows.shape[1])]]
+    around = flows[:, max(start - reach, 0) : start]
     usual, period = robust.hold(around)[:, -1:], fleet.period[rows, None]
     least, most = robust.quantiles(shortest(around - usual, period), 0.02, 0.98)
     low, high = robust.quantiles(shortest(flows[:, start:stop] - usual, period), 0.05, 0.95)

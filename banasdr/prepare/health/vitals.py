@@ -13,6 +13,8 @@ from banasdr.series.angles import periods, shortest
 
 TICKS = 10
 """A second. The grid's swings are slower than half of this."""
+_STEADY = 30
+"""Frames."""
 _BEND = 1.65
 """The median size of white noise's second difference, in standard deviations."""
 
@@ -51,8 +53,10 @@ class Vitals(NamedTuple):
 def _cuts(readings: np.ndarray) -> np.ndarray:
     """The frames in which a steady voltage becomes exactly zero. A PMU's filter spreads a real fall over several."""
     frames = np.flatnonzero(readings == readings)
-    first, last, now = readings[frames[:-2]], readings[frames[1:-1]], readings[frames[2:]]
-    return frames[2:][(now == 0) & (abs(last / first - 1) < 0.05) & (np.diff(frames)[1:] < 3)]
+    seen = readings[frames]
+    falls = np.flatnonzero((seen[1:] == 0) & (seen[:-1] > 0) & (np.diff(frames) < 3))
+    usual = robust.quantiles(seen[(falls[:, None] - np.arange(_STEADY)).clip(0)], 0.8)[0]
+    return frames[falls + 1][abs(seen[falls] / usual - 1) < 0.05]
 
 
 def measure(segment: Segment, channels: Sequence[Channel], rate: float, origin: float, seconds: range) -> Vitals:
