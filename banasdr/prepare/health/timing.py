@@ -11,6 +11,7 @@ from banasdr.prepare.screen.clock import find_clock_faults
 from banasdr.series import robust
 from banasdr.series.angles import shortest
 from banasdr.series.gaps import interpolate
+from banasdr.series.runs import spans
 
 QUORUM = 3
 """PMUs. Of two that disagree, either may be wrong."""
@@ -19,6 +20,8 @@ _BIAS, _LONE_BIAS = 0.0025, 0.004
 _SLOWEST, _FASTEST = np.radians([0.05, 8])
 """A second. A clock that errs by 2 to 400 parts in a million turns the angles so. Dispatch is slower, an island faster."""
 _LEAST_TURN, _UNWITNESSED_TURN = np.radians([5, 20])
+_SLIP = 0.5 / 360
+"""Turns in one second, against the other PMUs, from which a clock may have slipped."""
 _HELD = 0.6
 """Of a turn: the least that a flow changes when the turn is real, across a line at up to 60°."""
 _WINDOWS = (50, 120, 480)
@@ -287,21 +290,26 @@ def find_drifts(area: Area) -> None:
 
 
 def find_slips(area: Area) -> None:
-    """A clock that wanders off and is pulled back, within seconds. The screen knows these."""
-    chart, fleet = area.chart, area.chart.fleet
+    """A clock that wanders off and is pulled back, within seconds. The screen knows these, but is dear to ask."""
+    timing, chart, fleet = area.timing, area.chart, area.chart.fleet
     if len(area.voters) < 2:
         return
-    tracks = np.full((len(fleet.channels), chart.seconds * TICKS), np.nan, np.float32)
-    tracks[area.rows] = chart.track(area.rows)
-    for members, start, stop, returns in find_clock_faults(tracks, fleet):
-        angles = members[fleet.having("va")[members] & fleet.angle[members]]
-        pulse, others = area.timing.pulse[:, start:stop], np.setdiff1d(area.timing.lead[area.voters], members)
-        apart = pulse[np.r_[angles[0], others]] - area.consensus(pulse[others], 1)
-        size, *theirs = 360 / TICKS * robust.largest(np.nancumsum(apart, axis=1))
-        alone = size > 5 * np.median(theirs) if len(theirs) > 1 else returns
-        if alone and _unfelt(chart, members, angles[0], start, stop):
-            evidence = f"strays by {size:.1f}° from the other PMUs and comes back, while its flows hold"
-            chart.note("clock_drift", angles[:1], start / TICKS, stop / TICKS, evidence)
+    slopes = timing.hertz[timing.angle[area.pmus]]
+    apart = abs(slopes - area.consensus(timing.hertz[timing.angle[area.voters]], 2))
+    usual = np.fmax(robust.median(apart.T.copy()) * (len(apart) >= QUORUM), robust.median(apart)[:, None])
+    odd = np.any((apart > _SLIP) & (apart > 8 * usual), axis=0)
+    for first, last in spans(robust.moving_sum(odd, 4 * LASTING) > 0):
+        tracks = np.full((len(fleet.channels), (last - first) * TICKS), np.nan, np.float32)
+        tracks[area.rows] = chart.track(area.rows, first, last)
+        for members, *ticks, returns in find_clock_faults(tracks, fleet):
+            start, stop = (first * TICKS + tick for tick in ticks)
+            lead, others = members[fleet.having("va")[members]][0], np.setdiff1d(timing.lead[area.voters], members)
+            pulse = timing.pulse[np.r_[lead, others], start:stop]
+            size, *theirs = 360 / TICKS * robust.largest(np.nancumsum(pulse - area.consensus(pulse[1:], 1), axis=1))
+            alone = size > 5 * np.median(theirs) if len(theirs) > 1 else returns
+            if alone and _unfelt(chart, members, lead, start, stop):
+                evidence = f"strays by {size:.1f}° from the other PMUs and comes back, while its flows hold"
+                chart.note("clock_drift", [lead], start / TICKS, stop / TICKS, evidence)
 
 
 def _unfelt(chart: Chart, members: np.ndarray, lead: int, start: int, stop: int) -> bool:
