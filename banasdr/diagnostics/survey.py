@@ -224,6 +224,8 @@ def _label(stints: list[_Stint]) -> None:
             for place, pair in enumerate(zip_longest(ours, theirs, fillvalue=""))
             if pair[0] != pair[1]
         }
+        # A word that changes within a recording tells the time.
+        telling = {place for place in telling if all(own[place : place + 1] != [""] for own in steady)} or telling
         telling |= {place - 1 for place in telling if place and all("".join(own[place : place + 1]).isdigit() for own in steady)}
         for stint, own in zip(group, steady, strict=True):
             name = "_".join(filter(None, (word for place, word in enumerate(own) if place in telling)))

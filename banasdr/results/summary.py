@@ -1,6 +1,7 @@
 """Count what a repair did, window by window, and say it plainly."""
 
 from collections import Counter
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -9,6 +10,8 @@ import pandas as pd
 from banasdr.defaults import MIN_READINGS, too_short
 from banasdr.flags import CLEARLY_BAD, Flag, Reason
 from banasdr.naming import listing, plural
+from banasdr.prepare.health import Examiner, Finding, Meter
+from banasdr.prepare.segment import Segment
 from banasdr.prepare.timeline import Timeline, spell_time
 from banasdr.repair.cells import RepairedCells
 from banasdr.repair.screening import too_dense
@@ -29,6 +32,40 @@ _WORDS = {
 }
 
 
+class Watch:
+    """Examines the PMUs of a repair's consecutive segments, as `inspect` does."""
+
+    def __init__(self, settings: Settings, timeline: Timeline) -> None:
+        self._settings, self._timeline, self._examiner = settings, timeline, Examiner()
+        timed = bool(np.isclose(timeline.step * timeline.rate, 1))
+        self._meter = Meter(settings.channels, settings.rate, 0, timed)
+
+    def add(self, segment: Segment) -> None:
+        if self._settings.bad_data != "off":
+            self._examiner.add(*self._meter.add(segment))
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Once all have been added."""
+        self._examiner.add(*self._meter.finish())
+        return self._examiner.findings()
+
+    def lines(self) -> list[str]:
+        if not (sick := {each.station: each for each in reversed(self.findings)}):
+            return []
+        others = {channel.station for channel in self._settings.channels} - set(sick)
+        shunned = getattr(self._settings.engine, "shuns", False) and (others or len(sick) > 1)
+        lines = [
+            f"Sick: {listing([station or 'the PMU' for station in sorted(sick)])}. Their readings are kept"
+            + (", but where a window shows the fault no other PMU is rebuilt from them" if shunned else "")
+            + ". See banasdr inspect."
+        ]
+        for each in sorted(sick.values(), key=lambda each: each.start)[:_LISTED]:
+            start = self._timeline.labels([round(each.start * self._settings.rate)])[0]
+            lines.append(f"  {each.kind} from {spell_time(start)}: {each.evidence}")
+        return lines
+
+
 class Summary:
     def __init__(self, settings: Settings, timeline: Timeline) -> None:
         self.settings, self.gaps = settings, GapList(settings, timeline)
@@ -44,6 +81,8 @@ class Summary:
         self.errors: list[Exception] = []
         self.others: Counter[str] = Counter()
         """What a file's changes list beside the repairs."""
+        self.watch: Watch | None = None
+        """Of the whole recording, if this summary covers that."""
 
     def add(self, cells: RepairedCells, present: np.ndarray | None = None) -> None:
         """Count the next frames. `present` leaves out those that the input had no row for."""
@@ -138,7 +177,8 @@ class Summary:
         if self.others:
             counts = ", ".join(f"{count:,} {flag}" for flag, count in self.others.items())
             lines.append(f"The changes file lists more than repairs: {counts}.")
-        return lines or ["No gaps and no bad readings: nothing was changed."]
+        sick = self.watch.lines() if self.watch else []
+        return sick + (lines or ["No gaps and no bad readings: nothing was changed."])
 
     def _doubtful_gaps(self) -> list[str]:
         if (gaps := self.gaps.doubtful()).empty:

@@ -180,7 +180,7 @@ def find_shifts(area: Area) -> None:
         if abs(lag) > _FILTER * (not chart.fleet.angle[rows[0]]) and not done[pmu, start:stop].any():
             start, stop = _extent(pulse[pmu], grid, lag, start, stop)
             if stop - start >= LASTING:
-                how = f"{abs(lag):.2f} s {'after' if lag > 0 else 'before'} the other PMUs"
+                how = f"about {abs(lag):.1f} s {'after' if lag > 0 else 'before'} the other PMUs"
                 chart.note("time_shift", rows[:1], start, stop, f"shows the grid's swings {how}")
                 timing.blank(rows, start - LASTING, stop + LASTING)
                 done[pmu, start:stop] = True
