@@ -145,20 +145,29 @@ class FileRepair:
 
     def finish(self, notes: Sequence[str]) -> list[str]:
         """Write the extras, and return the lines of the validation."""
-        export, extras, lines = self.export, self.extras, []
+        export, extras, lines, pictures = self.export, self.extras, [], dict[str, str]()
+
+        def draw() -> None:
+            with _DRAWING:
+                if self._digest:
+                    from banasdr.results.report import draw_pictures
+
+                    pictures.update(draw_pictures(self._digest))
+                if self._picture:
+                    with atomic_path(extras["plot"]) as scratch:
+                        self._picture.figure().savefig(scratch, dpi=130)
+
         if self._excerpts:
-            validation = validate(self._excerpts, self.settings, self.workers)
+            validation = validate(self._excerpts, self.settings, self.workers, meanwhile=draw)
             if not validation.empty:
                 lines += validation.to_string(float_format="{:.3g}".format).splitlines()
             lines.append(overall(validation))
-        with _DRAWING:
-            if self._digest and self.summary:
-                from banasdr.results.report import write_report
+        else:
+            draw()
+        if self._digest and self.summary:
+            from banasdr.results.report import write_report
 
-                write_report(extras["report"], self.name, self.summary, self._digest, validation, notes)
-            if self._picture:
-                with atomic_path(extras["plot"]) as scratch:
-                    self._picture.figure().savefig(scratch, dpi=130)
+            write_report(extras["report"], self.name, self.summary, self._digest, validation, notes, pictures)
         if self._whole is not None:
             form = as_table(export.label(self._whole.cells.segment.values), export.rate).form
             Result(self._whole, form).save(extras["save"])

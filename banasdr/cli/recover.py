@@ -26,6 +26,7 @@ from banasdr.inference.posterior import Engine
 from banasdr.io import Export
 from banasdr.io.archive import Part, find_series, stamp_of
 from banasdr.io.paths import check_outputs, find_inputs, stem
+from banasdr.io.recording import Fleet
 from banasdr.naming import listing, plural
 from banasdr.prepare.timeline import spell_time
 from banasdr.repair.engines import make_engine
@@ -223,7 +224,9 @@ class Batch:
         lines += [f"Wrote {', '.join(map(str, wrote))}"] if (wrote := [*wrote, *extras.values()]) else []
         self.ledger.drawn(job, self._drawing(job))
         rate = f"{export.rate:.6g}/s" if export.rate else f"an assumed {DEFAULT_RATE:g}/s"
-        heading = f"{repair.name}: {export.frames:,} frames x {plural(len(export.channels), 'channel')} at {rate}"
+        own = export.recordings[: export.own] if isinstance(export, Fleet) else [export]
+        width = sum(len(each.channels) for each in own)
+        heading = f"{repair.name}: {export.frames:,} frames x {plural(width, 'channel')} at {rate}"
         return Outcome(
             [heading, *(f"  {line}" for line in lines)], tallies, len(tallies.keys() - written), repair.failures
         )

@@ -19,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from banasdr.defaults import MAX_GAP
+from banasdr.errors import InputError
 from banasdr.io.file import ExportFile, Meaning, blame, open_file
 from banasdr.io.header import Dialect, Header
 from banasdr.io.options import ReadOptions

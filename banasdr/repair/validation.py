@@ -1,17 +1,21 @@
 """Can the repair be trusted on this recording? Hide some of its intact data, and see."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise, product
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from banasdr.errors import InputError, check_level
 from banasdr.flags import DOUBTFUL, Reason
+from banasdr.inference.dynamics import DynamicsEngine
+from banasdr.inference.dynamics.groups import WIDEST, Group, split
 from banasdr.inference.posterior import standard_quantile
+from banasdr.prepare.discrete import find_discrete
 from banasdr.prepare.segment import Segment
 from banasdr.repair.fitting import Estimate, fit_window
 from banasdr.repair.pipeline import RepairedWindow
@@ -33,6 +37,8 @@ ROUNDS = 4
 """Fits for each kind of gap, each on another excerpt if the recording is long enough."""
 _AS_RECORDED = "as recorded"
 _LENGTHS_A_FIT = 4
+_STRETCH = 0.85
+"""Of a window that joins several, gaps are hidden in this share of one. The rest is context, as for a real gap."""
 HIDDEN_SHARE = 0.08
 _SHORTEST_EXCERPT = 40
 _COLUMNS = ["lost", "frames", "seconds", "cells", "error", "line_error", "gain", "coverage"]
@@ -82,44 +88,126 @@ def validate(
     workers: Workers,
     lengths: Iterable[int] | None = None,
     level: float = 0.9,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> pd.DataFrame:
-    """One row for each kind and length of gap. With no `lengths`, the usual ones, and gaps like the recording's own."""
+    """One row for each kind and length of gap. With no `lengths`, the usual ones, and gaps like the recording's own.
+
+    `meanwhile` is called while the workers fit.
+    """
     check_level(level)
-    segments, own = excerpts.segments, list(_like_its_own(excerpts, settings)) if lengths is None else []
-    lengths = LENGTHS if lengths is None else tuple(lengths)
+    usual, lengths = lengths is None, LENGTHS if lengths is None else tuple(lengths)
     if not all(isinstance(length, Integral) and length > 0 for length in lengths):
         raise InputError(f"lengths must be whole numbers of frames, not {lengths!r}")
-    kinds, tasks, lengths = failure_groups(settings), [], sorted(set(lengths))
-    for (lost, groups), turn in product(kinds.items(), range(ROUNDS if segments else 0)):
-        segment, rng = segments[turn % len(segments)], np.random.default_rng([settings.seed, len(groups), turn])
-        fitting = [length for length in lengths if len(segment.values) >= ROOM * length]
-        for first in range(0, len(fitting), _LENGTHS_A_FIT):
-            gaps = _hide_several(segment, groups, np.roll(fitting[first : first + _LENGTHS_A_FIT], turn), rng)
-            tasks.append((lost, (segment, gaps, settings, level)))
-    tasks += [(lost, (segment, gaps, settings, level)) for lost, segment, gaps in own]
+    stage, kinds = _Stages(settings), [*failure_groups(settings), _AS_RECORDED]
+
+    def tasks() -> Iterator[tuple[tuple[str, _Stage], tuple]]:
+        for lost, own, gaps in _trials(excerpts, stage, sorted(set(lengths)), usual):
+            yield (lost, own), (own.segment, gaps, own.settings, level)
+        meanwhile()
+
     sums: dict[tuple[str, int], np.ndarray] = defaultdict(lambda: np.zeros((4, len(settings.channels))))
-    for lost, scores in workers.map(_score, tasks, depth=4):
+    for (lost, own), scores in workers.map(_score, tasks(), depth=2 * ROUNDS):
         for length, score in scores.items():
-            sums[lost, length] += score
-    order = sorted(sums, key=lambda key: ([*kinds, _AS_RECORDED].index(key[0]), key[1]))
+            sums[lost, length][:, own.columns] += score * own.scored
+    order = sorted(sums, key=lambda key: (kinds.index(key[0]), key[1]))
     rows = [(*key, key[1] / settings.rate, *_figures(*sums[key])) for key in order if sums[key][0].any()]
     return pd.DataFrame(rows, columns=_COLUMNS).set_index(["lost", "frames"])
 
 
-def _like_its_own(excerpts: Excerpts, settings: Settings) -> Iterator[tuple[str, Segment, np.ndarray]]:
-    """The recording's longest gaps, where most of their cells have readings; and its own pattern, moved in time."""
-    kinds, rng = list(failure_groups(settings).items()), np.random.default_rng(settings.seed)
-    for blackout, (length, segment) in excerpts.longest.items():
-        (lost, groups), shape = kinds[0 if blackout else -1], segment.values.shape
-        if length not in LENGTHS and 2 * length <= shape[0]:
-            tries = [hiding.blocks(shape, groups, length, HIDDEN_SHARE, rng) for _ in range(12)]
-            tries.sort(key=lambda hidden: (hidden & segment.lost()).sum() / hidden.sum())
-            yield from ((lost, segment, length * hidden) for hidden in tries[:2])
-    damaged = [segment for segment in excerpts.segments if segment.lost().any()]
+class _Stage(NamedTuple):
+    """The channels of an excerpt that one trial fits."""
+
+    segment: Segment
+    settings: Settings
+    columns: np.ndarray
+    scored: np.ndarray
+    """False for those that are only there to help."""
+
+    def stretch(self, least: int, rng: np.random.Generator) -> Segment:
+        """Where gaps are hidden."""
+        segment, length = self.segment, max(int(_STRETCH * self.settings.engine.frames), least)
+        if not _is_long(segment, self.settings) or len(segment.values) <= length:
+            return segment
+        start = int(rng.integers(segment.start, segment.stop - length))
+        return segment.rows(start, start + length)
+
+    def padded(self, stretch: Segment, gaps: np.ndarray) -> np.ndarray:
+        return np.pad(gaps, ((stretch.start - self.segment.start, self.segment.stop - stretch.stop), (0, 0)))
+
+    def among(self, groups: list[np.ndarray]) -> list[np.ndarray]:
+        within = (np.isin(self.columns, group) for group in groups)
+        return [np.flatnonzero(members) for members in within if (members & self.scored).any()]
+
+
+class _Stages:
+    """The default model fits a wide window group by group. So in a long one, each trial fits another group."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self._places, self._groups = settings, iter(hiding.evenly(1000)), dict[int, list[Group]]()
+
+    def __call__(self, segment: Segment, damaged: bool = False) -> _Stage:
+        settings, lost = self.settings, segment.lost().any(axis=0)
+        if id(segment) not in self._groups:
+            self._groups[id(segment)] = self._split(segment)
+        groups = [group for group in self._groups[id(segment)] if not damaged or lost[group.channels[group.own]].any()]
+        if not groups:
+            return _Stage(segment, settings, np.arange(len(lost)), np.ones(len(lost), bool))
+        columns, own = groups[int(next(self._places) * len(groups))]
+        part = Segment(segment.start, *(each[:, columns] for each in (segment.values, segment.cause, segment.doubt)))
+        channels = tuple(settings.channels[column] for column in columns)
+        return _Stage(part, replace(settings, channels=channels, leave_empty=(), reject=()), columns, own)
+
+    def _split(self, segment: Segment) -> list[Group]:
+        channels, good = self.settings.channels, ~segment.lost()
+        if not (isinstance(self.settings.engine, DynamicsEngine) and _is_long(segment, self.settings)):
+            return []
+        values = np.where(good, segment.values, np.nan)
+        unwrap(values, good, channels, self.settings.rate)
+        varies = np.fmax.reduce(values) > np.fmin.reduce(values)
+        if len(live := np.flatnonzero(varies & (good.mean(axis=0) > 0.1) & ~find_discrete(values, channels))) <= WIDEST:
+            return []
+        values = values[:, live]
+        groups = split((values - np.nanmean(values, 0)) / np.nanstd(values, 0), [channels[column] for column in live])
+        return [Group(live[group.channels], group.own) for group in groups]
+
+
+def _trials(
+    excerpts: Excerpts, stage: _Stages, lengths: list[int], like: bool
+) -> Iterator[tuple[str, _Stage, np.ndarray]]:
+    """What is lost, where, and per cell the length of the gap that hides it.
+
+    `like` adds the recording's longest gaps, where most of their cells have readings; and its own pattern, moved.
+    """
+    settings, segments = stage.settings, excerpts.segments
+    kinds, frames = failure_groups(settings), settings.engine.frames
+    longest = [(list(kinds)[0 if blackout else -1], *own) for blackout, own in excerpts.longest.items() if like]
+    # A long recording has room for those in the usual fits, and as much of its own pattern in half the excerpts.
+    long = any(_is_long(segment, settings) for segment in segments)
+    along = [(lost, length) for lost, length, _ in longest if long and 2 * ROOM * length <= frames]
+    for (lost, groups), turn in product(kinds.items(), range(ROUNDS if segments else 0)):
+        own, rng = stage(segments[turn % len(segments)]), np.random.default_rng([settings.seed, len(groups), turn])
+        fitting = [length for length in lengths if len(own.segment.values) >= ROOM * length]
+        for first in range(0, len(fitting), _LENGTHS_A_FIT):
+            more = {length for kind, length in along if kind == lost} - set(lengths)
+            some = np.roll([*fitting[first : first + _LENGTHS_A_FIT], *more], turn)
+            part = own.stretch(ROOM * some.max(), rng)
+            yield lost, own, own.padded(part, _hide_several(part, own.among(groups), some, rng))
+    rng = np.random.default_rng(settings.seed)
+    for lost, length, segment in longest:
+        if length not in LENGTHS and (lost, length) not in along and 2 * length <= len(segment.values):
+            gone = (part := (own := stage(segment)).stretch(ROOM * length, rng)).lost()
+            tries = [hiding.blocks(gone.shape, own.among(kinds[lost]), length, HIDDEN_SHARE, rng) for _ in range(12)]
+            tries.sort(key=lambda hidden: (hidden & gone).sum() / hidden.sum())
+            yield from ((lost, own, own.padded(part, length * hidden)) for hidden in tries[:2])
+    damaged = [segment for segment in segments if like and segment.lost().any()]
     usual = int(np.median(np.concatenate([find_runs(each.lost()).length for each in damaged]))) if damaged else 0
-    yield from (
-        (_AS_RECORDED, segment, usual * hiding.pieces(segment.lost(), HIDDEN_SHARE, rng)) for segment in damaged
-    )
+    for own in (stage(segment, damaged=True) for segment in damaged[:: 1 + long]):
+        yield _AS_RECORDED, own, usual * hiding.pieces(own.segment.lost(), HIDDEN_SHARE / (1 + long), rng)
+
+
+def _is_long(segment: Segment, settings: Settings) -> bool:
+    """Whether a window joins several."""
+    return len(segment.values) > 2 * settings.engine.frames
 
 
 def failure_groups(settings: Settings) -> dict[str, list[np.ndarray]]:

@@ -1,6 +1,7 @@
 import base64
 import re
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,11 @@ from matplotlib import pyplot
 
 from banasdr import InputError, load, recover
 from banasdr.flags import Flag
+from banasdr.repair import validation
+from banasdr.repair.engines import make_engine
+from banasdr.repair.fitting import fit_window
 from banasdr.repair.validation import ROUNDS, overall
+from banasdr.repair.workers import Workers
 from banasdr.results import inference_data as export
 
 
@@ -115,6 +120,23 @@ def test_validation_hides_every_length_in_one_fit_and_names_the_worst_coverage(r
 def test_validation_shows_the_default_bridging_an_oscillation(recording):
     table = recover(recording()).validate([20])
     assert (table.gain > 2).all()
+
+
+def test_a_long_wide_recording_is_validated_group_by_group_to_the_same_effect(recording, line, monkeypatch):
+    data = pd.concat([recording(3200, seed=k).add_prefix(str(k)) for k in range(6)], axis=1)
+    data.iloc[2000:2040, :3] = np.nan
+    result, widths = recover(data, model=line(frames=3000), bad_data="off"), []
+    whole = result.validate()
+
+    def fit(window, segment, settings):
+        widths.append(len(settings.channels))
+        return fit_window(window, segment, replace(settings, engine=line()))
+
+    monkeypatch.setattr(validation, "fit_window", fit)
+    settings = replace(result.settings, engine=make_engine())
+    groups = validation.validate(validation.Excerpts.of(result.repair), settings, Workers())
+    assert (max(widths) <= 24, len(widths), list(groups.index)) == (True, 9, list(whole.index))
+    np.testing.assert_allclose(groups.line_error[:-1], whole.line_error[:-1], rtol=0.6)
 
 
 def test_the_plot_shows_readings_repair_band_and_flags(data, line):

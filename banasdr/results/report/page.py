@@ -39,8 +39,9 @@ def write_report(
     digest: Digest,
     validation: pd.DataFrame,
     notes: Sequence[str] = (),
+    pictures: dict[str, str] | None = None,
 ) -> None:
-    settings, timeline, traces = summary.settings, digest.view.timeline, digest.least_certain()
+    settings, timeline = summary.settings, digest.view.timeline
     first, last = map(spell_time, timeline.labels([0, timeline.frames - 1]))
     verdict, sound = _verdict(summary, validation)
     engine = record_engine(settings.engine)
@@ -62,16 +63,22 @@ def write_report(
         "lines": _list([*summary.lines(), overall(validation)]),
         "notes": f"<h2>How it was read</h2>{_list(notes)}" if notes else "",
         "gaps": _gap_table(summary),
-        "availability": _image(_availability(digest), "Map of the damage over time and channels"),
-        "repairs": _image(plot_traces(traces, digest.view, Figure()), "The least certain repairs, with their bands")
-        if traces
-        else "<p>Nothing was filled or corrected.</p>",
+        **(pictures or draw_pictures(digest)),
         "validation": _validation_table(validation),
         "channels": _channel_table(summary),
     }
     template = Template(files(__package__).joinpath("page.html").read_text("utf-8"))
     with atomic_path(path) as scratch:
         scratch.write_text(template.substitute({key: escape(item) for key, item in text.items()}, **markup), "utf-8")
+
+
+def draw_pictures(digest: Digest) -> dict[str, str]:
+    """The page's images, for a caller that has time to draw them before the validation is done."""
+    repairs = "<p>Nothing was filled or corrected.</p>"
+    if traces := digest.least_certain():
+        repairs = _image(plot_traces(traces, digest.view, Figure()), "The least certain repairs, with their bands")
+    availability = _image(_availability(digest), "Map of the damage over time and channels")
+    return {"availability": availability, "repairs": repairs}
 
 
 def _verdict(summary: Summary, validation: pd.DataFrame) -> tuple[str, bool]:
