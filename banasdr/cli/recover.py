@@ -125,7 +125,7 @@ def run(arguments: Namespace) -> int:
             )
             print("".join(f"{line}\n" for line in outcome.lines), end="", flush=True)
     status = max([status, *map(complain, batch.unused())])
-    if len(batch.targets) > 1:
+    if len(batch.targets) > 1 or skipped or batch.failures:
         if tallies:
             print(f"In all: {_totals(tallies)}")
         print(
@@ -152,8 +152,9 @@ class Batch:
         Workers.start(_cells(inputs.keys() - seen.keys()), arguments.workers, client, engine)  # they load meanwhile
         found, self.failures = find_series(list(inputs), seen, max_gap, **self.reading)
         if together := arguments.merge and len(inputs) > 1 and side_by_side(found):
+            self.failures = self.failures if walked and found else {}  # a file that was named is wanted
+            inputs = {path: place for path, place in inputs.items() if path not in self.failures}
             self.jobs = [Job(list(inputs), [(Part(path, stamp_of(path)),) for path in inputs], together=True)]
-            self.failures = {}  # the one job fails with them
         else:
             self.jobs = list(plan_jobs(found, arguments.merge, max(max_gap, arguments.max_outage)))
         self.targets = plan_targets(inputs, arguments.output, self.folder, together)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import pairwise, product
+from itertools import count, pairwise, product
 from numbers import Integral
 from typing import NamedTuple
 
@@ -122,13 +122,15 @@ class _Stage(NamedTuple):
     columns: np.ndarray
     scored: np.ndarray
     """False for those that are only there to help."""
+    place: float
+    """From 0 to 1. It spreads the trials evenly over a long window."""
 
-    def stretch(self, least: int, rng: np.random.Generator) -> Segment:
+    def stretch(self, least: int) -> Segment:
         """Where gaps are hidden."""
         segment, length = self.segment, max(int(_STRETCH * self.settings.engine.frames), least)
         if not _is_long(segment, self.settings) or len(segment.values) <= length:
             return segment
-        start = int(rng.integers(segment.start, segment.stop - length))
+        start = segment.start + int(self.place * (len(segment.values) - length))
         return segment.rows(start, start + length)
 
     def padded(self, stretch: Segment, gaps: np.ndarray) -> np.ndarray:
@@ -143,19 +145,20 @@ class _Stages:
     """The default model fits a wide window group by group. So in a long one, each trial fits another group."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self._places, self._groups = settings, iter(hiding.evenly(1000)), dict[int, list[Group]]()
+        self.settings, self._turns, self._groups = settings, count(), dict[int, list[Group]]()
 
     def __call__(self, segment: Segment, damaged: bool = False) -> _Stage:
-        settings, lost = self.settings, segment.lost().any(axis=0)
+        settings, lost, turn = self.settings, segment.lost().any(axis=0), next(self._turns)
+        place = hiding.evenly(turn + 1)[-1]
         if id(segment) not in self._groups:
             self._groups[id(segment)] = self._split(segment)
         groups = [group for group in self._groups[id(segment)] if not damaged or lost[group.channels[group.own]].any()]
         if not groups:
-            return _Stage(segment, settings, np.arange(len(lost)), np.ones(len(lost), bool))
-        columns, own = groups[int(next(self._places) * len(groups))]
+            return _Stage(segment, settings, np.arange(len(lost)), np.ones(len(lost), bool), place)
+        columns, own = groups[(turn * len(groups) // ROUNDS + turn // ROUNDS) % len(groups)]
         part = Segment(segment.start, *(each[:, columns] for each in (segment.values, segment.cause, segment.doubt)))
         channels = tuple(settings.channels[column] for column in columns)
-        return _Stage(part, replace(settings, channels=channels, leave_empty=(), reject=()), columns, own)
+        return _Stage(part, replace(settings, channels=channels, leave_empty=(), reject=()), columns, own, place)
 
     def _split(self, segment: Segment) -> list[Group]:
         channels, good = self.settings.channels, ~segment.lost()
@@ -190,12 +193,12 @@ def _trials(
         for first in range(0, len(fitting), _LENGTHS_A_FIT):
             more = {length for kind, length in along if kind == lost} - set(lengths)
             some = np.roll([*fitting[first : first + _LENGTHS_A_FIT], *more], turn)
-            part = own.stretch(ROOM * some.max(), rng)
+            part = own.stretch(ROOM * some.max())
             yield lost, own, own.padded(part, _hide_several(part, own.among(groups), some, rng))
     rng = np.random.default_rng(settings.seed)
     for lost, length, segment in longest:
         if length not in LENGTHS and (lost, length) not in along and 2 * length <= len(segment.values):
-            gone = (part := (own := stage(segment)).stretch(ROOM * length, rng)).lost()
+            gone = (part := (own := stage(segment)).stretch(ROOM * length)).lost()
             tries = [hiding.blocks(gone.shape, own.among(kinds[lost]), length, HIDDEN_SHARE, rng) for _ in range(12)]
             tries.sort(key=lambda hidden: (hidden & gone).sum() / hidden.sum())
             yield from ((lost, own, own.padded(part, length * hidden)) for hidden in tries[:2])

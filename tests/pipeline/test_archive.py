@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from banasdr import read
+from banasdr import load, read
 from banasdr.cli import main
 from banasdr.cli.outlets import Outlet
 from banasdr.io import export
@@ -177,7 +177,15 @@ def test_a_second_run_does_only_what_is_affected(run, long):
     assert "012" in (again := redone(run)) and "7" not in again
     run("in -o fresh --max-outage 2 --max-gap 2")
     assert contents("out") | {LEDGER: 0} == contents("fresh") | {LEDGER: 0}
-    assert redone(run, "in -o out --max-outage 2 --max-gap 2 --bad-data off") == "012345678"
+
+
+def test_a_changed_option_or_a_lost_result_is_done_again(run, dated):
+    cut(dated(30), ["0.csv", "1.csv"], 15)
+    texts = ["in -o out", *["in -o out --seed 1"] * 2, *["in -o out --seed 1 --save r.nc"] * 2]
+    assert [redone(run, text) for text in texts] == ["01", "01", "", "", ""]
+    assert "One recording" not in run(texts[-1])
+    Path("r.nc").unlink()
+    assert (redone(run, texts[-1]), load("r.nc").repaired.shape) == ("", (30, 6))
 
 
 def test_a_killed_run_goes_on_and_gives_the_same_bytes(run, long, monkeypatch):
