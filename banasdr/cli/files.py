@@ -25,7 +25,7 @@ from banasdr.repair.validation import Excerpts, overall, validate
 from banasdr.repair.whole import WholeRepair
 from banasdr.repair.workers import Workers
 from banasdr.results.result import Result
-from banasdr.results.summary import Summary
+from banasdr.results.summary import Summary, Watch
 
 if TYPE_CHECKING:
     from banasdr.results.plots import View
@@ -61,6 +61,8 @@ class FileRepair:
         self.export, self.settings, self.workers, self.extras = export, settings, workers, extras
         self.name, self.timeline = listing([path.name for path in export.paths], 1), timeline_of(export)
         self.failures: dict[Path, Exception] = {}
+        self.watches: list[Watch] = []
+        """One for each pass."""
         self.summary: Summary | None = None
         """That of the whole export, if a report needs it or one output has it."""
         self.covering, self._counting = bool(extras or validating), False
@@ -93,6 +95,7 @@ class FileRepair:
         alone = [share.span for share in shares] == [range(export.frames)] and type(export) is Export
         if self._digest and self.covering and not alone:
             self.summary, self._counting = Summary(self.settings, self.timeline), True
+        self.watches.append(watch := Watch(self.settings, self.timeline))
         segments = (checked(Segment.raw(*block), self.settings.channels) for block in export.blocks(start=start))
         pieces = repair(segments, export.frames, self.settings, self.workers)
         if progress:
@@ -128,6 +131,7 @@ class FileRepair:
             stack.push(abandon)
             for piece in pieces:
                 frames = self._note(piece, stop)
+                watch.add(piece.cells.segment)
                 while waiting and waiting[0].span.start < frames.stop:
                     with guarded(share := waiting.popleft()):
                         active.append(Outlet(share, self.settings, self.timeline))
@@ -140,6 +144,8 @@ class FileRepair:
                     end([outlet for outlet in active if outlet.share.span.stop <= frames.stop])
                     if not (waiting or active or self.covering):
                         break
+            if self.summary and self.summary.watch is None:
+                self.summary.watch = watch
             end(list(active))
         self.covering = False
 

@@ -217,6 +217,7 @@ class Batch:
         if len(job.parts) > 1 and not job.together:
             first, last = map(spell_time, repair.timeline.labels([0, export.frames - 1]))
             lines += [f"One recording, from {first} to {last}: {_totals(tallies)}", *holes]
+            lines += [line for watch in repair.watches for line in watch.lines()]
             wrote: list[object] = [f"{plural(len(written), 'file')} with side files"]
         else:
             lines += repair.summary.lines() if repair.summary else []

@@ -17,7 +17,7 @@ from banasdr.repair.engines import Model
 from banasdr.repair.validation import Excerpts, validate
 from banasdr.repair.whole import WholeRepair
 from banasdr.results.gaps import GapList
-from banasdr.results.summary import Summary
+from banasdr.results.summary import Summary, Watch
 from banasdr.selection import Selection
 from banasdr.series.axes import Trajectories
 from banasdr.series.robust import average_variance
@@ -198,7 +198,9 @@ class Result(Generic[Data]):
         present = np.ones(self.form.timeline.frames, bool)
         if rows is not None:
             present = np.bincount(rows).astype(bool)
+        summary.watch = Watch(self.settings, self.form.timeline)
         for piece in self.repair.pieces():
+            summary.watch.add(piece.cells.segment)
             summary.gaps.add(piece)
             summary.add(piece.cells, present[piece.window.core.start : piece.window.core.stop])
         return summary

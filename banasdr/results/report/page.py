@@ -91,6 +91,8 @@ def _verdict(summary: Summary, validation: pd.DataFrame) -> tuple[str, bool]:
         cautions.append(f"{bad:,} bad readings were kept")
     if doubted := summary.count("DOUBTFUL"):
         cautions.append(f"{plural(doubted, 'reading')} in doubt, and kept")
+    if summary.watch and (sick := {each.station for each in summary.watch.findings}):
+        cautions.append(f"a lasting fault in {plural(len(sick), 'PMU')}")
     if summary.dense:
         cautions.append("errors are so dense that others may remain")
     if summary.frames + summary.absent < MIN_READINGS:
