@@ -115,7 +115,8 @@ class Engine(Protocol):
 
     One whose own model finds bad readings sets `judges`. It is shown the doubted readings too, and is run again while
     the veto passes new findings. If it also sets `screen` to false, nothing looks at the readings before it. One that
-    must keep to a single process has an `in_step`, which runs a function on several tasks there.
+    must keep to a single process has an `in_step`, which runs a function on several tasks there. One that
+    gains from longer windows where little is lost says in `joins` how many it takes as one.
     """
 
     @property

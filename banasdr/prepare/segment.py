@@ -61,16 +61,21 @@ def with_margins(segments: Iterable[Segment], length: int, margin: int) -> Itera
 
     The cuts lie at multiples of `length`, wherever the first segment starts.
     """
+    return ((Segment.join(parts), core) for parts, core in parts_with_margins(segments, length, margin))
+
+
+def parts_with_margins(segments: Iterable[Segment], length: int, margin: int) -> Iterator[tuple[list[Segment], range]]:
+    """The same, with nothing copied."""
     held: list[Segment] = []
     start = 0
 
-    def cut() -> tuple[Segment, range]:
+    def cut() -> tuple[list[Segment], range]:
         nonlocal held, start
         stop = (start // length + 1) * length
-        view = Segment.join([segment.rows(start - margin, stop + margin) for segment in held])
-        core, start = range(start, min(stop, view.stop)), stop
+        parts = [segment.rows(start - margin, stop + margin) for segment in held if segment.start < stop + margin]
+        core, start = range(start, min(stop, parts[-1].stop)), stop
         held = [segment for segment in held if segment.stop > start - margin]
-        return view, core
+        return parts, core
 
     for segment in segments:
         start = start if held else segment.start

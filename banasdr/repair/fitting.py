@@ -83,19 +83,21 @@ def _fit_once(
     magnitude = np.array([channel.quantity in ("vm", "im") for channel in settings.channels])
     fit = Fit(scale, 0 * scale, np.where(magnitude & (least >= 0), 0, -np.inf), low)
 
-    # A constant channel is its own estimate, and never reaches the engine.
-    mean, std = np.tile(centre, (len(values), 1)), np.tile(0 * scale, (len(values), 1))
     live, probability, posterior = scale > 0, segment.doubt.copy(), None
     trusted = ruled | settings.protected(segment.start, segment.stop)[:, None]
     doubted = ~trusted & (segment.doubt >= DOUBTFUL) & (segment.doubt < CLEARLY_BAD) & (not judges)
     try:
         if live.any():
-            shown, doubt = np.where(doubted, np.nan, values), np.where(trusted | doubted, 0, segment.doubt)
+            shown = np.where(doubted, np.nan, values) if doubted.any() else values
+            doubt = np.where(trusted | doubted, 0, segment.doubt)
             posterior = _run(shown, doubt, trusted, centre, scale, settings, window, screened)
     except Exception as error:
-        mean[:, live] = std[:, live] = np.nan
         fit = replace(fit, trace=FitTrace(converged=False), error=error)
-    if posterior is not None:
+    # A constant channel is its own estimate, and never reaches the engine.
+    mean, std = np.tile(centre, (len(values), 1)), np.tile(0 * scale, (len(values), 1))
+    if posterior is None:
+        mean[:, live] = std[:, live] = np.nan
+    else:
         mean[:, live] += posterior.mean * scale[live]
         std[:, live] = np.sqrt(posterior.variance) * scale[live]
         probability[:, live] = np.where((trusted | doubted)[:, live], probability[:, live], posterior.bad_probability)
@@ -103,6 +105,7 @@ def _fit_once(
             probability[proposed] = vetoed(segment.values, settings.channels, probability)[proposed]
         fit.noise[live] = np.sqrt(posterior.noise_variance) * scale[live]
         fit = replace(fit, degrees_of_freedom=posterior.degrees_of_freedom, trace=posterior.trace)
+        posterior = posterior if keep_draws else None
 
     balance = PowerBalance(values, ~np.isnan(values) & (probability < CLEARLY_BAD), std, settings.channels)
     shift, spread = allowance(replace(segment, doubt=probability), values, mean)
@@ -119,9 +122,7 @@ def _fit_once(
         partial(_deviations, posterior, scale, mean, balance, spread, leads, segment.start) if keep_draws else None
     )
     wrapped = wrap(mean[reach].copy(), low, periods(settings.channels))
-    return Estimate(
-        fit, wrapped, std[reach], probability[reach], posterior if keep_draws else None, deviations
-    ), probability
+    return Estimate(fit, wrapped, std[reach], probability[reach], posterior, deviations), probability
 
 
 def _moments(values: np.ndarray, good: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

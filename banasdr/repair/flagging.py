@@ -1,5 +1,7 @@
 """The flag and the reason of each cell, and which gaps nobody can fill. Files and streams share this."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from banasdr.defaults import BadData
@@ -29,12 +31,13 @@ def refusals(long_outage: Mask, long_gap: Mask, settings: Settings) -> Codes:
     return refusal
 
 
-def unrecoverable(values: Values, lost: Mask, settings: Settings) -> Codes:
-    """The `refusals` of a recording, in which the whole length of each gap is known."""
+def unrecoverable(parts: Sequence[Values], lost: Mask, settings: Settings) -> Codes:
+    """The `refusals` of a recording in consecutive `parts`, in which the whole length of each gap is known."""
     long_outage, long_gap = np.zeros((2, *lost.shape), bool)
     max_gap, max_outage = settings.frames_in(settings.max_gap), settings.frames_in(settings.max_outage)
     runs = find_runs(lost)
     if (runs.length > min(max_gap, max_outage)).any():
+        values = np.concatenate(parts)
         dark = _blackout(values, lost | find_discrete(values, settings.channels))
         for channel, start, stop in zip(*runs.where(runs.length > max_outage), strict=True):
             # A blackout answers to max_gap alone.

@@ -60,7 +60,7 @@ def repair(segments: Iterable[Segment], frames: int, settings: Settings, workers
     owners: list[tuple[Window, Estimate]] = []
     error, succeeded, observed = None, False, False
     jobs = plan_windows(_screened(segments, settings, workers), settings)
-    for job, estimate in workers.map(fit_window, map(task, jobs), depth=4):
+    for job, estimate in workers.map(fit_window, map(task, jobs), depth=1 if hasattr(settings.engine, "joins") else 4):
         owners = [(window, earlier) for window, earlier in owners if window.reach.stop > job.window.core.start]
         if estimate is not None:
             owners.append((job.window, estimate))

@@ -13,7 +13,7 @@ from banasdr.prepare.segment import Segment, with_margins
 from banasdr.repair.settings import Rejection
 from banasdr.repair.workers import Workers
 
-_CELLS = 1_500_000
+_CELLS = 1_000_000
 """Screened in one task."""
 _DENSE = 0.25
 
@@ -33,7 +33,7 @@ def judged(
         for view, core in views
     )
     stalls = OpenStalls(channels)
-    for segment, verdicts in workers.map(_screen, tasks, depth=1):
+    for segment, verdicts in workers.map(_screen, tasks, depth=0.5):
         doubt, cause = verdicts or (np.zeros(segment.values.shape, kind) for kind in (np.float32, np.uint8))
         if screening:
             stalls.carry(segment.values, doubt, cause)

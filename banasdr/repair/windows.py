@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.flags import DOUBTFUL, Reason
-from banasdr.prepare.segment import Segment, with_margins
+from banasdr.prepare.segment import Segment, parts_with_margins
 from banasdr.repair.flagging import unrecoverable
 from banasdr.repair.settings import Settings
 from banasdr.series.runs import Runs, find_runs
@@ -59,26 +59,29 @@ def horizon(settings: Settings) -> int:
 def plan_windows(segments: Iterable[Segment], settings: Settings) -> Iterator[PlannedWindow]:
     """Walk along screened segments, holding only as many frames as the longest fillable gap needs."""
     position, first, margin = 0, np.zeros(len(settings.channels), int), horizon(settings)
-    for view, core in with_margins(segments, margin, margin):
+    for parts, core in parts_with_margins(segments, margin // 2, margin):
         position, first = max(position, core.start), np.maximum(first, core.start)
-        lost = view.lost()
-        empty = unrecoverable(view.values, lost, settings)
+        origin, lost = parts[0].start, np.concatenate([part.lost() for part in parts])
+        empty = unrecoverable([part.values for part in parts], lost, settings)
         fillable = empty == Reason.NONE.value
-        gaps = find_runs(lost & fillable, view.start)
+        gaps = find_runs(lost & fillable, origin)
         dark = empty[:, 0] == Reason.LONG_GAP.value
-        edges = view.start + np.r_[0, np.flatnonzero(np.diff(dark)) + 1, len(dark)]
+        edges = origin + np.r_[0, np.flatnonzero(np.diff(dark)) + 1, len(dark)]
         while position < core.stop:
             index = np.searchsorted(edges, position, side="right")
             stretch = range(edges[index - 1], edges[index])
-            if dark[position - view.start]:
+            if dark[position - origin]:
                 stop = min(stretch.stop, core.stop)
                 window = Window(range(position, position), range(position, stop), first, np.full_like(first, stop))
             else:
                 window = _next_window(position, first, stretch, gaps, settings)
             position, first = window.core.stop, window.last
-            segment = view.rows(window.span.start, max(window.span.stop, position))
-            damaged = bool(window.span) and _is_damaged(window, view, gaps)
-            yield PlannedWindow(window, segment, empty[window.core.start - view.start : position - view.start], damaged)
+            start, stop = window.span.start, max(window.span.stop, position)
+            segment = Segment.join(
+                [part.rows(start, stop) for part in parts if part.start < stop and part.stop > start]
+            )
+            damaged = bool(window.span) and _is_damaged(window, segment, gaps)
+            yield PlannedWindow(window, segment, empty[window.core.start - origin : position - origin], damaged)
 
 
 def _joined(settings: Settings) -> int:

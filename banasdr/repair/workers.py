@@ -69,12 +69,12 @@ class Workers:
         return cls(executor.submit, count, partial(executor.shutdown, kill_workers=True))
 
     def map(
-        self, function: Callable[..., Any], tasks: Iterable[tuple[Tag, tuple | None]], depth: int
+        self, function: Callable[..., Any], tasks: Iterable[tuple[Tag, tuple | None]], depth: float
     ) -> Iterator[tuple[Tag, Any]]:
         """Each tag with `function(*arguments)`, or with None if it has none. `depth` tasks a worker are in flight."""
         if self.in_step is not None:
             pending = iter(tasks)
-            while batch := list(islice(pending, depth * _IN_STEP)):
+            while batch := list(islice(pending, int(depth * _IN_STEP))):
                 answers = iter(self.in_step(function, [arguments for _, arguments in batch if arguments is not None]))
                 yield from ((tag, None if arguments is None else next(answers)) for tag, arguments in batch)
             return

@@ -18,8 +18,8 @@ from banasdr.repair.validation import LENGTHS, ROOM
 from banasdr.series import robust
 from banasdr.series.angles import periods, shortest
 from banasdr.series.axes import Mask, PerFrame, Values
-from banasdr.series.gaps import is_decimated, sides
-from banasdr.series.runs import spans
+from banasdr.series.gaps import is_decimated
+from banasdr.series.runs import find_runs, spans
 
 _EVENT, _CALM_FRAMES = 8.0, 15
 """An event moves a quarter of the channels this many times as far as anything did in the frames before."""
@@ -112,36 +112,34 @@ def _repaired(piece: RepairedWindow, stations: dict[str, np.ndarray], settings: 
     cells, context, period = piece.cells, piece.context, periods(settings.channels)
     offset, frames = cells.segment.start - context.start, len(context.values)
     discrete = find_discrete(context.values, settings.channels)
-    lost, values = context.lost() & ~discrete, np.where(context.lost() | discrete, np.nan, context.values)
-    replaced = cells.replaced()
+    lost, replaced = context.lost(), cells.replaced()
+    values = np.where(lost | discrete, np.nan, context.values)
+    lost &= ~discrete
     lost[offset : offset + len(replaced)] &= replaced
-    before, after = sides(~lost)
-    length, (moves, calm) = (after - before - 1).clip(0), _rise(values, period)
-    onset = lost & (np.maximum(moves, np.append(moves[1:], 0))[:, None] > calm[(before + 1).clip(max=frames - 1)])
+    # From here on, arrays run over the lost cells.
+    runs, (moves, calm) = find_runs(lost), _rise(values, period)
+    channel, first, length = (np.repeat(each, runs.length) for each in (runs.channel, runs.start, runs.length))
+    time = first + np.arange(len(first)) - np.repeat(runs.length.cumsum() - runs.length, runs.length)
     dark = np.all(np.isnan(values), axis=1)
-    too_long = (length * ROOM > frames) | (dark[:, None] & (length > max(LENGTHS)))
-    sparse = lost & is_decimated(~lost)
+    doubted = {
+        _ONSET: np.maximum(moves, np.append(moves[1:], 0))[time] > calm[first],
+        _LONG: (length * ROOM > frames) | (dark[time] & (length > max(LENGTHS))),
+        _SPARSE: is_decimated(~lost)[channel],
+    }
+    levels, inside = values[:, period == 0], (time >= offset) & (time < offset + len(replaced))
     for name, columns in stations.items():
-        if not len(runs := spans(np.any(replaced[:, columns], axis=1))):
+        if not len(gaps := spans(np.any(replaced[:, columns], axis=1)) + offset):
             continue
-        (start, stop), edges = (runs + offset).T, (runs + offset).ravel()
-
-        def most(values: PerFrame, edges: np.ndarray = edges) -> np.ndarray:
-            return np.maximum.reduceat(np.append(values, values[-1]), edges)[::2]
-
-        longest = most(length[:, columns].max(axis=1))
-        doubts = {
-            _ONSET: most(np.any(onset[:, columns], axis=1)),
-            _LONG: most(np.any(too_long[:, columns], axis=1)),
-            _SPARSE: most(np.any(sparse[:, columns], axis=1)),
-            _RANGE: np.zeros(len(runs), bool),
+        own = np.flatnonzero(np.isin(channel, columns) & inside)
+        gap, long = gaps[:, 0].searchsorted(time[own], "right") - 1, length[own] >= _SHORT
+        doubts = {why: set(gap[where[own]].tolist()) for why, where in doubted.items()}
+        doubts[_RANGE] = {
+            index
+            for index in np.unique(gap[long]).tolist()
+            if _leave_range(levels, slice(*gaps[index]), lost[:, np.unique(channel[own[long & (gap == index)]])])
         }
-        for run in np.flatnonzero(longest >= _SHORT).tolist():
-            rows = slice(start[run], stop[run])
-            out = lost[:, columns[(length[rows, columns] >= _SHORT).any(axis=0)]]
-            doubts[_RANGE][run] = _leave_range(values[:, period == 0], rows, out)
-        for run, (first, last) in enumerate((runs + cells.segment.start).tolist()):
-            yield Gap(name, first, last, (), tuple(why for why in doubts if doubts[why][run]))
+        for index, (start, stop) in enumerate((gaps + context.start).tolist()):
+            yield Gap(name, start, stop, (), tuple(why for why in doubts if index in doubts[why]))
 
 
 def _rise(values: Values, period: np.ndarray) -> tuple[PerFrame, PerFrame]:
@@ -161,9 +159,13 @@ def _rise(values: Values, period: np.ndarray) -> tuple[PerFrame, PerFrame]:
 
 def _leave_range(values: Values, rows: slice, out: Mask) -> bool:
     """Whether a quarter of the channels that are read in `rows` pass their range by as much again."""
-    learned, during = values[~np.any(out, axis=1)], values[rows]
-    if not len(learned):
-        return True
-    low, high = np.fmin.reduce(learned), np.fmax.reduce(learned)
-    beyond = np.fmax(np.fmax.reduce(during) - high, low - np.fmin.reduce(during))
-    return bool((beyond > high - low).any() and 4 * (beyond > high - low).sum() >= (beyond == beyond).sum())
+    learned = np.flatnonzero(~np.any(out, axis=1))
+    least, most = np.fmin.reduce(values[rows]), np.fmax.reduce(values[rows])
+
+    def leave(frames: np.ndarray) -> bool:
+        low, high = np.fmin.reduce(values[frames]), np.fmax.reduce(values[frames])
+        beyond = np.fmax(most - high, low - least)
+        return bool((beyond > high - low).any() and 4 * (beyond > high - low).sum() >= (beyond == beyond).sum())
+
+    # Most gaps stay within the range of a few of the frames, which is quicker to find.
+    return not len(learned) or (leave(learned[:: len(learned) // 200 | 1]) and leave(learned))

@@ -94,7 +94,9 @@ def test_further_innovations_and_gains_match_the_dense_posterior(seed):
     covariance = np.linalg.inv(jacobian @ jacobian.T + RIDGE * np.eye(len(units)))
     gaussian, shocks = BandedGaussian(dynamics, lost, gains), rng.normal(size=(1, 70, 5))
     np.testing.assert_allclose(gaussian.variance(), covariance.diagonal(), rtol=1e-6)
-    np.testing.assert_allclose(gaussian.absorb(shocks)[:, 0], -covariance @ jacobian @ shocks.ravel(), atol=1e-7)
+    np.testing.assert_allclose(
+        gaussian.absorb(shocks[:, gaussian.frames])[:, 0], -covariance @ jacobian @ shocks.ravel(), atol=1e-7
+    )
 
 
 @pytest.mark.parametrize("level", [0.5, 0.9, 0.99])

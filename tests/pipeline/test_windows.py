@@ -47,7 +47,7 @@ def test_every_cell_and_every_whole_gap_has_one_owner_with_context(line, seed):
     values = gappy(seed)
     settings = Settings(line(120), tuple(Channel(str(index)) for index in range(4)), max_gap=1, max_outage=4)
     jobs = list(plan_windows(in_blocks(values, seed), settings))
-    empty = unrecoverable(values, np.isnan(values), settings)
+    empty = unrecoverable([values], np.isnan(values), settings)
     np.testing.assert_array_equal(np.concatenate([job.empty for job in jobs]), empty)
     owners = np.array([job.window.owns(range(len(values))) for job in jobs])
     assert (owners.sum(axis=0) == 1).all()

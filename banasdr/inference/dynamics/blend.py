@@ -43,8 +43,9 @@ class Blend(NamedTuple):
         own = innovations(drawn, self.dynamics)[pool] + 0.1 * rng.standard_normal((len(pool), width))
         values, vectors = np.linalg.eigh(own.T @ own / len(pool))
         own = own @ (vectors / np.sqrt(np.maximum(values, 1e-3)) @ vectors.T)
+        picks, signs = picks[..., self.gaussian.frames], signs[..., self.gaussian.frames]
         shocks = sum(own[pick] * sign[..., None] for pick, sign in zip(picks, signs, strict=True)) / len(picks) ** 0.5
-        tied = rng.standard_normal((*frames.shape[1:], self.gaussian.innovations - width))
+        tied = rng.standard_normal((*picks.shape[1:], self.gaussian.innovations - width))
         banded = self.scale[:, None] * self.gaussian.absorb(np.concatenate([shocks, tied], axis=-1))
         return (banded + self.moves @ rng.standard_normal((self.moves.shape[1], frames.shape[1]))).T
 

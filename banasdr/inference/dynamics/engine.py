@@ -10,10 +10,11 @@ from banasdr.inference.dynamics import fitted
 from banasdr.inference.dynamics.blend import Blend, blend
 from banasdr.inference.dynamics.groups import Group, around_outages, split
 from banasdr.inference.dynamics.learning import Learner
-from banasdr.inference.dynamics.lifting import choose_factor
+from banasdr.inference.dynamics.lifting import choose_factor, may_gain
 from banasdr.inference.dynamics.solution import Solution
+from banasdr.inference.dynamics.stretch import EXCERPT, is_stretch, shared_votes
 from banasdr.inference.dynamics.tying import tie
-from banasdr.inference.dynamics.votes import backwards, straight
+from banasdr.inference.dynamics.votes import all_votes
 from banasdr.inference.posterior import FitTrace, Posterior, Problem
 from banasdr.inference.ties import Tie, find_ties
 from banasdr.series.axes import Mask
@@ -35,7 +36,11 @@ class DynamicsEngine:
 
     @property
     def frames(self) -> int:
-        return 1500
+        return EXCERPT
+
+    @property
+    def joins(self) -> int:
+        return 4
 
     def __call__(self, problem: Problem) -> Posterior:
         bad_probability = np.where(problem.trusted, 0.0, problem.doubt)
@@ -57,20 +62,21 @@ class DynamicsEngine:
         readings, fits, traces = np.where(bad, np.nan, problem.readings), [], []
         ties = find_ties(replace(problem, readings=readings))
         for group in (part for each in split(readings, problem.channels) for part in around_outages(each, readings)):
-            fit, trace = self._fit(
-                readings[:, group.channels], _within(ties, group), np.random.default_rng(problem.seed)
-            )
+            rng = np.random.default_rng(problem.seed)
+            fit, trace = self._fit(readings, group, _within(ties, group), rng)
             fits.append((group, fit))
             traces.append(trace)
         return Solution.of(readings, fits), _joined(traces)
 
-    def _fit(self, readings: np.ndarray, ties: list[Tie], rng: np.random.Generator) -> tuple[Blend, FitTrace]:
-        learner = Learner(readings, rng)
-        modes, links, alone = learner.members()
-        votes = [modes.vote, links.vote, alone.vote]
-        fit = blend(learner, links, votes if learner.is_light else [*votes, *backwards(learner), straight(learner)])
+    def _fit(
+        self, readings: np.ndarray, group: Group, ties: list[Tie], rng: np.random.Generator
+    ) -> tuple[Blend, FitTrace]:
+        learner = Learner(readings.take(group.channels, axis=1), rng)
+        fit = blend(learner, *(shared_votes(learner, group, readings) if is_stretch(learner) else all_votes(learner)))
         trace = FitTrace(np.array(learner.objective), fit.agreed)
-        lifting = choose_factor(fit.filled, learner.losses, fit.dynamics, self.window, self.rank)
+        lifting = (
+            choose_factor(fit.filled, learner.losses, fit.dynamics, self.window, self.rank) if may_gain(fit) else None
+        )
         if lifting is not None:
             factor, fit = lifting.factor, fit._replace(filled=lifting.filled)
             chosen: dict[str, float | str] = {"window": factor.window, "width": factor.width, "weight": factor.weight}

@@ -26,18 +26,19 @@ class Group(NamedTuple):
 
 
 def split(readings: np.ndarray, channels: Sequence[Channel]) -> list[Group]:
-    filled = interpolate(readings)
-    order = np.argsort(np.diff(filled, axis=0).var(axis=0).round(12), kind="stable")
-    if len(order) <= WIDEST:
-        return [Group(order, np.ones(len(order), bool))]
-    correlation = _correlation(filled[:, order])
-    lost = np.isnan(readings[:, order]).astype(np.float32)
-    terminals = [channels[index].terminal or f"#{index}" for index in order]
-    groups = []
-    for own in _clusters(correlation, terminals):
-        members = np.sort(np.r_[own, _helpers(own, correlation, lost)])
-        groups.append(Group(order[members], np.isin(members, own)))
-    return groups
+    if readings.shape[1] <= WIDEST:
+        return [helped(np.arange(readings.shape[1]), readings, 0)]
+    order, correlation, lost = _survey(readings)
+    clusters = _clusters(correlation, [channels[index].terminal or f"#{index}" for index in order])
+    return [_group(own, _helpers(own, correlation, lost, _HELPERS), order) for own in clusters]
+
+
+def helped(own: np.ndarray, readings: np.ndarray, helpers: int) -> Group:
+    """These channels, and the others that best predict their lost cells. All the others, if they are few."""
+    order, correlation, lost = _survey(readings)
+    own = np.flatnonzero(np.isin(order, own))
+    others = range(len(order)) if len(order) <= WIDEST else _helpers(own, correlation, lost, helpers)
+    return _group(own, others, order)
 
 
 def around_outages(group: Group, readings: np.ndarray) -> list[Group]:
@@ -49,6 +50,18 @@ def around_outages(group: Group, readings: np.ndarray) -> list[Group]:
         return [group]
     rest = Group(group.channels[~out], group.own[~out])
     return [rest, Group(group.channels, group.own & out)] if (group.own & out).any() else [rest]
+
+
+def _survey(readings: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The channels from the smoothest on; and in that order, their correlation and where they are lost."""
+    filled = interpolate(readings)
+    order = np.argsort(np.diff(filled, axis=0).var(axis=0).round(12), kind="stable")
+    return order, _correlation(filled)[np.ix_(order, order)], np.isnan(readings).take(order, axis=1).astype(np.float32)
+
+
+def _group(own: np.ndarray, helpers: Sequence[int], order: np.ndarray) -> Group:
+    members = np.union1d(own, helpers).astype(int)
+    return Group(order[members], np.isin(members, own))
 
 
 def _correlation(filled: np.ndarray) -> np.ndarray:
@@ -79,7 +92,7 @@ def _clusters(correlation: np.ndarray, terminals: list[str]) -> list[np.ndarray]
     return clusters
 
 
-def _helpers(own: np.ndarray, correlation: np.ndarray, lost: np.ndarray) -> list[int]:
+def _helpers(own: np.ndarray, correlation: np.ndarray, lost: np.ndarray, count: int) -> list[int]:
     """Greedily, the channels that explain most of the group's, and still report while those are lost."""
     need = lost[:, own].sum(axis=0)[:, None] - lost[:, own].T @ lost + 1e-3
     covariance, variance = correlation[own], np.ones(len(correlation)) + 1e-4
@@ -88,7 +101,7 @@ def _helpers(own: np.ndarray, correlation: np.ndarray, lost: np.ndarray) -> list
     unwanted = counts > max(2 * counts[own].max(), 0.02 * len(lost))
     factors = np.empty((0, len(correlation)))
     chosen: list[int] = []
-    for _ in range(_HELPERS):
+    for _ in range(count):
         explained = np.minimum(covariance**2 / variance[own, None] / variance, 1 - 1e-6)
         worth = -(need * np.log1p(-explained)).sum(axis=0)
         worth[unwanted] *= 0.01

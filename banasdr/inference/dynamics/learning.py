@@ -26,7 +26,7 @@ _SPLINE_FROM = 0.3
 """The share of a channel in short gaps, from which too few readings are neighbours to show its noise."""
 _SPARSEST = 32
 """Frames between the readings of a slow channel, up to which they are no outages."""
-_PARAMETER_DRAWS = 8
+_PARAMETER_DRAWS, _CALM_SPAN = 8, 30
 
 
 class Vote(NamedTuple):
@@ -59,16 +59,18 @@ class Member(NamedTuple):
 class Learner:
     """The state of a fit to standardised readings, (time, channel) with NaN where lost."""
 
-    def __init__(self, readings: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, readings: np.ndarray, rng: np.random.Generator, is_calm: bool = False) -> None:
+        self.is_calm = is_calm
+        """Whether the gaps are known to hide no event. A first fit then needs no warming up: it leaves them out."""
         self.filled = interpolate(readings)
         self.losses = Losses.of(np.isnan(readings), self.filled)
         self.objective: list[float] = []
-        self.quantisation, self._rng = _quantisation_variance(readings), rng
+        self.quantisation, self.rng = _quantisation_variance(readings), rng
         self.deviation: list[np.ndarray] = []
         self.relevance: Relevance | None = None
         steps = np.diff(self.filled, axis=0, prepend=2 * self.filled[:1] - self.filled[1:2])
-        squares = (steps - np.median(steps, axis=0)) ** 2
-        energy = (squares / (squares.mean(axis=0) + 1e-18)).mean(axis=1)
+        squares = (steps - np.median(steps.T.copy(), axis=1, overwrite_input=True)) ** 2
+        energy = squares @ (1 / (squares.sum(axis=0) / len(steps) + 1e-18)) / steps.shape[1]
         self.frame_variance = volatility.smooth(energy, np.ones(len(energy)), 3) + 0.04
         lost, decimated = self.losses.cells, is_decimated(~self.losses.cells)
         self.short = lost & (self.losses.length < np.where(decimated, _SPARSEST, LONG_GAP))
@@ -111,7 +113,9 @@ class Learner:
     def together(self, view: View) -> Member:
         dynamics, errors = self._maximise(view, final=True)
         gaussian = self._expect(dynamics)
-        moves = gaussian.absorb(errors.draw(self._rng) * dynamics.weights) / np.sqrt(_PARAMETER_DRAWS)
+        shocks = errors.draw(gaussian.frames, self.rng) * dynamics.weights[gaussian.frames]
+        moves = gaussian.absorb(shocks) / np.sqrt(_PARAMETER_DRAWS)
+        gaussian.shed()
         return Member(dynamics, gaussian, Vote(self.filled[self.losses.cells], gaussian.variance(), moves, view.say))
 
     def alone(self, view: View) -> Member:
@@ -126,7 +130,9 @@ class Learner:
         weights = trust / volatility.channel_variance(_squares(steps, frames), trust, floor)
         fit = regress(design, weights * (count / weights.sum(axis=1))[:, None], count, view.prior)
         variance = fitted.IN_SAMPLE * volatility.channel_variance(_squares(fit.residuals, frames), trust, floor)
-        dynamics = Dynamics(fit.taps, fit.offset, volatility.calmed(variance, self.losses).T ** -0.5)
+        dynamics = Dynamics(
+            fit.taps, fit.offset, np.ascontiguousarray(volatility.calmed(variance, self.losses).T) ** -0.5
+        )
         gaussian = BandedGaussian(dynamics, lost)
         mean = gaussian.fill(self.filled)[0][lost]
         return Member(dynamics, gaussian, Vote(mean, gaussian.variance(), np.zeros((gaussian.size, 0)), view.say))
@@ -147,7 +153,7 @@ class Learner:
         self.objective.append(elbo)
         if lost.mean() > _DRAWS_FROM:
             self.deviation = [np.zeros(lost.shape)]
-            self.deviation[0][lost] = gaussian.colour(self._rng.standard_normal(gaussian.size))
+            self.deviation[0][lost] = gaussian.colour(self.rng.standard_normal(gaussian.size))
             # Where half of a channel is lost, nothing would restore the variance that tempering takes away.
             temper = np.interp(np.maximum(self.short.mean(axis=0), lost.mean()), [0.2, 0.5], [fitted.TEMPER, 1])
             calm = np.clip(2 * np.quantile(self.frame_variance, 0.25) / self.frame_variance, 0.1, 1)
@@ -157,8 +163,9 @@ class Learner:
     def _maximise(self, view: View, final: bool) -> tuple[Dynamics, "_Errors"]:
         frames, width = self.filled.shape
         trust, evidence = self.losses.trust, self.losses.determined
+        skips_lines = self.is_calm and not self.objective
         if not self.objective:  # long gaps hold straight lines so far
-            evidence = np.where(self.losses.deep.any(axis=1), 1e-3, 1.0)
+            evidence = np.where(self.losses.spoilt if skips_lines else self.losses.deep.any(axis=1), 1e-3, 1.0)
             trust = np.minimum(trust, evidence)
         series, count = [self.filled, *self.deviation], trust.sum()
         basis = _basis(view, series, trust * self.frame_variance ** (-1 / 3))
@@ -176,14 +183,19 @@ class Learner:
         for _ in range(2):
             energy = ((whitener() @ residuals[:, :frames]) ** 2).mean(axis=0)
             self.frame_variance = volatility.frame_variance(energy, width, self.losses, evidence)
-        white, variance = whitener(), np.broadcast_to(self.frame_variance, (width, frames))
+        white, weights = whitener(), np.broadcast_to(self.frame_variance**-0.5, (width, frames))
         if final and view.rotated:
             # An event swells some directions and leaves sensor noise as it was. Turn to those directions.
             whitened = white @ residuals
             unrest = np.tile(trust / self.frame_variance * np.log(self.frame_variance), len(series))
             white = _upright(np.linalg.eigh(whitened * unrest @ whitened.T)[1]).T @ white
-            variance = variance * volatility.component_variance(_squares(white @ residuals, frames) / variance, trust)
-        dynamics = Dynamics(white @ fit.taps @ basis.T, white @ fit.offset, variance.T**-0.5)
+            squares = _squares(white @ residuals, frames) / self.frame_variance
+            weights = weights / np.sqrt(volatility.component_variance(squares, trust))
+        if skips_lines:  # the innovations in a calm gap are like those beside it, whatever the lines' are
+            spoilt = self.losses.spoilt
+            weights = np.where(spoilt, volatility.smooth(weights, evidence**2, _CALM_SPAN), weights)
+            fit.reach[:, spoilt] = 0
+        dynamics = Dynamics(white @ fit.taps @ basis.T, white @ fit.offset, np.ascontiguousarray(weights.T))
         return dynamics, _Errors(fit.reach, np.sqrt(share * count / (trust / self.frame_variance).sum()))
 
 
@@ -198,8 +210,9 @@ class _Errors(NamedTuple):
     reach: np.ndarray
     size: np.ndarray
 
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        return self.reach.T @ (self.size * rng.standard_normal((_PARAMETER_DRAWS, len(self.reach), len(self.size))))
+    def draw(self, frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        normals = rng.standard_normal((_PARAMETER_DRAWS, len(self.reach), len(self.size)))
+        return self.reach.T[frames] @ (self.size * normals)
 
 
 def _leave_one_out(fit: Regression, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -207,7 +220,7 @@ def _leave_one_out(fit: Regression, weights: np.ndarray) -> tuple[np.ndarray, np
 
     All equations share one leverage per frame, scaled by a share for each, which is returned too.
     """
-    leverage = (fit.reach**2).sum(axis=0) * weights
+    leverage = np.einsum("ij,ij->j", fit.reach, fit.reach) * weights
     share = fit.freedom / (leverage.sum() + 1e-12)
     residuals = fit.residuals.copy()
     residuals[:, : len(weights)] /= np.maximum(1 - fitted.LEVERAGE * share[:, None] * leverage, 0.02)

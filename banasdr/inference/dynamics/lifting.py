@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.inference.dynamics.banded import BandedGaussian
+from banasdr.inference.dynamics.blend import Blend
 from banasdr.inference.dynamics.losses import Losses
 from banasdr.models.autoregression import Dynamics, Lifted
 from banasdr.models.hankel import hankel_adjoint
@@ -29,6 +30,13 @@ _UNLIKE = 3.0
 class Lifting(NamedTuple):
     factor: Lifted
     filled: np.ndarray
+
+
+def may_gain(fit: Blend) -> bool:
+    """No trial is needed where even the surest frame of the blackouts errs by more than may remain."""
+    time = np.nonzero(fit.lost)[0]
+    variance = np.bincount(time, fit.variance)[np.bincount(time) == fit.lost.shape[1]]
+    return not len(variance) or bool(variance.min() < _LEAST_GAIN * variance.mean())
 
 
 def choose_factor(

@@ -56,10 +56,16 @@ class Losses(NamedTuple):
         """(time, channel): true in a long gap, while other channels report."""
         return (self.length >= LONG_GAP) & (self.cells.mean(axis=1, keepdims=True) <= DARK)
 
-    def heaviest_share(self) -> float:
-        """The largest share lost: of one channel, or in short gaps of one stretch of frames."""
-        scattered = np.convolve((self.cells & ~self.deep).mean(axis=1), np.ones(_STRETCH) / _STRETCH)
-        return float(max(self.cells.mean(axis=0).max(), scattered.max()))
+    @property
+    def spoilt(self) -> np.ndarray:
+        """(time,): true where a poor fill would show in the innovations."""
+        return np.convolve(self.cells.any(axis=1), np.ones(LONG_GAP))[: len(self.cells)] > 0
+
+    def heaviest_share(self, cells: np.ndarray | None = None) -> float:
+        """The largest share of these cells, or of all the lost ones: of one channel, or in short gaps for a while."""
+        cells = self.cells if cells is None else cells
+        scattered = np.convolve((cells & ~self.deep).mean(axis=1), np.ones(_STRETCH) / _STRETCH)
+        return float(max(cells.mean(axis=0).max(), scattered.max()))
 
 
 def _is_calm(filled: np.ndarray, start: int, stop: int) -> bool:

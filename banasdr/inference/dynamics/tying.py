@@ -7,6 +7,7 @@ posterior. A law is made linear about the fill, and counts for less where it ben
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from banasdr.inference.dynamics import fitted, volatility
@@ -120,26 +121,32 @@ def _learn(tie: Tie, filled: Values, losses: Losses, unrest: PerFrame) -> _Term 
 def _condition(fit: Blend, terms: list[_Term], about: Blend) -> Blend:
     """`fit` times the terms, made linear about an earlier answer."""
     lost, prior = fit.lost, fit.dynamics
-    (frames, width), (time, channel), own = lost.shape, np.nonzero(lost), prior.weights.shape[1]
-    taps = np.zeros((max(prior.lags + 1, *(len(term.taps) for term in terms)), own + len(terms), width))
+    (time, channel), own = np.divmod(np.flatnonzero(lost), lost.shape[1]), prior.weights.shape[1]
+    taps = np.zeros((max(prior.lags + 1, *(len(term.taps) for term in terms)), own + len(terms), lost.shape[1]))
     taps[: prior.lags + 1, :own] = prior.taps
     weights, gains = np.pad(prior.weights, ((0, 0), (0, len(terms)))), np.ones((len(time), taps.shape[1]))
-    std, directions = np.zeros(lost.shape), np.zeros((1 + fit.moves.shape[1], frames, width))
-    std[lost], directions[0], directions[1:, lost] = np.sqrt(about.variance), fit.filled - about.filled, fit.moves.T
-    shocks = np.zeros((len(directions), *weights.shape))
+    std, missed = np.zeros(lost.shape), np.empty((len(lost), len(terms)))
+    std[lost], gains[:, own:] = np.sqrt(about.variance), 0
     for row, term in enumerate(terms, own):
-        innovations, slopes, variance = term.linearise(about.filled, std)
-        columns, by_cell = term.tie.columns, np.zeros(lost.shape)
-        taps[: len(term.taps), row, columns], weights[:, row], by_cell[:, columns] = term.taps, variance**-0.5, slopes
-        gains[:, row] = by_cell[time, channel] * fit.scale
-        shocks[..., row] = _filtered(directions[..., columns] * slopes, term.taps)
-        shocks[0, :, row] += innovations
-    shocks *= weights
+        missed[:, row - own], slopes, variance = term.linearise(about.filled, std)
+        taps[: len(term.taps), row, term.tie.columns], weights[:, row] = term.taps, variance**-0.5
+        cell, column = np.nonzero(channel[:, None] == term.tie.columns)
+        gains[cell, row] = slopes[time[cell], column]
+    # What each cell does to the ties' innovations, in the frames that it reaches.
+    cell, row = np.nonzero(gains[:, own:])
+    effects, at = taps[:, own + row, channel[cell]] * gains[cell, own + row], time[cell] + np.arange(len(taps))[:, None]
+    inside = at < len(lost)
+    reached, place = np.unique((at * len(terms) + row)[inside], return_inverse=True)
+    weight = weights[:, own:].ravel()[reached]
+    entries = effects[inside] * weight[place], (place, np.broadcast_to(cell, at.shape)[inside])
+    jacobian = csr_array(entries, (len(reached), len(time)))
+    shocks = jacobian @ np.column_stack([fit.filled[lost] - about.filled[lost], fit.moves])
+    shocks[:, 0] += weight * missed.ravel()[reached]
+    gains[:, own:] *= fit.scale[:, None]
     gaussian = BandedGaussian(Dynamics(taps, 0, weights), lost, gains)
     # The moves are latent variables too. With the banded part integrated out, theirs is a small dense problem.
-    white = gaussian.project(shocks)
-    flat = shocks[..., own:].reshape(len(shocks), -1)
-    gram = flat @ flat.T - white.T @ white
+    white = gaussian.colour_adjoint(-fit.scale[:, None] * (jacobian.T @ shocks))
+    gram = shocks.T @ shocks - white.T @ white
     sizes, axes = np.linalg.eigh(gram[1:, 1:])
     root = axes / np.sqrt(1 + sizes.clip(0))
     corrections = fit.scale[:, None] * gaussian.colour(white)
@@ -150,8 +157,6 @@ def _condition(fit: Blend, terms: list[_Term], about: Blend) -> Blend:
 
 
 def _filtered(cells: np.ndarray, taps: np.ndarray) -> np.ndarray:
-    """Σ taps[lag, column] cells[..., time - lag, column]. One column of taps serves all."""
-    total, frames = np.zeros(cells.shape[:-1]), cells.shape[-2]
-    for lag, tap in enumerate(np.broadcast_to(taps, (len(taps), cells.shape[-1]))[:frames]):
-        total[..., lag:] += cells[..., : frames - lag, :] @ tap
-    return total
+    """Σ taps[lag, column] cells[time - lag, column]. One column of taps serves all."""
+    pairs = zip(cells.T, np.broadcast_to(taps, (len(taps), cells.shape[1])).T, strict=True)
+    return np.sum([np.convolve(*pair)[: len(cells)] for pair in pairs], axis=0)

@@ -45,5 +45,8 @@ SLOW = View("SLOW", rotated=True, lags=28, by_level=True)
 ALONE = View("ALONE", rotated=False, lags=10)
 """Each channel by itself, which holds where an event has taught the others the wrong ties."""
 
+SHARED, NEARBY = replace(LINKS, lags=12, one_pass=True), replace(SLOW, lags=20, one_pass=True)
+"""What a long window learns once; and again about each long gap, backwards."""
+
 LIVE, LIVE_LINKS = (replace(view.rough(), lags=12) for view in (MODES, LINKS))
 """What a stream can afford between two frames."""

@@ -3,21 +3,34 @@
 import numpy as np
 
 from banasdr.inference.dynamics import fitted, volatility
-from banasdr.inference.dynamics.learning import Learner, Vote
-from banasdr.inference.dynamics.views import ALONE, BACKWARDS, SLOW
+from banasdr.inference.dynamics.learning import Learner, Member, Vote
+from banasdr.inference.dynamics.views import ALONE, BACKWARDS, SLOW, View
 from banasdr.series.gaps import Bridges, sides
 
 _REST = 30
 """Frames of one exact value, beyond as many as a gap lasts, that show a channel to be dead."""
 
 
-def backwards(learner: Learner) -> list[Vote]:
+def all_votes(learner: Learner) -> tuple[Member, list[Vote]]:
+    """The member whose correlations the draws have, and as many votes as the damage needs."""
+    modes, links, alone = learner.members()
+    votes = [modes.vote, links.vote, alone.vote]
+    if not learner.is_light:
+        views = (SLOW, BACKWARDS, ALONE) if learner.losses.deep.any() else (BACKWARDS, ALONE)
+        votes += [*backwards(learner, *views), straight(learner)]
+    return links, votes
+
+
+def backwards(learner: Learner, *views: View) -> list[Vote]:
     """With time reversed, a prior that rings after an event's edge rings before it."""
     mirror = learner.reversed()
-    views = (SLOW, BACKWARDS) if mirror.losses.deep.any() else (BACKWARDS,)
-    votes = [mirror.together(view).vote for view in views]
-    votes.append(mirror.alone(ALONE).vote._replace(say=fitted.ALONE_BACKWARDS_SAY))
-    order = np.cumsum(mirror.losses.cells).reshape(mirror.filled.shape)[::-1][learner.losses.cells] - 1
+    votes = [
+        mirror.alone(view).vote._replace(say=fitted.ALONE_BACKWARDS_SAY)
+        if view is ALONE
+        else mirror.together(view).vote
+        for view in views
+    ]
+    order = np.argsort(-np.nonzero(mirror.losses.cells)[0], kind="stable")
     return [Vote(mean[order], variance[order], moves[order], say) for mean, variance, moves, say in votes]
 
 
