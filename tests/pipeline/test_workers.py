@@ -13,7 +13,7 @@ from banasdr.repair.engines import make_engine
 
 @pytest.fixture
 def data(recording):
-    data = recording(3 * make_engine().frames).iloc[:, :3].copy()
+    data = recording(5 * make_engine().frames).iloc[:, :3].copy()
     data.iloc[50::400] = np.nan
     return data
 
@@ -66,7 +66,7 @@ def test_the_result_is_the_serial_one_when_a_worker_dies(data, client, tmp_path)
     engine, marker = make_engine(), tmp_path / "died"
 
     class Mortal:
-        frames = engine.frames
+        frames, joins = engine.frames, engine.joins
 
         def __call__(self, problem):
             if problem.seed == 0 and not marker.exists():

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.linalg.blas import dgemm, dsyrk
 
 from banasdr.inference.dynamics.cholesky import inverse_cholesky
-from banasdr.models.autoregression import RIDGE, Dynamics, innovations
+from banasdr.models.autoregression import RIDGE, Dynamics, with_history
 
 _BLOCK_FRAMES, _BLOCK_CELLS = 56, 50
 """A block of frames ends at either of these. Smaller ones spend their time in Python, and larger ones on zeros."""
@@ -67,13 +68,15 @@ class BandedGaussian:
             jacobian, middle = self._front_jacobian(index), int(firsts[index + 1])
             if gains is None:  # with them it is seldom used again
                 self._kept[index] = jacobian
-            gram, done = jacobian @ jacobian.T, middle - front.start
-            gram[: len(carried), : len(carried)] += carried
+            gram, done = np.zeros((len(jacobian),) * 2, order="F"), middle - front.start
+            gram[: len(carried), : len(carried)] = carried
+            gram = dsyrk(1, jacobian.T, 1, gram, trans=True, overwrite_c=True)  # only the upper triangle
             inverse = inverse_cholesky(gram[:done, :done], RIDGE, _ROUNDING)
             coupling = inverse @ gram[:done, done:]
             self._blocks[index] = _Block(slice(front.start, middle), slice(middle, front.stop), inverse, coupling)
             carried = gram[done:, done:]
-            carried -= coupling.T @ coupling
+            if coupling.size:
+                carried = dsyrk(-1, coupling.T, 1, carried)
 
     def shed(self) -> None:
         """Free most of the memory. What is needed again is then built again."""
@@ -196,6 +199,20 @@ class BandedGaussian:
             block = shocks[:, self._starts[index] : self._starts[index + 1]]
             pull[front] -= self._front_jacobian(index) @ block.reshape(len(shocks), -1).T
         return pull
+
+
+def innovations(values: np.ndarray, dynamics: Dynamics) -> np.ndarray:
+    """As the model's, which serves JAX too, in half its time."""
+    return dynamics.weights * (convolved(with_history(values, dynamics.lags), dynamics.taps) - dynamics.offset)
+
+
+def convolved(values: np.ndarray, taps: np.ndarray) -> np.ndarray:
+    """Σₖ taps[k] values[t - k], for each frame t that has all its lags."""
+    values, lags = np.ascontiguousarray(values), len(taps) - 1
+    total = np.zeros((len(values) - lags, taps.shape[1])).T
+    for lag, tap in enumerate(taps):
+        total = dgemm(1, tap, values[lags - lag : len(values) - lag].T, 1, total, overwrite_c=True)
+    return total.T
 
 
 def _block_starts(time: np.ndarray, frames: int, lags: int, wide: bool) -> list[int]:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.inference.dynamics import fitted, volatility
-from banasdr.inference.dynamics.banded import BandedGaussian
+from banasdr.inference.dynamics.banded import BandedGaussian, innovations
 from banasdr.inference.dynamics.learning import Learner, Member, Vote
 from banasdr.inference.dynamics.losses import Losses
-from banasdr.models.autoregression import Dynamics, innovations
+from banasdr.models.autoregression import Dynamics
 from banasdr.series.axes import Mask, PerCell, Values
 
 _MIXED = 4

@@ -8,7 +8,7 @@ from banasdr.errors import check_count
 from banasdr.flags import CLEARLY_BAD
 from banasdr.inference.dynamics import fitted
 from banasdr.inference.dynamics.blend import Blend, blend
-from banasdr.inference.dynamics.groups import Group, around_outages, split
+from banasdr.inference.dynamics.groups import Group, Survey, around_outages
 from banasdr.inference.dynamics.learning import Learner
 from banasdr.inference.dynamics.lifting import choose_factor, may_gain
 from banasdr.inference.dynamics.solution import Solution
@@ -60,19 +60,17 @@ class DynamicsEngine:
     def solve(self, problem: Problem, bad: Mask) -> tuple[Solution, FitTrace]:
         """The posterior without the `bad` readings."""
         readings, fits, traces = np.where(bad, np.nan, problem.readings), [], []
-        ties = find_ties(replace(problem, readings=readings))
-        for group in (part for each in split(readings, problem.channels) for part in around_outages(each, readings)):
+        ties, survey = find_ties(replace(problem, readings=readings)), Survey.of(readings)
+        for group in (part for each in survey.groups(problem.channels) for part in around_outages(each, readings)):
             rng = np.random.default_rng(problem.seed)
-            fit, trace = self._fit(readings, group, _within(ties, group), rng)
+            fit, trace = self._fit(survey, group, _within(ties, group), rng)
             fits.append((group, fit))
             traces.append(trace)
         return Solution.of(readings, fits), _joined(traces)
 
-    def _fit(
-        self, readings: np.ndarray, group: Group, ties: list[Tie], rng: np.random.Generator
-    ) -> tuple[Blend, FitTrace]:
-        learner = Learner(readings.take(group.channels, axis=1), rng)
-        fit = blend(learner, *(shared_votes(learner, group, readings) if is_stretch(learner) else all_votes(learner)))
+    def _fit(self, survey: Survey, group: Group, ties: list[Tie], rng: np.random.Generator) -> tuple[Blend, FitTrace]:
+        learner = Learner(survey.readings.take(group.channels, axis=1), rng)
+        fit = blend(learner, *(shared_votes(learner, group, survey) if is_stretch(learner) else all_votes(learner)))
         trace = FitTrace(np.array(learner.objective), fit.agreed)
         lifting = (
             choose_factor(fit.filled, learner.losses, fit.dynamics, self.window, self.rank) if may_gain(fit) else None

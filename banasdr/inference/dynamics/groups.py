@@ -25,20 +25,44 @@ class Group(NamedTuple):
         whole[..., self.channels[self.own]] = part[..., self.own]
 
 
+class Survey(NamedTuple):
+    """How a window's channels are related."""
+
+    readings: np.ndarray
+    order: np.ndarray
+    """The channels from the smoothest on."""
+    correlation: np.ndarray
+    """In that order."""
+
+    @classmethod
+    def of(cls, readings: np.ndarray) -> "Survey":
+        filled = interpolate(readings)
+        order = np.argsort(np.diff(filled, axis=0).var(axis=0).round(12), kind="stable")
+        return cls(readings, order, _correlation(filled)[np.ix_(order, order)])
+
+    def groups(self, channels: Sequence[Channel]) -> list[Group]:
+        if len(self.order) <= WIDEST:
+            return [Group(self.order, np.ones(len(self.order), bool))]
+        clusters = _clusters(self.correlation, [channels[index].terminal or f"#{index}" for index in self.order])
+        lost = self._lost(slice(None))
+        return [self._group(own, _helpers(own, self.correlation, lost, _HELPERS)) for own in clusters]
+
+    def helped(self, channels: np.ndarray, rows: slice, count: int) -> Group:
+        """These channels, and as many others as best predict their lost cells in `rows`. All, if they are few."""
+        own, width = np.flatnonzero(np.isin(self.order, channels)), len(self.order)
+        others = range(width) if width <= WIDEST else _helpers(own, self.correlation, self._lost(rows), count)
+        return self._group(own, others)
+
+    def _lost(self, rows: slice) -> np.ndarray:
+        return np.isnan(self.readings[rows]).take(self.order, axis=1).astype(np.float32)
+
+    def _group(self, own: np.ndarray, helpers: Sequence[int]) -> Group:
+        members = np.union1d(own, helpers).astype(int)
+        return Group(self.order[members], np.isin(members, own))
+
+
 def split(readings: np.ndarray, channels: Sequence[Channel]) -> list[Group]:
-    if readings.shape[1] <= WIDEST:
-        return [helped(np.arange(readings.shape[1]), readings, 0)]
-    order, correlation, lost = _survey(readings)
-    clusters = _clusters(correlation, [channels[index].terminal or f"#{index}" for index in order])
-    return [_group(own, _helpers(own, correlation, lost, _HELPERS), order) for own in clusters]
-
-
-def helped(own: np.ndarray, readings: np.ndarray, helpers: int) -> Group:
-    """These channels, and the others that best predict their lost cells. All the others, if they are few."""
-    order, correlation, lost = _survey(readings)
-    own = np.flatnonzero(np.isin(order, own))
-    others = range(len(order)) if len(order) <= WIDEST else _helpers(own, correlation, lost, helpers)
-    return _group(own, others, order)
+    return Survey.of(readings).groups(channels)
 
 
 def around_outages(group: Group, readings: np.ndarray) -> list[Group]:
@@ -50,18 +74,6 @@ def around_outages(group: Group, readings: np.ndarray) -> list[Group]:
         return [group]
     rest = Group(group.channels[~out], group.own[~out])
     return [rest, Group(group.channels, group.own & out)] if (group.own & out).any() else [rest]
-
-
-def _survey(readings: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The channels from the smoothest on; and in that order, their correlation and where they are lost."""
-    filled = interpolate(readings)
-    order = np.argsort(np.diff(filled, axis=0).var(axis=0).round(12), kind="stable")
-    return order, _correlation(filled)[np.ix_(order, order)], np.isnan(readings).take(order, axis=1).astype(np.float32)
-
-
-def _group(own: np.ndarray, helpers: Sequence[int], order: np.ndarray) -> Group:
-    members = np.union1d(own, helpers).astype(int)
-    return Group(order[members], np.isin(members, own))
 
 
 def _correlation(filled: np.ndarray) -> np.ndarray:

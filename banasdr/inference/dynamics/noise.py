@@ -6,7 +6,8 @@ If readings have precision Q and hold white noise of variance σ², the signal h
 
 import numpy as np
 
-from banasdr.models.autoregression import Dynamics, innovations
+from banasdr.inference.dynamics.banded import convolved, innovations
+from banasdr.models.autoregression import Dynamics
 from banasdr.series.axes import Trajectories
 
 MOST_NOISE = 0.9
@@ -17,11 +18,9 @@ _BANDS = 33
 def denoise(filled: np.ndarray, dynamics: Dynamics) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The signal's mean and variance in each cell, and each channel's noise variance."""
     taps, _, weights = dynamics
-    pull, power, frames = weights * innovations(filled, dynamics), weights**2, len(filled)
-    gradient, precision = np.zeros((2, *filled.shape))
-    for lag, tap in enumerate(taps):
-        gradient[: frames - lag] += pull[lag:] @ tap
-        precision[: frames - lag] += power[lag:] @ tap**2
+    after = ((0, dynamics.lags), (0, 0))
+    gradient = convolved(np.pad(weights * innovations(filled, dynamics), after), taps[::-1].mT)
+    precision = convolved(np.pad(weights**2, after), taps[::-1].mT ** 2)
     noise = _noise_floor(dynamics)
     local = np.minimum(noise, MOST_NOISE / precision)
     return filled - local * gradient, local * (1 - local * precision), noise
@@ -44,4 +43,6 @@ def signal_errors(dynamics: Dynamics, rng: np.random.Generator, count: int) -> T
 def _noise_floor(dynamics: Dynamics) -> np.ndarray:
     """The most white noise that a channel can hold is the floor of its spectrum, given the other channels."""
     spectrum = np.abs(np.fft.rfft(dynamics.taps, 2 * len(dynamics.taps), axis=0)) ** 2
-    return 1 / (np.median(dynamics.weights**2, axis=0) @ spectrum).max(axis=0)
+    return 1 / (np.median(np.square(dynamics.weights.T, order="C"), axis=1, overwrite_input=True) @ spectrum).max(
+        axis=0
+    )

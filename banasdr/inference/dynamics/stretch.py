@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from banasdr.inference.dynamics.groups import Group, helped
+from banasdr.inference.dynamics.groups import Group, Survey
 from banasdr.inference.dynamics.learning import Learner, Member, Vote
 from banasdr.inference.dynamics.losses import LONG_GAP
 from banasdr.inference.dynamics.views import LINKS, MODES, NEARBY, SHARED
@@ -19,7 +19,7 @@ from banasdr.series.runs import spans
 
 EXCERPT = 1500
 """The frames that dynamics are best learned from, where they may change."""
-_CALM, _RESTLESS = (2600, 16), (EXCERPT, 20)
+_CALM, _RESTLESS = (2400, 17), (EXCERPT, 20)
 """The frames and channels of an excerpt."""
 _NEARBY_SAY = 0.3
 """The weight of a calm excerpt's vote, whose variance leaves out the uncertainty of its coefficients."""
@@ -28,7 +28,7 @@ _CONTEXT, _ROOM = 100, 2.5
 _SHORT_SHARE = 0.08
 """With more lost in short gaps, of one channel or for a while, learning takes rounds of EM."""
 _BLOCK = 30
-_RESTLESS_FOR_LONG, _RESTLESS_FOR_SHORT, _CHANGED = 4.0, 25.0, 100.0
+_RESTLESS_FOR_LONG, _RESTLESS_FOR_SHORT, _CHANGED = 6.0, 25.0, 100.0
 """Multiples of the usual squared step: of a fifth of the channels, about each kind of gap; and of the lost one."""
 
 
@@ -36,9 +36,9 @@ def is_stretch(learner: Learner) -> bool:
     return len(learner.filled) > 1.5 * EXCERPT and learner.losses.heaviest_share(learner.short) < _SHORT_SHARE
 
 
-def shared_votes(learner: Learner, group: Group, window: Values) -> tuple[Member, list[Vote]]:
+def shared_votes(learner: Learner, group: Group, survey: Survey) -> tuple[Member, list[Vote]]:
     """As `all_votes`, for one group of the window's channels. An excerpt picks its own helpers from all of them."""
-    lost, votes = learner.losses.cells, []
+    lost, window, votes = learner.losses.cells, survey.readings, []
     long = lost & (learner.losses.length >= LONG_GAP)
     long &= (long & group.own).any(axis=1, keepdims=True)  # a helper's straight line would spoil the fill beside it
     unusual = _unusual(window.take(group.channels, axis=1), lost & group.own, long.any(axis=1))
@@ -49,9 +49,9 @@ def shared_votes(learner: Learner, group: Group, window: Values) -> tuple[Member
         length, width = _CALM if calm else _RESTLESS
         length = max(length, int(_ROOM * longest))
         first = max(min((start + stop - length) // 2, len(lost) - length), 0)
-        own, excerpt = group.channels[hard[start:stop].any(axis=0)], window[first : first + length]
-        near = helped(own, excerpt, max(width - len(own), 0))
-        part = Learner(excerpt.take(near.channels, axis=1), learner.rng, calm)
+        own, rows = group.channels[hard[start:stop].any(axis=0)], slice(first, first + length)
+        near = survey.helped(own, rows, max(width - len(own), 0))
+        part = Learner(window[rows].take(near.channels, axis=1), learner.rng, calm)
         time, channel = np.nonzero(part.losses.cells)
         used = near.own[channel] & (time + first >= start) & (time + first < stop)
         at = cells.searchsorted((time[used] + first) * lost.shape[1] + column[near.channels[channel[used]]])
