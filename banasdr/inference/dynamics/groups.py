@@ -25,19 +25,44 @@ class Group(NamedTuple):
         whole[..., self.channels[self.own]] = part[..., self.own]
 
 
+class Survey(NamedTuple):
+    """How a window's channels are related."""
+
+    readings: np.ndarray
+    order: np.ndarray
+    """The channels from the smoothest on."""
+    correlation: np.ndarray
+    """In that order."""
+
+    @classmethod
+    def of(cls, readings: np.ndarray) -> "Survey":
+        filled = interpolate(readings)
+        order = np.argsort(np.diff(filled, axis=0).var(axis=0).round(12), kind="stable")
+        return cls(readings, order, _correlation(filled)[np.ix_(order, order)])
+
+    def groups(self, channels: Sequence[Channel]) -> list[Group]:
+        if len(self.order) <= WIDEST:
+            return [Group(self.order, np.ones(len(self.order), bool))]
+        clusters = _clusters(self.correlation, [channels[index].terminal or f"#{index}" for index in self.order])
+        lost = self._lost(slice(None))
+        return [self._group(own, _helpers(own, self.correlation, lost, _HELPERS)) for own in clusters]
+
+    def helped(self, channels: np.ndarray, rows: slice, count: int) -> Group:
+        """These channels, and as many others as best predict their lost cells in `rows`. All, if they are few."""
+        own, width = np.flatnonzero(np.isin(self.order, channels)), len(self.order)
+        others = range(width) if width <= WIDEST else _helpers(own, self.correlation, self._lost(rows), count)
+        return self._group(own, others)
+
+    def _lost(self, rows: slice) -> np.ndarray:
+        return np.isnan(self.readings[rows]).take(self.order, axis=1).astype(np.float32)
+
+    def _group(self, own: np.ndarray, helpers: Sequence[int]) -> Group:
+        members = np.union1d(own, helpers).astype(int)
+        return Group(self.order[members], np.isin(members, own))
+
+
 def split(readings: np.ndarray, channels: Sequence[Channel]) -> list[Group]:
-    filled = interpolate(readings)
-    order = np.argsort(np.diff(filled, axis=0).var(axis=0).round(12), kind="stable")
-    if len(order) <= WIDEST:
-        return [Group(order, np.ones(len(order), bool))]
-    correlation = _correlation(filled[:, order])
-    lost = np.isnan(readings[:, order]).astype(np.float32)
-    terminals = [channels[index].terminal or f"#{index}" for index in order]
-    groups = []
-    for own in _clusters(correlation, terminals):
-        members = np.sort(np.r_[own, _helpers(own, correlation, lost)])
-        groups.append(Group(order[members], np.isin(members, own)))
-    return groups
+    return Survey.of(readings).groups(channels)
 
 
 def around_outages(group: Group, readings: np.ndarray) -> list[Group]:
@@ -79,7 +104,7 @@ def _clusters(correlation: np.ndarray, terminals: list[str]) -> list[np.ndarray]
     return clusters
 
 
-def _helpers(own: np.ndarray, correlation: np.ndarray, lost: np.ndarray) -> list[int]:
+def _helpers(own: np.ndarray, correlation: np.ndarray, lost: np.ndarray, count: int) -> list[int]:
     """Greedily, the channels that explain most of the group's, and still report while those are lost."""
     need = lost[:, own].sum(axis=0)[:, None] - lost[:, own].T @ lost + 1e-3
     covariance, variance = correlation[own], np.ones(len(correlation)) + 1e-4
@@ -88,7 +113,7 @@ def _helpers(own: np.ndarray, correlation: np.ndarray, lost: np.ndarray) -> list
     unwanted = counts > max(2 * counts[own].max(), 0.02 * len(lost))
     factors = np.empty((0, len(correlation)))
     chosen: list[int] = []
-    for _ in range(_HELPERS):
+    for _ in range(count):
         explained = np.minimum(covariance**2 / variance[own, None] / variance, 1 - 1e-6)
         worth = -(need * np.log1p(-explained)).sum(axis=0)
         worth[unwanted] *= 0.01
