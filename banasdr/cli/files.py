@@ -1,8 +1,9 @@
 """Repair one export from disk to disk, window by window: its files, and what covers them all."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from datetime import timezone
 from pathlib import Path
 from threading import Event, Lock
@@ -19,6 +20,8 @@ from banasdr.naming import listing
 from banasdr.prepare.segment import Segment
 from banasdr.prepare.table import as_table, checked
 from banasdr.prepare.timeline import Timeline
+from banasdr.repair.cells import overlap
+from banasdr.repair.fitting import fit_window
 from banasdr.repair.pipeline import RepairedWindow, repair, with_progress
 from banasdr.repair.settings import Settings
 from banasdr.repair.validation import Excerpts, overall, validate
@@ -44,6 +47,18 @@ def timeline_of(export: Export) -> Timeline:
             zone = timezone(pd.Timedelta(int(clock.offsets[0])).to_pytimedelta())
         origin = pd.Timestamp(origin, tz="UTC").tz_convert(zone)
     return Timeline(origin, 1 / export.rate, export.rate, export.frames)
+
+
+@dataclass(frozen=True)
+class _Sparing(Workers):
+    """Fits only the windows that own `wanted` frames. Around those, the screen's verdicts are all that is needed."""
+
+    wanted: range = range(0)
+
+    def map(self, function: Callable, tasks: Iterable[tuple[Any, tuple | None]], depth: float) -> Iterator[tuple]:
+        if function is fit_window:
+            tasks = ((tag, own if own and overlap(own[0].reach, self.wanted) else None) for tag, own in tasks)
+        return super().map(function, tasks, depth)
 
 
 class FileRepair:
@@ -97,7 +112,12 @@ class FileRepair:
             self.summary, self._counting = Summary(self.settings, self.timeline), True
         self.watches.append(watch := Watch(self.settings, self.timeline))
         segments = (checked(Segment.raw(*block), self.settings.channels) for block in export.blocks(start=start))
-        pieces = repair(segments, export.frames, self.settings, self.workers)
+        wanted = (
+            range(export.frames)
+            if self.covering
+            else range(shares[0].span.start, max(each.span.stop for each in shares))
+        )
+        pieces = repair(segments, export.frames, self.settings, _Sparing(**vars(self.workers), wanted=wanted))
         if progress:
             pieces = with_progress(pieces, export.frames - start, self.name)
 

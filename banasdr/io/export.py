@@ -27,7 +27,7 @@ from banasdr.series.axes import Codes, Values
 if TYPE_CHECKING:
     import xarray as xr
 
-BLOCK_CELLS = 1_000_000
+BLOCK_CELLS = 300_000
 
 
 class Block(NamedTuple):

@@ -15,7 +15,7 @@ from banasdr.io.changes import Edits
 from banasdr.io.source import Source
 from banasdr.io.time.grid import Ints
 
-_OFFERS_KEPT = 12
+_OFFERED_CELLS = 12_000_000
 
 
 class Rows(NamedTuple):
@@ -119,13 +119,15 @@ class RowReader:
         self._on_merge = on_merge if (np.diff(self._frames) == 0).any() else None
         self._chunks = source.chunks()
         self._held, self._first = source.head.slice(0, 0), 0
-        self._offers: deque[tuple[int, pa.Table, Ints]] = deque(maxlen=0 if self._on_merge else _OFFERS_KEPT)
+        self._offers: deque[tuple[int, pa.Table, Ints]] = deque(maxlen=0 if self._on_merge else None)
 
     def offer(self, start: int, table: pa.Table, origin: Ints) -> None:
         """Keep what another reader has taken. If the next calls to `take` lag too far, they read the file instead."""
         if self._offers and start != self._offers[-1][0] + len(self._offers[-1][2]):
             self._offers.clear()
         self._offers.append((start, table, origin))
+        while self._offers and (start - self._offers[0][0]) * table.num_columns > _OFFERED_CELLS:
+            self._offers.popleft()
 
     def take(self, start: int, stop: int) -> Rows:
         """One row for each frame. Calls must move forward."""
