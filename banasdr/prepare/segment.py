@@ -33,6 +33,11 @@ class Segment:
         parts = zip(*((segment.values, segment.cause, segment.doubt) for segment in segments), strict=True)
         return cls(segments[0].start, *map(np.concatenate, parts))
 
+    @classmethod
+    def cut(cls, parts: Sequence["Segment"], frames: range) -> "Segment":
+        start, stop = frames.start, frames.stop
+        return cls.join([part.rows(start, stop) for part in parts if part.start < stop and part.stop > start])
+
     @property
     def stop(self) -> int:
         return self.start + len(self.values)
@@ -56,16 +61,11 @@ class Segment:
         )
 
 
-def with_margins(segments: Iterable[Segment], length: int, margin: int) -> Iterator[tuple[Segment, range]]:
+def with_margins(segments: Iterable[Segment], length: int, margin: int) -> Iterator[tuple[list[Segment], range]]:
     """Cut consecutive segments of any sizes into runs of `length` frames, each with `margin` more on both sides.
 
-    The cuts lie at multiples of `length`, wherever the first segment starts.
+    The cuts lie at multiples of `length`, wherever the first segment starts. Each run comes in parts, with no copy.
     """
-    return ((Segment.join(parts), core) for parts, core in parts_with_margins(segments, length, margin))
-
-
-def parts_with_margins(segments: Iterable[Segment], length: int, margin: int) -> Iterator[tuple[list[Segment], range]]:
-    """The same, with nothing copied."""
     held: list[Segment] = []
     start = 0
 

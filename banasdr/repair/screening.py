@@ -27,10 +27,9 @@ def judged(
     screening: bool = True,
 ) -> Iterator[Segment]:
     """Raw segments, with the cause and doubt of each cell. Without `screening`, only what is rejected is bad."""
-    views = with_margins(segments, screened_at_once(channels), CONTEXT)
     tasks = (
-        (view.rows(core.start, core.stop), (view, core, channels, rate, reject) if screening else None)
-        for view, core in views
+        (Segment.cut(parts, core), (parts, core, channels, rate, reject) if screening else None)
+        for parts, core in with_margins(segments, screened_at_once(channels), CONTEXT)
     )
     stalls = OpenStalls(channels)
     for segment, verdicts in workers.map(_screen, tasks, depth=0.5):
@@ -67,8 +66,9 @@ def _declared(segment: Segment, reject: Sequence[Rejection]) -> np.ndarray:
 
 
 def _screen(
-    view: Segment, core: range, channels: Sequence[Channel], rate: float, reject: Sequence[Rejection]
+    parts: list[Segment], core: range, channels: Sequence[Channel], rate: float, reject: Sequence[Rejection]
 ) -> Screening:
+    view = Segment.join(parts)
     values, rows = view.values, slice(core.start - view.start, core.stop - view.start)
     if (declared := _declared(view, reject)).any():
         values = np.where(declared, np.nan, values)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.flags import DOUBTFUL, Reason
-from banasdr.prepare.segment import Segment, parts_with_margins
+from banasdr.prepare.segment import Segment, with_margins
 from banasdr.repair.flagging import unrecoverable
 from banasdr.repair.settings import Settings
 from banasdr.series.runs import Runs, find_runs
@@ -59,7 +59,7 @@ def horizon(settings: Settings) -> int:
 def plan_windows(segments: Iterable[Segment], settings: Settings) -> Iterator[PlannedWindow]:
     """Walk along screened segments, holding only as many frames as the longest fillable gap needs."""
     position, first, margin = 0, np.zeros(len(settings.channels), int), horizon(settings)
-    for parts, core in parts_with_margins(segments, margin // 2, margin):
+    for parts, core in with_margins(segments, margin // 2, margin):
         position, first = max(position, core.start), np.maximum(first, core.start)
         origin, lost = parts[0].start, np.concatenate([part.lost() for part in parts])
         empty = unrecoverable([part.values for part in parts], lost, settings)
@@ -76,10 +76,7 @@ def plan_windows(segments: Iterable[Segment], settings: Settings) -> Iterator[Pl
             else:
                 window = _next_window(position, first, stretch, gaps, settings)
             position, first = window.core.stop, window.last
-            start, stop = window.span.start, max(window.span.stop, position)
-            segment = Segment.join(
-                [part.rows(start, stop) for part in parts if part.start < stop and part.stop > start]
-            )
+            segment = Segment.cut(parts, range(window.span.start, max(window.span.stop, position)))
             damaged = bool(window.span) and _is_damaged(window, segment, gaps)
             yield PlannedWindow(window, segment, empty[window.core.start - origin : position - origin], damaged)
 

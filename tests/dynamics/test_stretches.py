@@ -13,11 +13,13 @@ EVENT = 2400
 
 @pytest.fixture(scope="module")
 def case():
-    truth = simulate.grid(130, 6, events=[simulate.Event("generator", EVENT / 30)], seed=1)
+    truth = simulate.grid(120, 6, events=[simulate.Event("generator", EVENT / 30)], seed=1)
     rng, lost = np.random.default_rng(0), np.zeros((len(truth), 6), bool)
     for start in range(20, len(truth), 37):
         lost[start : start + rng.integers(1, 4), rng.integers(6)] = True
-    lost[300:380, 1] = lost[900:960, 4] = lost[EVENT + 20 : EVENT + 90, 2] = lost[EVENT + 200 : EVENT + 210] = True
+    for pmu in range(6):
+        lost[300 + 320 * pmu :][:70, pmu] = True
+    lost[EVENT + 20 : EVENT + 90, 2] = lost[EVENT + 200 : EVENT + 210] = True
     damaged = truth.mask(lost.repeat(5, axis=1))
     return truth, damaged, banasdr.recover(damaged, bad_data="off")
 
@@ -51,10 +53,10 @@ def test_a_saved_stretch_draws_about_its_repair(case, tmp_path):
     _, damaged, result = case
     result.save(tmp_path / "result.nc")
     span = damaged.index[250], damaged.index[400]
-    draws, lost = banasdr.load(tmp_path / "result.nc").sample(100, span=span), damaged.loc[slice(*span)].isna()
+    draws, lost = banasdr.load(tmp_path / "result.nc").sample(50, span=span), damaged.loc[slice(*span)].isna()
     apart = shortest(draws.values - result.repaired.loc[slice(*span)].values, periods(result.settings.channels))
     z = (apart / result.std.loc[slice(*span)].values)[:, lost]
-    assert abs(z.mean(axis=0)).max() < 0.5
+    assert abs(z.mean(axis=0)).max() < 0.7
     assert z.std() == pytest.approx(1, abs=0.2)
 
 

@@ -38,8 +38,8 @@ def test_stretches_do_not_depend_on_how_the_blocks_came():
     values = np.arange(1000.0)[:, None]
     cut = list(with_margins(in_blocks(values, 0), 130, 200))
     assert [core.start for _, core in cut] == list(range(0, 1000, 130))
-    for view, core in cut:
-        np.testing.assert_array_equal(view.values, values[max(core.start - 200, 0) : core.stop + 200])
+    for parts, core in cut:
+        np.testing.assert_array_equal(Segment.join(parts).values, values[max(core.start - 200, 0) : core.stop + 200])
 
 
 @pytest.mark.parametrize("seed", range(12))
