@@ -40,7 +40,7 @@ class DynamicsEngine:
 
     @property
     def joins(self) -> int:
-        return 4
+        return 3
 
     def __call__(self, problem: Problem) -> Posterior:
         bad_probability = np.where(problem.trusted, 0.0, problem.doubt)
