@@ -99,5 +99,5 @@ def _gathered(frames: PerFrame) -> Iterator[tuple[int, int, int]]:
     """The start and stop of as many runs of these frames as one excerpt holds, and the length of the longest."""
     runs = spans(frames)
     while len(runs):
-        taken, runs = np.split(runs, [max(np.count_nonzero(runs[:, 1] <= runs[0, 0] + EXCERPT - 2 * _CONTEXT), 1)])
+        taken, runs = np.split(runs, [1 + (runs[1:, 1] <= runs[0, 0] + EXCERPT - 2 * _CONTEXT).sum()])
         yield taken[0, 0], taken[-1, 1], np.diff(taken).max()

@@ -133,10 +133,13 @@ def _condition(fit: Blend, terms: list[_Term], about: Blend) -> Blend:
         cell, column = np.nonzero(channel[:, None] == term.tie.columns)
         gains[cell, row] = slopes[time[cell], column]
     # What each cell does to the ties' innovations, in the frames that it reaches.
-    cell, row = np.nonzero(gains[:, own:])
-    effects, at = taps[:, own + row, channel[cell]] * gains[cell, own + row], time[cell] + np.arange(len(taps))[:, None]
+    cell, which = np.nonzero(gains[:, own:])
+    effects, at = (
+        taps[:, own + which, channel[cell]] * gains[cell, own + which],
+        time[cell] + np.arange(len(taps))[:, None],
+    )
     inside = at < len(lost)
-    reached, place = np.unique((at * len(terms) + row)[inside], return_inverse=True)
+    reached, place = np.unique((at * len(terms) + which)[inside], return_inverse=True)
     weight = weights[:, own:].ravel()[reached]
     entries = effects[inside] * weight[place], (place, np.broadcast_to(cell, at.shape)[inside])
     jacobian = csr_array(entries, (len(reached), len(time)))
