@@ -23,26 +23,34 @@ def find_dead(chart: Chart) -> None:
     volts, hertz, unfed = fleet.having("vm")[:, None], fleet.having("f")[:, None], chart.unfed[fleet.station]
     fed, zero = fleet.totals(chart.live & volts)[fleet.station] > 0, still & (chart.level == 0)
     absurd = hertz & still & (abs(chart.level - 55) > 6) & (abs(chart.level) > 2)
-    for row, start, stop in lasting((volts & zero) | (hertz & zero & fed) | absurd, chart.live):
+    for row, start, stop in lasting((volts & chart.seen & ~chart.live) | (hertz & zero & fed) | absurd, chart.live):
         channel, own, level = chart.channels[row], chart.beside(row, "vm"), robust.median(chart.level[row, start:stop])
         habit, onset = chart.habits[channel], slice(max(start - 2, 0), start + 1)
-        if chart.live[own, onset].any() and (volts[row] or unfed[row, start]):
-            dead = chart.cuts[own, onset].any() and not _is_felt(chart, start)
+        if hertz[row] and not unfed[row, start]:
+            dead = True
+        elif chart.live[own if hertz[row] else row, onset].any():
+            flows = volts[row] and _flows(chart, row, start, stop) and level < chart.level[row, onset.start] / 5
+            dead = (chart.cuts[own if hertz[row] else row, onset].any() or flows) and not _is_felt(chart, start)
         else:  # some PMUs give an absurd frequency on a dead bus too
-            dead = habit.stuck_at == level or (hertz[row, 0] and not habit.lived) or fed[row, start:stop].all() & hertz[row, 0]
+            dead = (habit.stuck_at == 0 or (hertz[row, 0] and not habit.lived)) and not chart.live[own if hertz[row] else row, :start].any()
         if dead:
             beside = ", with no voltage" if hertz[row] and unfed[row, start] else ""
-            chart.note("dead", [row], start, stop, f"reads {chart.amount(row, level)}{beside}")
-            chart.habits[channel] = habit._replace(stuck_at=level)
-    currents = {fleet.channels[k].terminal for k in np.flatnonzero(fleet.having("im") & chart.live.all(axis=1))}
+            chart.note("dead", [row], start, stop, f"reads {chart.amount(row, level, 5)}{beside}")
+            chart.habits[channel] = habit._replace(stuck_at=0)
     for row in np.flatnonzero(volts[:, 0] & ~chart.live.any(axis=1) & (chart.seen.sum(axis=1) >= LASTING)):
         nil, phasor = not chart.peak[row], (fleet.length == row).sum() > 1
         phasor &= chart.peak[row] < 10 * robust.median(chart.level[row])
-        flows = fleet.channels[row].terminal in currents
+        flows = _flows(chart, row, 0, chart.seconds)
         if (unfed[row, chart.seen[row]].all() and (nil or phasor)) or (nil and flows):
             start, stop = np.flatnonzero(chart.seen[row])[[0, -1]]
             evidence = f"reads {'0' if nil else 'only noise'} throughout" + (", while current flows" if flows else "")
             chart.note("dead", [row], start, stop + 1, evidence, unless_live=True)
+
+
+def _flows(chart: Chart, row: int, start: int, stop: int) -> bool:
+    """Whether current keeps flowing at a voltage's own terminal."""
+    currents = [k for k in chart.beside(row, "im") if chart.channels[k].terminal == chart.channels[row].terminal]
+    return bool(chart.live[currents, start:stop].sum() > 0.9 * chart.seen[currents, start:stop].sum())
 
 
 def _is_felt(chart: Chart, second: int) -> bool:
@@ -77,7 +85,7 @@ def find_stuck(chart: Chart) -> None:
             stuck = fine and 2 * stirring.sum() > peers.sum()
         if channel.quantity == "f":
             stuck = stuck or _strays(chart, row, start, stop, min(habit.quantum, _resolution(held), 0.01))
-        if stuck or (held == habit.stuck_at and not moving[row, :start].any()):
+        if stuck or (held == habit.stuck_at != 0 and not moving[row, :start].any()):
             chart.note("stuck", [row], start, stop, f"stays at {chart.amount(row, held, 8)}")
             chart.blank([row], start, stop)
             chart.habits[channel] = habit._replace(stuck_at=held)
@@ -97,8 +105,12 @@ def _was_restless(chart: Chart, row: int, start: int, stop: int, quantum: float)
     edge = max(before[-_SIDE:], after[:_SIDE], key=len)
     jitters = _dithers(chart.track(row).reshape(-1, TICKS)[np.r_[before[-LASTING:], after[:LASTING]]].ravel())
     abrupt = (high[edge].max() - low[edge].min()) * length >= np.median(swings) / 2
-    touches = ((low == level) | (high == level))[np.r_[before, after]].sum()
-    return bool(abrupt and jitters and np.mean(swings > 1.5 * quantum) > 0.8 and (steady or touches <= 2))
+    limited = any(
+        (ends[side] == level).sum() > 2 and (sign * (ends[side] - level) <= 0).all()
+        for side in (before[-LASTING:], after[:LASTING])
+        for sign, ends in ((1, high), (-1, low))
+    )
+    return bool(abrupt and jitters and np.mean(swings > 1.5 * quantum) > 0.8 and (steady or not limited))
 
 
 def _dithers(track: np.ndarray) -> bool:

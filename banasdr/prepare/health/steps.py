@@ -3,7 +3,7 @@
 import numpy as np
 
 from banasdr.prepare.health.chart import LASTING, Chart
-from banasdr.prepare.health.timing import Area
+from banasdr.prepare.health.timing import QUORUM, Area
 from banasdr.series import robust
 from banasdr.series.angles import shortest
 
@@ -38,6 +38,10 @@ def _judge(chart: Chart, standing: np.ndarray, row: int, second: int) -> np.ndar
     wobble = robust.quantiles(abs(np.r_[standing[row, left] - standing[row, last - 1], standing[row, right] - standing[row, second]]), 0.9)[0]
     if not wobble < min(0.2 * abs(step), 0.1) or min(chart.live[row, left].sum() - _SIDE, chart.live[row, right].sum() - LASTING / 2) < 0 or (chart.seen[row] & ~chart.live[row])[last:second].any():
         return np.array([row])
+    track = robust.hold(chart.track(row, last - 1, second + 1).astype(float))
+    track = 2 * np.pi * track / fleet.period[row] if angle else np.log(track)
+    if robust.largest(shortest(track[2:] - track[:-2], 2 * np.pi * angle)) < 0.8 * abs(step):
+        return np.array([row])
     change = robust.median(standing[:, right][:, :_SIDE]) - robust.median(standing[:, left][:, -_SIDE:])
     usual = 2 * robust.median(abs(np.hstack([np.diff(standing[:, side]) for side in (left, right)])))
     step, own = change[row], fleet.station == fleet.station[row]
@@ -51,6 +55,7 @@ def _judge(chart: Chart, standing: np.ndarray, row: int, second: int) -> np.ndar
     if chart.channels[row].quantity == "im":
         floor[own] /= 10
     felt = (witnesses & (abs(change) > np.minimum(4 * usual, 0.1) + floor)).any() or switched.any()
+    felt |= angle and np.count_nonzero(~own & fleet.having("va") & (abs(change) > abs(step) / 4)) >= QUORUM
     watched = witnesses & own & (change == change)
     needs = {"vm": ("im", "ia", "q", "va"), "im": ("ia",)}.get(chart.channels[row].quantity, ("im",))
     wild = chart.channels[row].quantity == "vm" and abs(step) > _BEYOND_GRIDS

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -199,24 +200,43 @@ def _delays(pulse: np.ndarray, grid: np.ndarray, votes: np.ndarray) -> Iterator[
     series = np.nancumsum(moves * gain.repeat(TICKS, axis=1), axis=1)
     for length in sorted({min(window * TICKS, ticks) for window in _WINDOWS}):
         at = np.linspace(0, ticks - length, -(-2 * ticks // length) - 1).astype(int)[:, None] + np.arange(length)
-        pieces, hertz = series[:, at], np.fft.rfftfreq(length, 1 / TICKS)
-        spectra = np.fft.rfft((pieces - pieces.mean(axis=-1, keepdims=True)) * np.hanning(length))
+        spectra = _spectra(series[:, at])
         spectra[(seen & seen[-1])[:, at].mean(axis=-1) < 0.5] = np.nan
-        for band, least in _BANDS.items():
-            bins = np.flatnonzero(hertz <= band)[2:]
-            phases = np.angle(spectra[:-1, :, bins] / spectra[-1:, :, bins])
-            plain = abs(phases).sum(axis=-1) / len(bins)
-            usual = np.where((plain == plain)[votes].sum(axis=0) < QUORUM, np.nan, robust.quantiles(plain[votes].T.copy(), 0.55)[0])
-            for pmu, window in np.argwhere((plain > 1.5 * usual) & (plain > least * band)):
-                turns, fine = np.r_[0, 0, np.exp(1j * phases[pmu, window])], 6 * length
-                lag = shortest(np.fft.irfft(turns, fine).argmax() / fine, 1.0) * length / TICKS
-                misses = abs(np.angle(turns[2:] * np.exp(2j * np.pi * hertz[bins] * lag)))
-                parts = slice(None), slice(len(bins) // 2), slice(len(bins) // 2, None)
-                better, *halves = (abs(phases[pmu, window, part]).sum() / misses[part].sum() for part in parts)
+        for (band, least), (window, frames) in product(_BANDS.items(), enumerate(at)):
+            bins = np.arange(2, int(band * length / TICKS) + 1)
+            theirs, spin = spectra[:, window, bins], 2j * np.pi * bins * TICKS / length
+            plain = _misfit(theirs[:-1] / theirs[-1])
+            usual = plain[votes & (plain == plain)]
+            if len(usual) < QUORUM or len(bins) < 4:
+                continue
+            odd = np.flatnonzero(plain > max(1.3 * np.sort(usual)[len(usual) // 2], least * band))
+            turns = np.pad(np.exp(1j * np.angle(theirs[odd] / theirs[-1])), ((0, 0), (2, 0)))
+            lags = shortest(np.fft.irfft(turns, 2 * length).argmax(axis=1), 2 * length) / (2 * TICKS)
+            for pmu, lag in zip(odd, lags, strict=True):
+                if not least < abs(lag) < length / TICKS / 3:
+                    continue
+                # A real delay grows along the grid, so it is the closest PMU that counts: not one on the same clock.
+                peers = np.delete(theirs, odd[abs(lags - lag) < 0.06 + abs(lag) / 20], axis=0)
+                peers, whole = peers[np.isfinite(peers[:, 0])], round(lag * TICKS)
+                moved = _spectra(series[pmu, (frames + whole).clip(0, ticks - 1)])[bins]
+                tried = lag + np.linspace(-0.3, 0.3, 7) * min(abs(lag), 2)
+                delayed = (moved * np.exp(np.outer(tried - whole / TICKS, spin)))[:, None] / peers
+                best = np.unravel_index(_misfit(delayed).argmin(), delayed.shape[:2])
+                pair = np.array([theirs[pmu] / peers[_misfit(theirs[pmu] / peers).argmin()], delayed[best]])
+                better, *halves = (np.divide(*_misfit(part)) for part in (pair, *np.array_split(pair, 2, axis=1)))
                 evidence = np.log(better) * len(bins) / 2  # the taper leaves half of the bins independent
-                if DEBUG and evidence > 8 and better>1.8 and abs(lag) > least: print(pmu, length, window, band, round(lag,2), round(better,1), round(evidence,1), np.round(halves,1))
-                if better > _BETTER and min(halves) > _BETTER / 2 and evidence > _EVIDENCE and least < abs(lag) < length / TICKS / 3:
-                    yield evidence, pmu, lag, *at[window, [0, -1]] // TICKS
+                if DEBUG and evidence > 8 and better>1.8: print(pmu, length, window, band, round(lag,2), round(better,1), round(evidence,1), np.round(halves,1))
+                if better > _BETTER and min(halves) > _BETTER / 2 and evidence > _EVIDENCE:
+                    yield evidence, pmu, tried[best[0]], *frames[[0, -1]] // TICKS
+
+
+def _spectra(pieces: np.ndarray) -> np.ndarray:
+    return np.fft.rfft((pieces - pieces.mean(axis=-1, keepdims=True)) * np.hanning(pieces.shape[-1]))
+
+
+def _misfit(ratios: np.ndarray) -> np.ndarray:
+    """How far two spectra's phases lie apart, on average, in radians."""
+    return abs(np.angle(ratios)).sum(axis=-1) / ratios.shape[-1]
 
 
 def _extent(own: np.ndarray, grid: np.ndarray, lag: float, first: int, last: int) -> tuple[int, int]:
@@ -226,7 +246,7 @@ def _extent(own: np.ndarray, grid: np.ndarray, lag: float, first: int, last: int
     ours, plain, delayed = robust.mean(series.reshape(3, -1, TICKS))
     noise, seen = robust.quantiles(abs(ours - delayed), 0.3)[0] + 1e-6, np.flatnonzero(ours == ours)
     gain = np.log((abs(ours - plain) + noise) / (abs(ours - delayed) + noise))
-    if not all(robust.mean(part) > 0.1 for part in np.array_split(gain[first:last], 3)):
+    if any(robust.mean(part) < 0.1 for part in np.array_split(gain[first:last], 3)):
         return 0, 0
     inside = (first + last) // 2
     gain = np.r_[0, np.nan_to_num(gain, nan=1e-6).clip(-1, 1).cumsum()]
@@ -247,7 +267,8 @@ def find_biases(area: Area) -> None:
             span = slice(start, stop)
             bias = robust.median(excess[pmu, span])
             steady = spread(excess[pmu, span]) < bias and follows(reading[pmu, span], witness[pmu, span])
-            steady &= own[pmu] or bias * (stop - start) > _WAVE * spread(grid[span]) / 0.7
+            steady |= own[pmu] and follows(slope[pmu, span], grid[span])
+            steady &= bias * (stop - start) > (2 * _FILTER if own[pmu] else _WAVE) * np.ptp(robust.quantiles(witness[pmu, span], 0, 1))
             least = _BIAS if own[pmu] and not np.isnan(turning[span]).all() else _LONE_BIAS
             if steady and bias > least and not abs(robust.median((slope[pmu] - turning)[span])) > bias / 2:  # or the angle is at fault
                 against = "its own angle's slope" if own[pmu] else "the other PMUs"
@@ -271,7 +292,10 @@ def find_drifts(area: Area) -> None:
             speed, rows = abs(paces[pmu]), timing.clocked(pmus[pmu])
             turn, halves = speed * (stop - start), [robust.median(each) for each in np.array_split(pace[pmu, start:stop], 3)]
             steady = np.ptp(halves) < speed * (0.5 if turn < _UNWITNESSED_TURN else 1.5)
-            alone = speed > 6 * robust.median(abs(np.delete(paces, pmu)))
+            # A region that swings takes its neighbours along, each a little less. PMUs on one clock turn exactly alike.
+            shares = np.delete(paces, pmu) / paces[pmu]
+            along = np.count_nonzero((shares > 0.25) & (abs(shares - 1) > 0.03))
+            alone = robust.median(abs(shares)) < 1 / 6 and along < QUORUM
             flows = area.standing[area.rows.searchsorted(rows)]
             flows = (flows - flows[0] * chart.fleet.angle[rows, None])[chart.fleet.having("vm", "im", "ia")[rows]]
             first, last, before, after = (
