@@ -2,7 +2,7 @@
 
     python -m benchmarks.health [faults] [events] [speed] [--recordings FOLDER] [--seeds 5]
 
-faults  one PMU is made sick, for all or part of a recording; then three at once; half of the trials have gaps and spikes
+faults  one PMU is made sick, for all or part of a recording; then three at once; half the trials have gaps and spikes
 events  the healthy recordings, and each event of `real_events`: nothing may be found
 speed   an hour of 100 channels as whole processes, beside pandas' read_csv
 
@@ -24,7 +24,6 @@ from banasdr.repair.screening import judged
 from banasdr.repair.workers import Workers
 from benchmarks import real_events
 
-DEBUG=1
 NEEDS = {
     "time_shift": ("va f", 3),
     "clock_drift": ("va", 3),
@@ -84,7 +83,11 @@ def sicken(data, kind, station, rng, start=0.0, stop=1.0):
 
 def spoil(data, rng):
     """Lose 5% of the cells and a second of every channel, and put spikes in 0.5%."""
-    spikes = (rng.random(data.shape) < 0.005) * rng.normal(0, 300, data.shape) * data.diff().abs().mean().clip(upper=0.1).to_numpy()
+    spikes = (
+        (rng.random(data.shape) < 0.005)
+        * rng.normal(0, 300, data.shape)
+        * data.diff().abs().mean().clip(upper=0.1).to_numpy()
+    )
     lost = rng.random(data.shape) < 0.05
     lost[rng.integers(len(data)) :][: round(rate_of(data))] = True
     return (data + spikes).mask(lost)
@@ -109,10 +112,8 @@ def trials(data, seeds):
                 start = rng.uniform(0.15, 0.4) * (kind == "scale_step" or rng.integers(2))
                 sick = sicken(sick, kind, station, rng, start, rng.choice([1, 1, start + 0.5]))
                 truth[station] = kind
-            F=findings(spoil(sick, rng) if seed % 2 else sick)
-            found = {each[:2] for each in F}
+            found = {each[:2] for each in findings(spoil(sick, rng) if seed % 2 else sick)}
             blamed = {station for station, _ in found}
-            if DEBUG and {each for each in found if each[0] not in known} != set(truth.items()): print(seed, truth, [f[:5] for f in F if f[0] not in known and truth.get(f[0])!=f[1]])
             for station, kind in truth.items():
                 label = kind if len(truth) == 1 else "three at once"
                 yield label, station in blamed, (station, kind) in found, len(blamed - known - set(truth))

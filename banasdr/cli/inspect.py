@@ -52,13 +52,22 @@ def run(arguments: Namespace) -> int:
     alone = arguments.merge or len(paths) == 1
     found = survey(recordings, workers, alone or arguments.json or arguments.details, **reading)
     found.failures.update(failures)
-    status = max((complain(error, "" if arguments.merge else path.name) for path, error in found.failures.items()), default=0)
+    status = max(
+        (complain(error, "" if arguments.merge else path.name) for path, error in found.failures.items()), default=0
+    )
     if not found.pmus:
         return status
-    rows, order = {pmu.station: ranking.record(pmu) for pmu in found.pmus}, {str(path): k for k, path in enumerate(paths)}
+    rows, order = (
+        {pmu.station: ranking.record(pmu) for pmu in found.pmus},
+        {str(path): k for k, path in enumerate(paths)},
+    )
     for inspection, stations in sorted(found.files, key=lambda file: order[file[0].files[0]]):
         if arguments.json:
-            print(json.dumps(inspection.to_dict() | {"pmus": [rows[name] for name in stations]}, indent=2 if alone else None))
+            print(
+                json.dumps(
+                    inspection.to_dict() | {"pmus": [rows[name] for name in stations]}, indent=2 if alone else None
+                )
+            )
         else:
             print(inspection.to_text(), end="\n" if alone else "\n\n")
     if not arguments.json and (not alone or any(Path(name).is_dir() for name in arguments.inputs)):
@@ -69,4 +78,6 @@ def run(arguments: Namespace) -> int:
         title = listing([Path(name).resolve().name for name in arguments.inputs], 3)
         ranking.write_page(found, len(paths), title, arguments.report)
     limit = arguments.fail_under
-    return status or UNHEALTHY * (limit is not None and any(pmu.findings or pmu.least < limit / 100 for pmu in found.pmus))
+    return status or UNHEALTHY * (
+        limit is not None and any(pmu.findings or pmu.least < limit / 100 for pmu in found.pmus)
+    )

@@ -147,7 +147,9 @@ def screened(export: Export, workers: Workers, take: Callable[..., object]) -> I
     """The export's segments, with the screen's verdicts. Meanwhile `take` gets their `Vitals`."""
     meter = Meter(export.channels, export.grid.rate, seconds_at(export, 0), timed=export.rate is not None)
     segments = (Segment.raw(*block) for block in export.blocks())
-    for segment in judged(segments, export.channels, export.grid.rate, workers, screening=export.frames >= MIN_READINGS):
+    for segment in judged(
+        segments, export.channels, export.grid.rate, workers, screening=export.frames >= MIN_READINGS
+    ):
         take(*meter.add(segment))
         yield segment
     take(*meter.finish())
@@ -170,7 +172,9 @@ class Counts:
         segment, width = segment.rows(self.frames.start, self.frames.stop), len(self.missing)
         lost, noted = np.isnan(segment.values), np.flatnonzero(segment.doubt >= DOUBTFUL)
         bad = segment.doubt.ravel()[noted] >= CLEARLY_BAD
-        for cells, count, why in zip((np.flatnonzero(lost), noted[bad], noted[~bad]), self._counts, self._why, strict=True):
+        for cells, count, why in zip(
+            (np.flatnonzero(lost), noted[bad], noted[~bad]), self._counts, self._why, strict=True
+        ):
             count += np.bincount(cells % width, minlength=width)
             why.update(dict(enumerate(np.bincount(segment.cause.ravel()[cells]).tolist())))
         self._gaps = _longest(self._gaps, self._runs.add(lost, last=segment.stop == self.frames.stop), width)
@@ -203,7 +207,13 @@ class Counts:
                 for c, (lacks, *rest) in zip(channels, counts, strict=True)
             ],
             gaps=[
-                Gap(when(first), first, length, rate and round(length / rate, 3), [channels[j].name for j in sorted(whose)])
+                Gap(
+                    when(first),
+                    first,
+                    length,
+                    rate and round(length / rate, 3),
+                    [channels[j].name for j in sorted(whose)],
+                )
                 for (length, first), whose in self._gaps.items()
             ],
             notes=list(export.notes),

@@ -49,12 +49,22 @@ def write_csv(survey: Survey, path: Path) -> None:
 
 def write_page(survey: Survey, count: int, title: str, path: Path) -> None:
     def row(cells: tuple, tag: str = "td", more: str = "", sick: bool = False) -> str:
-        inner = "".join(f"<{tag}>{escape(f'{cell:,}' if isinstance(cell, int) else str(cell))}</{tag}>" for cell in cells)
+        inner = "".join(
+            f"<{tag}>{escape(f'{cell:,}' if isinstance(cell, int) else str(cell))}</{tag}>" for cell in cells
+        )
         return f"<tr{' class=sick' * sick}>{inner}{more}</tr>\n"
 
-    pmus = [row(_cells(pmu), more=f"<td>{_strip(pmu, survey.periods)}</td>", sick=bool(pmu.findings)) for pmu in survey.pmus]
+    pmus = [
+        row(_cells(pmu), more=f"<td>{_strip(pmu, survey.periods)}</td>", sick=bool(pmu.findings)) for pmu in survey.pmus
+    ]
     faults = [row(tuple(vars(fault).values())) for pmu in survey.pmus for fault in _faults(pmu)[:_LISTED]]
-    notes = [*_unlisted(survey), *(f"Not read: {error if str(name) in str(error) else f'{name}: {error}'}" for name, error in survey.failures.items())]
+    notes = [
+        *_unlisted(survey),
+        *(
+            f"Not read: {error if str(name) in str(error) else f'{name}: {error}'}"
+            for name, error in survey.failures.items()
+        ),
+    ]
     text = {
         "title": title,
         "extent": _extent(survey, count),
@@ -80,7 +90,9 @@ def _strip(pmu: Pmu, periods: list[Span]) -> str:
         passed = sum(min(max(second - start, 0), stop - start) for start, stop in periods)
         return 100 * passed / sum(stop - start for start, stop in periods)
 
-    marks = [("found", *each[2:4]) for each in pmu.findings] + [("gap", *gap) for gap in pmu.gaps if gap[1] - gap[0] >= 1]
+    marks = [("found", *each[2:4]) for each in pmu.findings] + [
+        ("gap", *gap) for gap in pmu.gaps if gap[1] - gap[0] >= 1
+    ]
     rectangles = (
         f'<rect class="{kind}" x="{place(start):.2f}" width="{max(place(stop) - place(start), 0.5):.2f}" height="1"/>'
         for kind, start, stop in marks
@@ -103,14 +115,27 @@ def _unlisted(survey: Survey) -> list[str]:
 
 
 def _cells(pmu: Pmu) -> tuple:
-    availability, accuracy, timeliness = ("-" if each is None else percent(each) for each in (pmu.availability, pmu.accuracy, pmu.timeliness))
+    availability, accuracy, timeliness = (
+        "-" if each is None else percent(each) for each in (pmu.availability, pmu.accuracy, pmu.timeliness)
+    )
     gap = f"{pmu.longest_gap:,.2f} s"
-    return pmu.station, ", ".join(_kinds(pmu)), availability, gap, accuracy, pmu.bad_readings, timeliness, pmu.time_quality or "-"
+    return (
+        pmu.station,
+        ", ".join(_kinds(pmu)),
+        availability,
+        gap,
+        accuracy,
+        pmu.bad_readings,
+        timeliness,
+        pmu.time_quality or "-",
+    )
 
 
 def _extent(survey: Survey, count: int) -> str:
     clocks = sorted((pmu.clock for pmu in survey.pmus), key=lambda clock: (clock.dated, clock.timed))
-    span = f", from {clocks[0].spell(survey.periods[0][0])} to {clocks[-1].spell(survey.periods[-1][1])}" if clocks else ""
+    span = (
+        f", from {clocks[0].spell(survey.periods[0][0])} to {clocks[-1].spell(survey.periods[-1][1])}" if clocks else ""
+    )
     mixed = len({clock.dated for clock in clocks}) > 1
     return f"{plural(len(survey.pmus), 'PMU')} in {plural(count, 'file')}{'' if mixed else span}"
 

@@ -150,7 +150,9 @@ def _read(export: Export, spool: Path, each_file: bool, workers: Workers) -> _Vi
     series = export.parts if isinstance(export, Recording) else ()
     # A file also answers for the hole that follows it.
     stops = [max(part.span.stop, later.span.start) for part, later in pairwise(series)] + [export.frames]
-    parts = [Counts(export, range(part.span.start, stop)) for part, stop in zip(series * each_file, stops, strict=False)]
+    parts = [
+        Counts(export, range(part.span.start, stop)) for part, stop in zip(series * each_file, stops, strict=False)
+    ]
     silences, pieces = RunTracker(len(fleet.stations)), list[tuple[int, int]]()
 
     def span(start: int, stop: int) -> Span:
@@ -170,19 +172,27 @@ def _read(export: Export, spool: Path, each_file: bool, workers: Workers) -> _Vi
                 if counts.frames.start < segment.stop and segment.start < counts.frames.stop:
                     counts.add(segment)
             lost = np.isnan(segment.values).T.copy()
-            runs = silences.add(np.transpose([lost[own].all(axis=0) for own in fleet.stations]), segment.stop == export.frames)
+            runs = silences.add(
+                np.transpose([lost[own].all(axis=0) for own in fleet.stations]), segment.stop == export.frames
+            )
             for k, stint in enumerate(stints):
                 own = runs.where(runs.channel == k)
                 own = own.where(np.argsort(-own.length)[:_KEPT_GAPS])
                 stint.gaps = _longest(stint.gaps + list(map(span, own.start, own.stop)))
     for stint, members in zip(stints, fleet.stations, strict=True):
         readings = export.frames - whole.missing[members]
-        stint.present = {export.channels[k].name: count / clock.rate for k, count in zip(members, readings.tolist(), strict=True)}
+        stint.present = {
+            export.channels[k].name: count / clock.rate for k, count in zip(members, readings.tolist(), strict=True)
+        }
         stint.readings, stint.bad = int(readings.sum()), int(whole.suspect[members].sum())
     for covered, states in _time_states(export):
         for k in set(fleet.station[covered]):
             stints[k].states += states
-    named = zip(parts, ([part.path] for part in series), strict=True) if parts else [(whole, list(export.paths))] * each_file
+    named = (
+        zip(parts, ([part.path] for part in series), strict=True)
+        if parts
+        else [(whole, list(export.paths))] * each_file
+    )
     files = [(span(each.frames.start, each.frames.stop), each.inspection(paths)) for each, paths in named]
     return _Visit(stints, files, pieces, export.failures if isinstance(export, Recording) else {})
 
@@ -198,7 +208,11 @@ def _time_states(export: Export) -> Iterator[tuple[list[int], Counter[int]]]:
     first = 0
     for file in export.files:
         # A verdict of good or bad says nothing of time.
-        status = [each for each in file.layout.status if not (each.answers or each.example.isalpha()) or each.bits == STATE_FLAGS]
+        status = [
+            each
+            for each in file.layout.status
+            if not (each.answers or each.example.isalpha()) or each.bits == STATE_FLAGS
+        ]
         for table in file.source.chunks([each.column for each in status]) if status else ():
             for each, column in zip(status, table.columns, strict=True):
                 words = each.decode(column.drop_null())
@@ -215,7 +229,9 @@ def _label(stints: list[_Stint]) -> None:
     for stint in sorted(stints, key=lambda stint: stint.span):
         groups[stint.station, () if stint.station else tuple(sorted(stint.present))].append(stint)
     for (station, _), group in groups.items():
-        words = [[re.findall(r"[^/\\_ .]+", str(path.with_name(stem(path)))) for path in stint.paths] for stint in group]
+        words = [
+            [re.findall(r"[^/\\_ .]+", str(path.with_name(stem(path)))) for path in stint.paths] for stint in group
+        ]
         steady = [[each[0] if len(set(each)) == 1 else "" for each in zip_longest(*own, fillvalue="")] for own in words]
         telling = {
             place
@@ -226,7 +242,9 @@ def _label(stints: list[_Stint]) -> None:
         }
         # A word that changes within a recording tells the time.
         telling = {place for place in telling if all(own[place : place + 1] != [""] for own in steady)} or telling
-        telling |= {place - 1 for place in telling if place and all("".join(own[place : place + 1]).isdigit() for own in steady)}
+        telling |= {
+            place - 1 for place in telling if place and all("".join(own[place : place + 1]).isdigit() for own in steady)
+        }
         for stint, own in zip(group, steady, strict=True):
             name = "_".join(filter(None, (word for place, word in enumerate(own) if place in telling)))
             if not (name or station):  # the last word that is no date or time
@@ -237,7 +255,9 @@ def _label(stints: list[_Stint]) -> None:
 
 def _examine(visits: list[_Visit], spools: list[Path]) -> Iterator[Finding]:
     examiners = defaultdict[int, Examiner](Examiner)
-    for _, number, place in sorted((first, k, place) for k, visit in enumerate(visits) for first, place in visit.pieces):
+    for _, number, place in sorted(
+        (first, k, place) for k, visit in enumerate(visits) for first, place in visit.pieces
+    ):
         with spools[number].open("rb") as file:
             file.seek(place)
             piece: Vitals = pickle.load(file)

@@ -3,14 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from banasdr.channels import Channel
 from banasdr.naming import listing
-from banasdr.prepare.health import inputs, timing
+from banasdr.prepare.health import drifts, frequencies, inputs, shifts
+from banasdr.prepare.health.areas import Timing
 from banasdr.prepare.health.chart import LASTING, Chart, Habit, Kind, Symptom
 from banasdr.prepare.health.steps import find_steps
 from banasdr.prepare.health.vitals import Vitals, measure
@@ -20,7 +20,7 @@ from banasdr.series.axes import PerChannel
 
 __all__ = ["Examiner", "Finding", "Meter", "Vitals", "find_sick"]
 
-STRETCH, _MARGIN = 600, 60
+_STRETCH, _MARGIN = 600, 60
 """Seconds that are examined at once, and seen on either side of them."""
 _CELLS = 200_000
 """Measured at once."""
@@ -80,7 +80,7 @@ class Examiner:
 
     def add(self, *pieces: Vitals) -> None:
         for vitals in pieces:
-            while self._pieces and vitals.first >= self._start() + STRETCH + _MARGIN:
+            while self._pieces and vitals.first >= self._start() + _STRETCH + _MARGIN:
                 self._examine()
             self._pieces.append(vitals)
             for station in {channel.station for channel in vitals.channels}:
@@ -97,13 +97,17 @@ class Examiner:
         return int(max(self._next, min(piece.first for piece in self._pieces)))
 
     def _examine(self) -> None:
-        start, stop = self._start(), self._start() + STRETCH
+        start, stop = self._start(), self._start() + _STRETCH
         near = [piece.during(start - _MARGIN, stop + _MARGIN) for piece in self._pieces]
         vitals = Vitals.join([piece for piece in near if piece.stop > piece.first])
         chart = examine(vitals, self._habits)
-        for channel in compress(chart.channels, chart.live.any(axis=1)):
-            self._habits[channel] = self._habits[channel]._replace(lived=True)
-        self._symptoms += [each for each in chart.symptoms if each.start < stop and (each.start if each.step else each.stop) >= start]
+        for channel, live in zip(chart.channels, chart.live, strict=True):
+            if live.any():
+                held = math.nan if live[-1] else self._habits[channel].stuck_at
+                self._habits[channel] = self._habits[channel]._replace(lived=True, stuck_at=held)
+        self._symptoms += [
+            each for each in chart.symptoms if each.start < stop and (each.start if each.step else each.stop) >= start
+        ]
         self._next = stop
         over = all(piece.stop <= stop for piece in self._pieces)
         self._pieces = [piece for piece in self._pieces if piece.stop > stop - _MARGIN and not over]
@@ -117,34 +121,36 @@ def examine(vitals: Vitals, habits: defaultdict[Channel, Habit]) -> Chart:
             inputs.find_dead(chart)
             inputs.find_stuck(chart)
             inputs.find_noisy(chart)
-            areas = timing.Timing(chart).areas
-            for area in areas:
-                for check in (timing.find_signs, timing.find_shifts, timing.find_biases, timing.find_drifts, timing.find_slips):
-                    check(area)
+            for area in (areas := Timing(chart).areas):
+                frequencies.find_signs(area)
+                shifts.find_shifts(area)
+                frequencies.find_biases(area)
+                drifts.find_drifts(area)
+                drifts.find_slips(area)
             find_steps(chart, areas)
     return chart
 
 
 def find_sick(segment: Segment, channels: Sequence[Channel], rate: float) -> PerChannel:
     """Whether each channel's PMU shows a fault within these frames."""
-    if len(stations := {channel.station for channel in channels}) > 1:
+    sick = set[str]()
+    if len({channel.station for channel in channels}) > 1:
         meter = Meter(channels, rate, -segment.start / rate)
-        pieces = meter.add(segment) + meter.finish()
-        stations = {each.station for each in examine(Vitals.join(pieces), defaultdict(Habit)).symptoms} if pieces else set()
-        return np.array([channel.station in stations for channel in channels])
-    return np.zeros(len(channels), bool)
+        if pieces := meter.add(segment) + meter.finish():
+            sick = {each.station for each in examine(Vitals.join(pieces), defaultdict(Habit)).symptoms}
+    return np.array([channel.station in sick for channel in channels])
 
 
 def _until_undone(symptoms: list[Symptom], ends: dict[str, int]) -> list[Symptom]:
     """A step stands until others have made up for it."""
     found, standing = [each for each in symptoms if not each.step], dict[tuple[Channel, ...], Symptom]()
     for each in sorted((each for each in symptoms if each.step), key=lambda each: each.start):
-        if (earlier := standing.pop(each.channels, None)) is None:
-            standing[each.channels] = each
-        elif abs(left := shortest(np.array(earlier.step + each.step), math.tau * (each.kind != "scale_step"))) < abs(each.step) / 4:
+        earlier = standing.pop(each.channels, each._replace(step=0))
+        left = float(shortest(np.array(earlier.step + each.step), math.tau * (each.kind != "scale_step")))
+        if abs(left) < abs(each.step) / 4:
             found.append(earlier._replace(stop=each.start))
         else:
-            standing[each.channels] = earlier._replace(step=float(left))
+            standing[each.channels] = earlier._replace(step=left)
     return found + [each._replace(stop=ends[each.station]) for each in standing.values()]
 
 

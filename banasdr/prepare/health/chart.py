@@ -79,12 +79,25 @@ class Chart:
         members = self.fleet.stations[self.fleet.station[row]]
         return members[self.fleet.having(*quantities)[members]]
 
+    def habit(self, row: int) -> Habit:
+        """With the finest step that the channel has shown."""
+        habit = self.habits[self.channels[row]]
+        values = np.unique(np.array([self.low[row], self.level[row], self.high[row]])[:, self.seen[row]])
+        return habit._replace(quantum=min(habit.quantum, np.diff(values).min(initial=np.inf)))
+
     def amount(self, row: int, value: float, digits: int = 6) -> str:
         channel = self.channels[row]
         return f"{value:.{digits}g} {channel.unit or ('Hz' if channel.quantity == 'f' else '')}".strip()
 
     def note(
-        self, kind: Kind, rows: Rows, start: float, stop: float, evidence: str, step: float = 0, unless_live: bool = False
+        self,
+        kind: Kind,
+        rows: Rows,
+        start: float,
+        stop: float,
+        evidence: str,
+        step: float = 0,
+        unless_live: bool = False,
     ) -> None:
         channels = tuple(self.channels[row] for row in rows)
         span = self.first + float(start), self.first + float(stop)

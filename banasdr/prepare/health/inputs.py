@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from banasdr.prepare.health.chart import LASTING, Chart, Habit, lasting
+from banasdr.prepare.health.chart import LASTING, Chart, lasting
 from banasdr.prepare.health.vitals import TICKS
 from banasdr.series import robust
 from banasdr.series.angles import shortest
@@ -18,31 +18,38 @@ _NEAR, _SIDE = 30, 3
 
 
 def find_dead(chart: Chart) -> None:
-    """A bus may be de-energised. So an input is dead only if it fell to zero unfelt, or reads what no bus gives."""
-    fleet, still = chart.fleet, chart.low == chart.high
-    volts, hertz, unfed = fleet.having("vm")[:, None], fleet.having("f")[:, None], chart.unfed[fleet.station]
-    fed, zero = fleet.totals(chart.live & volts)[fleet.station] > 0, still & (chart.level == 0)
-    absurd = hertz & still & (abs(chart.level - 55) > 6) & (abs(chart.level) > 2)
-    for row, start, stop in lasting((volts & chart.seen & ~chart.live) | (hertz & zero & fed) | absurd, chart.live):
-        channel, own, level = chart.channels[row], chart.beside(row, "vm"), robust.median(chart.level[row, start:stop])
-        habit, onset = chart.habits[channel], slice(max(start - 2, 0), start + 1)
-        if hertz[row] and not unfed[row, start]:
-            dead = True
-        elif chart.live[own if hertz[row] else row, onset].any():
+    """A bus may be de-energised. So an input is dead only if it fell unfelt, or reads what no bus gives."""
+    fleet, off = chart.fleet, chart.seen & ~chart.live
+    volts, unfed = fleet.having("vm")[:, None], chart.unfed[fleet.station]
+    # A frequency that takes many values far from 50 and 60 is in another unit.
+    least, most = robust.quantiles(np.where(off & ~unfed, chart.level, np.nan), 0, 1)
+    hertz = (fleet.having("f") & ~(most > least))[:, None]
+    absurd = hertz & (chart.low == chart.high) & (abs(chart.level - 55) > 10) & ~(unfed & (chart.level == 0))
+    for row, start, stop in lasting(off & (volts | absurd), chart.live):
+        channel, level = chart.channels[row], float(robust.median(chart.level[row, start:stop]))
+        own, habit = [row] if volts[row] else chart.beside(row, "vm"), chart.habits[channel]
+        onset, beside = slice(max(start - 2, 0), start + 1), hertz[row, 0] and unfed[row, start]
+        if hertz[row] and not beside:
+            dead = level != 1  # per unit
+        elif chart.live[own, onset].any():
             flows = volts[row] and _flows(chart, row, start, stop) and level < chart.level[row, onset.start] / 5
-            dead = (chart.cuts[own if hertz[row] else row, onset].any() or flows) and not _is_felt(chart, start)
+            dead = (chart.cuts[own, onset].any() or flows) and not _is_felt(chart, start)
         else:  # some PMUs give an absurd frequency on a dead bus too
-            dead = (habit.stuck_at == 0 or (hertz[row, 0] and not habit.lived)) and not chart.live[own if hertz[row] else row, :start].any()
+            dead = not chart.live[own, :start].any() and (habit.stuck_at == 0 or (beside and not habit.lived))
         if dead:
-            beside = ", with no voltage" if hertz[row] and unfed[row, start] else ""
-            chart.note("dead", [row], start, stop, f"reads {chart.amount(row, level, 5)}{beside}")
+            chart.note(
+                "dead",
+                [row],
+                start,
+                stop,
+                f"reads {chart.amount(row, level, 5)}{', with no voltage' if beside else ''}",
+            )
             chart.habits[channel] = habit._replace(stuck_at=0)
-    for row in np.flatnonzero(volts[:, 0] & ~chart.live.any(axis=1) & (chart.seen.sum(axis=1) >= LASTING)):
-        nil, phasor = not chart.peak[row], (fleet.length == row).sum() > 1
-        phasor &= chart.peak[row] < 10 * robust.median(chart.level[row])
-        flows = _flows(chart, row, 0, chart.seconds)
-        if (unfed[row, chart.seen[row]].all() and (nil or phasor)) or (nil and flows):
-            start, stop = np.flatnonzero(chart.seen[row])[[0, -1]]
+    for row in np.flatnonzero(volts[:, 0] & ~chart.live.any(axis=1) & (off.sum(axis=1) >= LASTING)).tolist():
+        nil, flows = not chart.peak[row], _flows(chart, row, 0, chart.seconds)
+        hums = (fleet.length == row).sum() > 1 and chart.peak[row] < 10 * robust.median(chart.level[row])
+        if (unfed[row, off[row]].all() and (nil or hums)) or (nil and flows):
+            start, stop = np.flatnonzero(off[row])[[0, -1]]
             evidence = f"reads {'0' if nil else 'only noise'} throughout" + (", while current flows" if flows else "")
             chart.note("dead", [row], start, stop + 1, evidence, unless_live=True)
 
@@ -71,15 +78,16 @@ def find_stuck(chart: Chart) -> None:
         held, rests = level[row, start], start + np.flatnonzero(still[row, start:stop])
         if len(rests) < max(LASTING, 4 * moving[row, start:stop].sum()) or not (held or chart.fleet.angle[row]):
             continue
-        start, stop, channel, habit = rests[0], rests[-1] + 1, chart.channels[row], _habit(chart, row)
+        start, stop, channel, habit = rests[0], rests[-1] + 1, chart.channels[row], chart.habit(row)
         peers = (chart.fleet.quantity == chart.fleet.quantity[row]) & chart.live[:, start:stop].any(axis=1)
         peers[row] = False
         stirring = moving[peers, start + 1 : stop - 1].mean(axis=1) > 0.5
         if chart.live[row].sum() - len(rests) > _SIDE:
-            # Where its like rest too, all may have frozen. But a simulation lies flat before its event, and settles after.
+            # Where its like rest too, all may have frozen. But a simulation lies flat, or settles.
             last = (chart.high - chart.low)[row, max(start - _SIDE, 0) : start]
             alone = 2 * stirring.sum() >= peers.sum() and (peers.any() or start > _SIDE or moving[:, start].any())
-            stuck = (alone or (last > 5 * habit.quantum).sum() > 1) and _was_restless(chart, row, start, stop, habit.quantum)
+            sudden = (last > 10 * habit.quantum).sum() > 1
+            stuck = (alone or sudden) and _was_restless(chart, row, start, stop, habit.quantum)
         else:  # it never moves, though its digits are fine enough to show the noise that its like have
             fine = _resolution(held) < 1e-4 * abs(held) and channel.quantity in ("vm", "va")
             stuck = fine and 2 * stirring.sum() > peers.sum()
@@ -135,12 +143,6 @@ def _resolution(value: float) -> float:
     return 10.0 ** -len(f"{value:.7f}".rstrip("0").partition(".")[2])
 
 
-def _habit(chart: Chart, row: int) -> Habit:
-    habit = chart.habits[chart.channels[row]]
-    values = np.unique(np.array([chart.low[row], chart.level[row], chart.high[row]])[:, chart.seen[row]])
-    return habit._replace(quantum=min(habit.quantum, np.diff(values).min(initial=np.inf)))
-
-
 def find_noisy(chart: Chart) -> None:
     """An input's noise is white and its own. An oscillation has a tone, and a rough load shows in other channels."""
     fleet, found = chart.fleet, []
@@ -149,7 +151,7 @@ def find_noisy(chart: Chart) -> None:
     noise[fleet.having("im")[:, None] & (chart.level < chart.peak[:, None] / 2)] = np.nan  # a light load is rough
     floor = np.array([_AUDIBLE.get(channel.quantity, np.inf) for channel in chart.channels])
     calm = robust.median(noise[:, : chart.seconds // 5 * 5].reshape(len(noise), -1, 5))
-    usual = np.fmin(robust.quantiles(calm, 0.1)[0], [chart.habits[each].noise for each in chart.channels])
+    usual = np.fmin(robust.quantiles(calm, 0.05)[0], [chart.habits[each].noise for each in chart.channels])
     for channel, each in zip(chart.channels, usual, strict=True):
         chart.habits[channel] = chart.habits[channel]._replace(noise=each)
     typical, limit = robust.median(noise), np.maximum(_NOISIER * usual, floor)
@@ -160,11 +162,12 @@ def find_noisy(chart: Chart) -> None:
             limit[like] = np.minimum(limit[like], _APART * np.maximum(_NOISIER * peers, floor[like]))
     for row, start, stop in lasting(noise > limit[:, None], noise < limit[:, None] / 2):
         size, share = robust.median(np.array([chart.noise[row, start:stop], noise[row, start:stop]]))
-        rounding = 2 * size < 3 * _habit(chart, row).quantum
+        rounding = 2 * size < 3 * chart.habit(row).quantum
         if not rounding and _is_own_noise(chart, row, start, stop, size):
             own = share > _NOISIER * usual[row] > 0
             ratio = share / (usual[row] if own else robust.median(typical[fleet.quantity == fleet.quantity[row]]))
-            against = f", {ratio:.0f} times {'its usual' if own else 'that of the other PMUs'}" if 2 < ratio < np.inf else ""
+            usually = "its usual" if own else "that of the other PMUs"
+            against = f", {ratio:.0f} times {usually}" if 2 < ratio < np.inf else ""
             chart.note("noisy", [row], start, stop, f"has noise of {chart.amount(row, size, 2)} RMS{against}")
             found.append(([row], start, stop))
     for each in found:  # only now, as each is a witness to the others

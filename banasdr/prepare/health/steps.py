@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from banasdr.prepare.health.areas import Area
 from banasdr.prepare.health.chart import LASTING, Chart
-from banasdr.prepare.health.timing import QUORUM, Area
 from banasdr.series import robust
 from banasdr.series.angles import shortest
 
 _LEAST = {"vm": 0.0275, "im": 0.09, "va": np.radians(3), "ia": np.radians(20)}
 """As a logarithm, or in radians. A tap changer moves a voltage by less."""
+_WITNESSES = {"vm": ("im", "ia", "q", "va"), "im": ("ia",), "va": ("im",), "ia": ("im",)}
+"""A real step would show in these. Unless a PMU has one of them, nobody knows."""
 _BEYOND_GRIDS = 0.3
 """No live bus stays this far from its voltage, so such a step needs no witness."""
 _FELT = 0.002
@@ -24,49 +26,57 @@ def find_steps(chart: Chart, areas: list[Area]) -> None:
     least = np.array([_LEAST.get(channel.quantity, np.inf) for channel in chart.channels])
     leaps, done = robust.steps(standing), np.zeros(standing.shape, bool)
     for row, second in np.argwhere(abs(leaps) > least[:, None]):
-        known = not fleet.angle[row] or home[row].holds(row, second - 2 * LASTING, second + 2 * LASTING)
-        if known and not done[row, second] and _SIDE <= second <= chart.seconds - LASTING:
-            done[_judge(chart, standing, row, second), second] = True
+        last = np.flatnonzero(np.isfinite(standing[row, :second]))[-1] + 1  # a PMU restarts to take a setting
+        if done[row, second] or not _is_clean(chart, standing, row, last, second):
+            continue
+        if not fleet.angle[row] or home[row].holds(row, last - 2 * LASTING, second + 2 * LASTING):
+            done[_judge(chart, standing, row, last, second), second] = True
 
 
-def _judge(chart: Chart, standing: np.ndarray, row: int, second: int) -> np.ndarray:
-    """Note a step if it is a fault. Returns the channels that made it."""
-    fleet, angle = chart.fleet, chart.fleet.angle[row]
-    last = np.flatnonzero(standing[row, :second] == standing[row, :second])[-1] + 1  # a PMU restarts to take a setting
-    left, right = slice(max(last - LASTING, 0), last), slice(second, second + LASTING)
-    step = standing[row, second] - standing[row, last - 1]
-    wobble = robust.quantiles(abs(np.r_[standing[row, left] - standing[row, last - 1], standing[row, right] - standing[row, second]]), 0.9)[0]
-    if not wobble < min(0.2 * abs(step), 0.1) or min(chart.live[row, left].sum() - _SIDE, chart.live[row, right].sum() - LASTING / 2) < 0 or (chart.seen[row] & ~chart.live[row])[last:second].any():
-        return np.array([row])
+def _is_clean(chart: Chart, standing: np.ndarray, row: int, last: int, second: int) -> bool:
+    """Whether a channel goes from one steady level to another within a tick or two."""
+    before, after = standing[row, max(last - LASTING, 0) : last], standing[row, second : second + LASTING]
+    step, angle = abs(after[0] - before[-1]), chart.fleet.angle[row]
+    wobble = robust.quantiles(abs(np.r_[before - before[-1], after - after[0]]), 0.9)[0]
+    rings = angle and robust.largest(np.diff(after)) > 3 * robust.largest(np.diff(before)) + step / 100
     track = robust.hold(chart.track(row, last - 1, second + 1).astype(float))
-    track = 2 * np.pi * track / fleet.period[row] if angle else np.log(track)
-    if robust.largest(shortest(track[2:] - track[:-2], 2 * np.pi * angle)) < 0.8 * abs(step):
-        return np.array([row])
-    change = robust.median(standing[:, right][:, :_SIDE]) - robust.median(standing[:, left][:, -_SIDE:])
-    usual = 2 * robust.median(abs(np.hstack([np.diff(standing[:, side]) for side in (left, right)])))
-    step, own = change[row], fleet.station == fleet.station[row]
-    kin = fleet.angle if angle else (fleet.quantity == fleet.quantity[row]) | fleet.having("p", "q")
-    made = own & kin & (abs(shortest(change - step, 2 * np.pi * angle)) < 0.02 * abs(step) + 4 * (usual + usual[row]))
-    made &= abs(change) > abs(step) / 2
-    witnesses = (own | fleet.having("vm")) & ~made & ~(fleet.having("p", "q") & angle)
-    # A line that opens leaves no reading to compare, and a current is switched far more often than its ratio is.
-    switched = own & chart.sizes & (chart.live[:, last - 1] != chart.live[:, second + 1]) & chart.seen[:, last - 1] & chart.seen[:, second + 1]
-    floor = np.where(own, _FELT, max(_FELT, min(abs(step), 0.1) / 10)) * np.sqrt(second - last + 1)
-    if chart.channels[row].quantity == "im":
-        floor[own] /= 10
-    felt = (witnesses & (abs(change) > np.minimum(4 * usual, 0.1) + floor)).any() or switched.any()
-    felt |= angle and np.count_nonzero(~own & fleet.having("va") & (abs(change) > abs(step) / 4)) >= QUORUM
-    watched = witnesses & own & (change == change)
-    needs = {"vm": ("im", "ia", "q", "va"), "im": ("ia",)}.get(chart.channels[row].quantity, ("im",))
-    wild = chart.channels[row].quantity == "vm" and abs(step) > _BEYOND_GRIDS
+    track = 2 * np.pi * track / chart.fleet.period[row] if angle else np.log(track)
+    return bool(
+        min(np.isfinite(before).sum(), np.isfinite(after).sum()) >= LASTING / 2
+        and not (chart.seen[row] & ~chart.live[row])[last:second].any()
+        and not rings
+        and wobble < min(0.2 * step, 0.1)
+        and robust.largest(shortest(track[2:] - track[:-2], 2 * np.pi * angle)) > 0.8 * step
+    )
+
+
+def _judge(chart: Chart, standing: np.ndarray, row: int, last: int, second: int) -> np.ndarray:
+    """Note a step between two seconds, if nothing felt it. Returns the channels that made it."""
+    fleet, angle, quantity = chart.fleet, chart.fleet.angle[row], chart.channels[row].quantity
+    before, after = standing[:, max(last - LASTING, 0) : last], standing[:, second : second + LASTING]
+    change = robust.median(after[:, :_SIDE]) - robust.median(before[:, -_SIDE:])
+    chance = 5 * robust.quantiles(abs(np.diff(before)), 0.7)[0]
+    step, own, powers = change[row], fleet.station == fleet.station[row], fleet.having("p", "q")
+    made = own & (fleet.angle if angle else fleet.having(quantity) | powers) & (abs(change) > abs(step) / 2)
+    made &= abs(shortest(change - step, 2 * np.pi * angle)) < 0.02 * abs(step) + chance + chance[row]
     rows = np.r_[row, np.setdiff1d(np.flatnonzero(made), row)]
-    if not felt and (wild or (watched & fleet.having(*needs)).any()):
-        if not angle:
-            was, now = (chart.amount(row, chart.level[row, at]) for at in (last - 1, second + 1))
-            evidence = f"steps from {was} to {now}, by a factor of {np.exp(step):.4g}, and no other channel feels it"
-            chart.note("scale_step", rows, second, chart.seconds, evidence, step)
-        else:
-            clock = made.sum() > 1 and (made | ~(own & fleet.angle & (change == change))).all()
-            evidence = f"jumps by {np.degrees(step):+.1f}° against the other PMUs, and no magnitude feels it"
-            chart.note("time_shift" if clock else "angle_step", rows, second, chart.seconds, evidence, step)
+
+    witnesses = (own | fleet.having("vm")) & ~made & ~(powers & angle)
+    # A current is switched far more often than its ratio is, and then the rest barely stirs.
+    floor = np.where(own, _FELT / 10 if quantity == "im" else _FELT, max(_FELT, min(abs(step), 0.1) / 10))
+    felt = witnesses & (abs(change) > np.minimum(chance, 0.1) + floor * np.sqrt(second - last + 1))
+    sides = [last - 1, second + 1]
+    switched = own & chart.sizes & (chart.live[:, sides].sum(axis=1) == 1) & chart.seen[:, sides].all(axis=1)
+    region = angle & ~own & fleet.having("va") & (abs(change) > chance + abs(step) / 10)
+    watched = witnesses & own & np.isfinite(change) & fleet.having(*_WITNESSES[quantity])
+    if felt.any() or switched.any() or region.any():
+        return rows
+    if angle and watched.any():
+        clock = len(rows) > 1 and made[own & fleet.angle & np.isfinite(change)].all()
+        evidence = f"jumps by {np.degrees(step):+.1f}° against the other PMUs, and no magnitude feels it"
+        chart.note("time_shift" if clock else "angle_step", rows, second, chart.seconds, evidence, step)
+    elif watched.any() or (quantity == "vm" and abs(step) > _BEYOND_GRIDS):
+        was, now = (chart.amount(row, level) for level in chart.level[row, sides])
+        evidence = f"steps from {was} to {now}, by a factor of {np.exp(step):.4g}, and no other channel feels it"
+        chart.note("scale_step", rows, second, chart.seconds, evidence, step)
     return rows

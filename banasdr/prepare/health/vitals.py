@@ -86,9 +86,9 @@ def measure(segment: Segment, channels: Sequence[Channel], rate: float, origin: 
     levels = robust.quantiles(by_second(now), 0.1, 0.5, 0.9)
     bad, cause = take(segment.doubt, frame, 0) >= CLEARLY_BAD, take(segment.cause, frame, 0)
     cuts = np.zeros(noise.shape)
-    for row in np.flatnonzero(((now == 0) | (after == 0)).any(axis=1) & [channel.quantity == "vm" for channel in own]):
-        second = np.floor((segment.start + _cuts(segment.values[:, columns[row]])) / rate + origin) - seconds.start
-        cuts[row] = np.isin(np.arange(len(seconds)), second)
+    for k in np.flatnonzero(((now == 0) | (after == 0)).any(axis=1) & [channel.quantity == "vm" for channel in own]):
+        second = np.floor((segment.start + _cuts(segment.values[:, columns[k]])) / rate + origin) - seconds.start
+        cuts[k] = np.isin(np.arange(len(seconds)), second)
 
     row, tick = np.divmod(np.flatnonzero(np.isnan(now)), len(frame))
     half = shortest(after[row, tick] - before[row, tick], period[row]) / 2

@@ -1,0 +1,60 @@
+"""A frequency against its own angle's slope, and both against the other PMUs."""
+
+import numpy as np
+
+from banasdr.prepare.health.areas import Area
+from banasdr.prepare.health.chart import LASTING, follows, lasting, spread
+from banasdr.prepare.health.shifts import FILTER, WAVE
+from banasdr.series import robust
+
+_BIAS, _LONE_BIAS = 0.0025, 0.004
+"""Hertz, with two witnesses and with one. IEEE C37.118.1 allows an error of 0.005, noise included."""
+
+
+def find_signs(area: Area) -> None:
+    """An angle turns forwards when the frequency is above nominal."""
+    timing, chart = area.timing, area.chart
+    grid, witness = area.consensus(timing.told(area.voters)), np.full(timing.hertz.shape, np.nan)
+    witness[area.rows] = grid
+    for pmu in area.pmus:
+        rows, own = timing.clocked(pmu), timing.hertz[timing.frequency[pmu]]
+        witness[rows[chart.fleet.angle[rows]]] = np.where(own == own, own, grid)
+    along, against = abs(timing.hertz - witness), abs(timing.hertz + witness)
+    for row, start, stop in lasting(against < along / 2, along < against / 2):
+        own, other = timing.hertz[row, start:stop], witness[row, start:stop]
+        mirrored = follows(-own, other) and spread(own + other) < 0.3 * spread(own - other)
+        if mirrored and not follows(own, grid[start:stop]):
+            furthest = np.nanargmax(np.where(against < along / 2, along, np.nan)[row, start:stop])
+            at = f"{1e3 * own[furthest]:+.1f} mHz off nominal where {1e3 * other[furthest]:+.1f} mHz is due"
+            if chart.fleet.angle[row]:
+                chart.note("angle_sign", [row], start, stop, f"turns the wrong way: its slope is {at}")
+            else:
+                chart.note("frequency_sign", [row], start, stop, f"is mirrored: it is {at}")
+            right = np.flatnonzero(along[row] < against[row] / 2)  # near nominal, the sign does not show
+            span = right[right < start].max(initial=0), right[right >= stop].min(initial=chart.seconds)
+            timing.blank(np.array([row]), *span)
+
+
+def find_biases(area: Area) -> None:
+    timing, chart = area.timing, area.chart
+    pmus = area.pmus[timing.frequency[area.pmus] >= 0]
+    reading, slope = timing.hertz[timing.frequency[pmus]], timing.hertz[timing.angle[pmus]]
+    grid, turning = area.consensus(timing.told(area.voters)), area.consensus(timing.hertz[timing.angle[area.voters]])
+    own = (slope == slope).sum(axis=1) >= LASTING
+    witness = np.where(own[:, None], slope, grid)
+    for sign in (1, -1):
+        excess = sign * (reading - witness)
+        for pmu, start, stop in lasting(excess > _BIAS, excess < _BIAS * 2 / 3):
+            span = slice(start, stop)
+            bias = robust.median(excess[pmu, span])
+            steady = spread(excess[pmu, span]) < bias and follows(reading[pmu, span], witness[pmu, span])
+            steady |= own[pmu] and follows(slope[pmu, span], grid[span])
+            # A frequency that only lags behind a ramp is off for no longer than its delay explains.
+            lag = (2 * FILTER if own[pmu] else WAVE) * np.ptp(robust.quantiles(witness[pmu, span], 0, 1))
+            least = max(_BIAS if own[pmu] and np.isfinite(turning[span]).any() else _LONE_BIAS, lag / (stop - start))
+            angle_errs = abs(robust.median((slope[pmu] - turning)[span])) > bias / 2
+            row = timing.frequency[pmus[pmu]]
+            if steady and bias > max(least, chart.habit(row).quantum) and not angle_errs:
+                against = "its own angle's slope" if own[pmu] else "the other PMUs"
+                evidence = f"reads {1e3 * bias:.1f} mHz {'above' if sign > 0 else 'below'} {against}"
+                chart.note("frequency_bias", [row], start, stop, evidence)

@@ -1,0 +1,126 @@
+"""Stamps that are early or late."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+
+from banasdr.prepare.health.areas import QUORUM, Area
+from banasdr.prepare.health.chart import LASTING, follows
+from banasdr.prepare.health.vitals import TICKS
+from banasdr.series import robust
+from banasdr.series.angles import shortest
+from banasdr.series.gaps import interpolate
+
+_WINDOWS = (50, 120, 480)
+"""Seconds in which a shift is sought. It may be a third as long."""
+_BANDS = {0.1: 0.6, 0.2: 0.25, 0.3: 0.15, 0.6: 0.06}
+"""Hertz up to which phases are compared, and the least shift that counts there. Governors delay the slowest swings."""
+FILTER = 0.2
+"""Seconds by which a PMU's own filter may delay its frequency."""
+_BETTER, _EVIDENCE = 2.5, 13
+"""How many times better a shift must fit than none; and the logarithm of that, summed over independent bins."""
+WAVE = 5
+"""Seconds in which a change of frequency crosses any grid."""
+_GAIN = 0.1
+"""The logarithm of how much better it must fit the usual second."""
+_JUMP = 0.0025
+"""Hertz. Less is no jump, however quiet a PMU is."""
+
+
+def find_shifts(area: Area) -> None:
+    """A wrong stamp delays every part of the spectrum alike. The grid delays a swing or two, each by its own amount."""
+    timing, chart = area.timing, area.chart
+    if len(area.voters) < QUORUM or chart.seconds < 2 * LASTING:
+        return
+    pulse, votes = timing.pulse[timing.lead[area.pmus]], np.isin(area.pmus, area.voters)
+    seconds = pulse.reshape(len(pulse), -1, TICKS)
+    off = abs(seconds - robust.median(seconds)[..., None]).reshape(pulse.shape)
+    pulse[off > 8 * robust.quantiles(off, 0.9)[0][:, None] + _JUMP] = np.nan  # a jump would drown every bin
+    wander = pulse[votes] - np.nan_to_num(robust.median(pulse[votes] - area.consensus(pulse[votes], 1)))[:, None]
+    grid, done = area.consensus(wander, 2), np.zeros((len(pulse), chart.seconds), bool)
+    for _, pmu, lag, start, stop in sorted(_delays(pulse, grid, votes), reverse=True):
+        rows = timing.clocked(area.pmus[pmu])
+        if abs(lag) > FILTER * (not chart.fleet.angle[rows[0]]) and not done[pmu, start:stop].any():
+            start, stop, lag = _extent(pulse[pmu], grid, lag, start, stop)
+            if stop - start >= LASTING:
+                how = f"about {abs(lag):.1f} s {'after' if lag > 0 else 'before'} the other PMUs"
+                chart.note("time_shift", rows[:1], start, stop, f"shows the grid's swings {how}")
+                timing.blank(rows, start - LASTING, stop + LASTING)
+                done[pmu, start:stop] = True
+
+
+def _delays(pulse: np.ndarray, grid: np.ndarray, votes: np.ndarray) -> Iterator[tuple[float, int, float, int, int]]:
+    """The evidence, PMU, lag and seconds of each window whose phases fit the grid's far better with a lag.
+
+    Each frequency bin has one say, however strong it is.
+    """
+    series, ticks = np.vstack([pulse, grid]), len(grid)
+    seen, moves = series == series, np.diff(interpolate(series.T).T, prepend=np.nan)
+    # An event does reach some PMUs late, so it is turned down until it says no more than the calm around it.
+    stir = robust.moving_sum(np.nan_to_num(moves).reshape(len(moves), -1, TICKS).sum(axis=-1) ** 2, WAVE)
+    gain = np.fmin(10 * robust.quantiles(np.where(stir > 0, stir, np.nan), 0.3)[0][:, None] / stir, 1) ** 0.5
+    series = np.nancumsum(moves * gain.repeat(TICKS, axis=1), axis=1)
+    for length in sorted({min(window * TICKS, ticks) for window in _WINDOWS}):
+        at = np.linspace(0, ticks - length, -(-2 * ticks // length) - 1).astype(int)[:, None] + np.arange(length)
+        spectra = _spectra(series[:, at])
+        spectra[(seen & seen[-1])[:, at].mean(axis=-1) < 0.5] = np.nan
+        for (band, least), (window, frames) in product(_BANDS.items(), enumerate(at)):
+            bins = np.arange(2, int(band * length / TICKS) + 1)
+            theirs, spin = spectra[:, window, bins], 2j * np.pi * bins * TICKS / length
+            plain = _misfit(theirs[:-1] / theirs[-1])
+            usual = plain[votes & (plain == plain)]
+            if len(usual) < QUORUM or len(bins) < 4:
+                continue
+            odd = np.flatnonzero(plain > max(1.3 * np.sort(usual)[len(usual) // 2], least * band))
+            turns = np.pad(np.exp(1j * np.angle(theirs[odd] / theirs[-1])), ((0, 0), (2, 0)))
+            lags = shortest(np.fft.irfft(turns, 2 * length).argmax(axis=1), 2 * length) / (2 * TICKS)
+            for pmu, lag in zip(odd, lags, strict=True):
+                if not least < abs(lag) < length / TICKS / 3:
+                    continue
+                # A real delay grows along the grid, so it is the closest PMU that counts: not one on the same clock.
+                peers = np.delete(theirs, odd[abs(lags - lag) < 0.06 + abs(lag) / 20], axis=0)
+                peers, whole = peers[np.isfinite(peers[:, 0])], round(lag * TICKS)
+                moved = _spectra(series[pmu, (frames + whole).clip(0, ticks - 1)])[bins]
+                tried = lag + np.linspace(-0.3, 0.3, 7) * min(abs(lag), 2)
+                delayed = (moved * np.exp(np.outer(tried - whole / TICKS, spin)))[:, None] / peers
+                best = np.unravel_index(_misfit(delayed).argmin(), delayed.shape[:2])
+                pair = np.array([theirs[pmu] / peers[_misfit(theirs[pmu] / peers).argmin()], delayed[best]])
+                better, *halves = (np.divide(*_misfit(part)) for part in (pair, *np.array_split(pair, 2, axis=1)))
+                evidence = np.log(better) * len(bins) / 2  # the taper leaves half of the bins independent
+                if better > _BETTER and min(halves) > _BETTER / 2 and evidence > _EVIDENCE:
+                    yield evidence, int(pmu), tried[best[0]], frames[0] // TICKS, frames[-1] // TICKS
+
+
+def _spectra(pieces: np.ndarray) -> np.ndarray:
+    return np.fft.rfft((pieces - pieces.mean(axis=-1, keepdims=True)) * np.hanning(pieces.shape[-1]))
+
+
+def _misfit(ratios: np.ndarray) -> np.ndarray:
+    """How far two spectra's phases lie apart, on average, in radians."""
+    return abs(np.angle(ratios)).sum(axis=-1) / ratios.shape[-1]
+
+
+def _extent(own: np.ndarray, grid: np.ndarray, lag: float, first: int, last: int) -> tuple[int, int, float]:
+    """The span around a window in which a frequency is the grid's, delayed, and that delay more exactly.
+
+    The span is empty unless the delay holds throughout it, and not just in an event.
+    """
+    time, inside = np.arange(len(own)), (first + last) // 2
+    series = np.array([own, grid, np.interp(time - lag * TICKS, time, grid, np.nan, np.nan)])
+    ours, plain, delayed = robust.mean(series.reshape(3, -1, TICKS))
+    misses = ours - np.array([plain, delayed])
+    misses = abs(robust.moving_sum(np.nan_to_num(misses), 1) + misses)  # without the oscillations
+    noise, seen = robust.quantiles(misses[1], 0.3)[0] + 1e-6, np.flatnonzero(ours == ours)
+    gain = np.log((misses[0] + noise) / (misses[1] + noise))
+    total = np.r_[0, np.nan_to_num(gain + _GAIN, nan=1e-6).clip(-1, 1).cumsum()]
+    start, stop = max(total[: inside + 1].argmin(), seen[0]), min(inside + total[inside:].argmax(), seen[-1] + 1)
+    span = slice(start, stop)
+    if 2 * (stop - start) < last - first or not follows(ours[span], delayed[span]):
+        return 0, 0, lag
+    if any(robust.mean(part) < _GAIN for part in np.array_split(gain[span], 3)):
+        return 0, 0, lag
+    slope, miss = np.gradient(delayed)[span], (ours - delayed)[span]
+    steep = abs(slope) > robust.median(abs(slope))
+    rest = robust.median(np.where(steep, (miss - robust.median(miss)) / slope, np.nan))
+    return start, stop, lag - float(np.nan_to_num(rest))

@@ -1,0 +1,85 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from banasdr import io, simulate
+from banasdr.cli import main
+from banasdr.diagnostics.inspection import inspect
+
+START = pd.Timestamp("2026-03-01T23:59:00Z")
+
+
+@pytest.fixture(scope="module")
+def grid():
+    data = simulate.grid(120, 5, events=(), seed=1).round(4)
+    return data.assign(**data.filter(like="Bus2").shift(30).bfill())
+
+
+@pytest.fixture(scope="module")
+def archive(grid, tmp_path_factory):
+    """A file for each PMU and 40 s, all with one header. PMU 2 is late, 3 slower, 4 lacks a file and 5 loses sync."""
+    folder = tmp_path_factory.mktemp("archive")
+    for bus in range(1, 6):
+        data = grid.filter(like=f"Bus{bus}").set_axis(["V Mag", "V Ang", "I Mag", "I Ang", "Freq"], axis=1)
+        data = data.assign(STAT=np.where(data.index >= 90, 0x2000, 0x80)) if bus == 5 else data[:: 3 if bus == 3 else 1]
+        for first, part in data.groupby(data.index // 40 * 40):
+            path = folder / f"{START + pd.Timedelta(seconds=first):%Y-%m-%d}/PMU_{bus}/{first:03.0f}.csv"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if (bus, first) != (4, 40):
+                part.set_axis(START + pd.to_timedelta(part.index, unit="s").round("us")).to_csv(path)
+    return folder
+
+
+def test_an_archive_gets_a_ranked_row_for_each_pmu(archive, tmp_path, capsys):
+    table, page = archive / "health.csv", tmp_path / "health.html"
+    assert main(["inspect", str(archive), "--csv", str(table), "--report", str(page), "--fail-under", "0"]) == 3
+    rows, text = pd.read_csv(table, index_col=0), capsys.readouterr().out
+    assert list(rows.index) == ["PMU_2", "PMU_4", "PMU_5", "PMU_1", "PMU_3"]
+    assert rows.kinds.dropna().to_dict() == {"PMU_2": "time_shift"}
+    assert rows.availability.tolist() == pytest.approx([1, 2 / 3, 1, 1, 1])
+    assert rows.longest_gap.tolist() == [0, 40, 0, 0, 0]
+    assert rows.accuracy["PMU_2"] < 0.1 < 0.999 < rows.accuracy["PMU_1"]
+    assert rows[["timeliness", "time_quality"]].dropna().T.to_dict("list") == {"PMU_5": [0.75, "sync lost"]}
+    assert text.startswith("5 PMUs in 14 files") and len(text.splitlines()) < 15
+    assert " s after the other PMUs" in text and " s after the other PMUs" in page.read_text()
+
+    assert main(["inspect", str(archive), "--json"]) == 0  # and the table is not taken for a recording
+    lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [len(line["files"]) for line in lines] == [1] * 14
+    assert sum(line["missing"] for line in lines) == 40 * 30 * 5
+    assert all(bool(line["findings"]) == ("PMU_2" in line["files"][0]) for line in lines)
+    assert {line["pmus"][0]["station"] for line in lines} == set(rows.index)
+
+
+def test_the_threshold_sets_the_status(grid, tmp_path, capsys):
+    grid.filter(like="Bus1").loc[:20].mask(lambda data: (0 * data + 1).cumsum() > 570).to_csv(
+        path := tmp_path / "a.csv"
+    )
+    statuses = [main(["inspect", str(path), "--fail-under", limit]) for limit in ("94", "96", "101")]
+    assert statuses == [0, 3, 2]
+    assert main(["inspect", str(path), "--csv", str(path)]) == 2
+    (tmp_path / "broken.csv").write_bytes(bytes(range(256)))
+    capsys.readouterr()
+    assert main(["inspect", str(tmp_path), "--fail-under", "96"]) == 2
+    assert "1 file could not be read" in capsys.readouterr().out
+
+
+def test_one_file_gives_the_same_findings_in_python_and_as_json(grid, tmp_path, capsys):
+    grid.to_csv(path := tmp_path / "fleet.csv")
+    assert main(["inspect", str(path), "--json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert len(printed.pop("pmus")) == 5
+    assert printed == inspect(io.open_export(path)).to_dict()
+    assert [list(each) for each in printed["findings"]] == [["station", "kind", "start", "end", "evidence"]]
+
+
+def test_names_stay_text(grid, tmp_path):
+    path, table, page = (tmp_path / name for name in ("in.csv", "out.csv", "out.html"))
+    data = grid.filter(like="Bus1").loc[:20].assign(**{"Bus1:f": lambda data: data["Bus1:f"] + 0.02})
+    data.rename(columns=lambda name: name.replace("Bus1", "=<b>")).to_csv(path)
+    assert main(["inspect", str(path), "--csv", str(table), "--report", str(page)]) == 0
+    row = pd.read_csv(table).iloc[0]
+    assert row.station == "'=<b>" and row.findings.startswith("'=")
+    assert "<b>" not in page.read_text() and "=&lt;b&gt;" in page.read_text()
