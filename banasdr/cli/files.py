@@ -1,8 +1,9 @@
 """Repair one export from disk to disk, window by window: its files, and what covers them all."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from datetime import timezone
 from pathlib import Path
 from threading import Event, Lock
@@ -19,13 +20,15 @@ from banasdr.naming import listing
 from banasdr.prepare.segment import Segment
 from banasdr.prepare.table import as_table, checked
 from banasdr.prepare.timeline import Timeline
+from banasdr.repair.cells import overlap
+from banasdr.repair.fitting import fit_window
 from banasdr.repair.pipeline import RepairedWindow, repair, with_progress
 from banasdr.repair.settings import Settings
 from banasdr.repair.validation import Excerpts, overall, validate
 from banasdr.repair.whole import WholeRepair
 from banasdr.repair.workers import Workers
 from banasdr.results.result import Result
-from banasdr.results.summary import Summary
+from banasdr.results.summary import Summary, Watch
 
 if TYPE_CHECKING:
     from banasdr.results.plots import View
@@ -46,6 +49,18 @@ def timeline_of(export: Export) -> Timeline:
     return Timeline(origin, 1 / export.rate, export.rate, export.frames)
 
 
+@dataclass(frozen=True)
+class _Sparing(Workers):
+    """Fits only the windows that own `wanted` frames. Around those, the screen's verdicts are all that is needed."""
+
+    wanted: range = range(0)
+
+    def map(self, function: Callable, tasks: Iterable[tuple[Any, tuple | None]], depth: float) -> Iterator[tuple]:
+        if function is fit_window:
+            tasks = ((tag, own if own and overlap(own[0].reach, self.wanted) else None) for tag, own in tasks)
+        return super().map(function, tasks, depth)
+
+
 class FileRepair:
     """Keeps of each piece only what the files and the `extras` need: a report, a plot, a saved result."""
 
@@ -61,6 +76,8 @@ class FileRepair:
         self.export, self.settings, self.workers, self.extras = export, settings, workers, extras
         self.name, self.timeline = listing([path.name for path in export.paths], 1), timeline_of(export)
         self.failures: dict[Path, Exception] = {}
+        self.watches: list[Watch] = []
+        """One for each pass."""
         self.summary: Summary | None = None
         """That of the whole export, if a report needs it or one output has it."""
         self.covering, self._counting = bool(extras or validating), False
@@ -93,8 +110,14 @@ class FileRepair:
         alone = [share.span for share in shares] == [range(export.frames)] and type(export) is Export
         if self._digest and self.covering and not alone:
             self.summary, self._counting = Summary(self.settings, self.timeline), True
+        self.watches.append(watch := Watch(self.settings, self.timeline))
         segments = (checked(Segment.raw(*block), self.settings.channels) for block in export.blocks(start=start))
-        pieces = repair(segments, export.frames, self.settings, self.workers)
+        wanted = (
+            range(export.frames)
+            if self.covering
+            else range(shares[0].span.start, max(each.span.stop for each in shares))
+        )
+        pieces = repair(segments, export.frames, self.settings, _Sparing(**vars(self.workers), wanted=wanted))
         if progress:
             pieces = with_progress(pieces, export.frames - start, self.name)
 
@@ -128,6 +151,7 @@ class FileRepair:
             stack.push(abandon)
             for piece in pieces:
                 frames = self._note(piece, stop)
+                watch.add(piece.cells.segment)
                 while waiting and waiting[0].span.start < frames.stop:
                     with guarded(share := waiting.popleft()):
                         active.append(Outlet(share, self.settings, self.timeline))
@@ -140,25 +164,36 @@ class FileRepair:
                     end([outlet for outlet in active if outlet.share.span.stop <= frames.stop])
                     if not (waiting or active or self.covering):
                         break
+            if self.summary and self.summary.watch is None:
+                self.summary.watch = watch
             end(list(active))
         self.covering = False
 
     def finish(self, notes: Sequence[str]) -> list[str]:
         """Write the extras, and return the lines of the validation."""
-        export, extras, lines = self.export, self.extras, []
+        export, extras, lines, pictures = self.export, self.extras, [], dict[str, str]()
+
+        def draw() -> None:
+            with _DRAWING:
+                if self._digest:
+                    from banasdr.results.report import draw_pictures
+
+                    pictures.update(draw_pictures(self._digest))
+                if self._picture:
+                    with atomic_path(extras["plot"]) as scratch:
+                        self._picture.figure().savefig(scratch, dpi=130)
+
         if self._excerpts:
-            validation = validate(self._excerpts, self.settings, self.workers)
+            validation = validate(self._excerpts, self.settings, self.workers, meanwhile=draw)
             if not validation.empty:
                 lines += validation.to_string(float_format="{:.3g}".format).splitlines()
             lines.append(overall(validation))
-        with _DRAWING:
-            if self._digest and self.summary:
-                from banasdr.results.report import write_report
+        else:
+            draw()
+        if self._digest and self.summary:
+            from banasdr.results.report import write_report
 
-                write_report(extras["report"], self.name, self.summary, self._digest, validation, notes)
-            if self._picture:
-                with atomic_path(extras["plot"]) as scratch:
-                    self._picture.figure().savefig(scratch, dpi=130)
+            write_report(extras["report"], self.name, self.summary, self._digest, validation, notes, pictures)
         if self._whole is not None:
             form = as_table(export.label(self._whole.cells.segment.values), export.rate).form
             Result(self._whole, form).save(extras["save"])

@@ -26,6 +26,7 @@ from banasdr.inference.posterior import Engine
 from banasdr.io import Export
 from banasdr.io.archive import Part, find_series, stamp_of
 from banasdr.io.paths import check_outputs, find_inputs, stem
+from banasdr.io.recording import Fleet
 from banasdr.naming import listing, plural
 from banasdr.prepare.timeline import spell_time
 from banasdr.repair.engines import make_engine
@@ -124,7 +125,7 @@ def run(arguments: Namespace) -> int:
             )
             print("".join(f"{line}\n" for line in outcome.lines), end="", flush=True)
     status = max([status, *map(complain, batch.unused())])
-    if len(batch.targets) > 1:
+    if len(batch.targets) > 1 or skipped or batch.failures:
         if tallies:
             print(f"In all: {_totals(tallies)}")
         print(
@@ -151,8 +152,9 @@ class Batch:
         Workers.start(_cells(inputs.keys() - seen.keys()), arguments.workers, client, engine)  # they load meanwhile
         found, self.failures = find_series(list(inputs), seen, max_gap, **self.reading)
         if together := arguments.merge and len(inputs) > 1 and side_by_side(found):
+            self.failures = self.failures if walked and found else {}  # a file that was named is wanted
+            inputs = {path: place for path, place in inputs.items() if path not in self.failures}
             self.jobs = [Job(list(inputs), [(Part(path, stamp_of(path)),) for path in inputs], together=True)]
-            self.failures = {}  # the one job fails with them
         else:
             self.jobs = list(plan_jobs(found, arguments.merge, max(max_gap, arguments.max_outage)))
         self.targets = plan_targets(inputs, arguments.output, self.folder, together)
@@ -215,6 +217,7 @@ class Batch:
         if len(job.parts) > 1 and not job.together:
             first, last = map(spell_time, repair.timeline.labels([0, export.frames - 1]))
             lines += [f"One recording, from {first} to {last}: {_totals(tallies)}", *holes]
+            lines += [line for watch in repair.watches for line in watch.lines()]
             wrote: list[object] = [f"{plural(len(written), 'file')} with side files"]
         else:
             lines += repair.summary.lines() if repair.summary else []
@@ -223,7 +226,9 @@ class Batch:
         lines += [f"Wrote {', '.join(map(str, wrote))}"] if (wrote := [*wrote, *extras.values()]) else []
         self.ledger.drawn(job, self._drawing(job))
         rate = f"{export.rate:.6g}/s" if export.rate else f"an assumed {DEFAULT_RATE:g}/s"
-        heading = f"{repair.name}: {export.frames:,} frames x {plural(len(export.channels), 'channel')} at {rate}"
+        own = export.recordings[: export.own] if isinstance(export, Fleet) else [export]
+        width = sum(len(each.channels) for each in own)
+        heading = f"{repair.name}: {export.frames:,} frames x {plural(width, 'channel')} at {rate}"
         return Outcome(
             [heading, *(f"  {line}" for line in lines)], tallies, len(tallies.keys() - written), repair.failures
         )
