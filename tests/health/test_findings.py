@@ -104,6 +104,7 @@ def test_what_a_grid_or_an_export_really_does_is_no_finding(grid):
         simulate.grid(60, 5, events=events, ambient=0, noise=0).round(3),
     ):
         assert not named(data)
+    assert not named(grid, rate=25)
 
 
 def test_no_real_event_is_a_finding(grid):

@@ -132,12 +132,14 @@ def examine(vitals: Vitals, habits: defaultdict[Channel, Habit]) -> Chart:
 
 
 def find_sick(segment: Segment, channels: Sequence[Channel], rate: float) -> PerChannel:
-    """Whether each channel's PMU shows a fault within these frames."""
-    sick = set[str]()
-    if len({channel.station for channel in channels}) > 1:
+    """Whether each channel's PMU shows a fault within these frames. What most PMUs show is the export's own way."""
+    kinds, count = defaultdict[str, set[str]](set), len({channel.station for channel in channels})
+    if count > 1 and len(segment.values) >= LASTING * rate:
         meter = Meter(channels, rate, -segment.start / rate)
         if pieces := meter.add(segment) + meter.finish():
-            sick = {each.station for each in examine(Vitals.join(pieces), defaultdict(Habit)).symptoms}
+            for each in examine(Vitals.join(pieces), defaultdict(Habit)).symptoms:
+                kinds[each.kind].add(each.station)
+    sick = {station for stations in kinds.values() if 2 * len(stations) <= count for station in stations}
     return np.array([channel.station in sick for channel in channels])
 
 

@@ -42,6 +42,7 @@ def find_biases(area: Area) -> None:
     grid, turning = area.consensus(timing.told(area.voters)), area.consensus(timing.hertz[timing.angle[area.voters]])
     own = (slope == slope).sum(axis=1) >= LASTING
     witness = np.where(own[:, None], slope, grid)
+    common = area.consensus(reading - slope, 2) if len(pmus) else grid  # a wrong rate or unit, or a reference angle
     for sign in (1, -1):
         excess = sign * (reading - witness)
         for pmu, start, stop in lasting(excess > _BIAS, excess < _BIAS * 2 / 3):
@@ -53,6 +54,7 @@ def find_biases(area: Area) -> None:
             lag = (2 * FILTER if own[pmu] else WAVE) * np.ptp(robust.quantiles(witness[pmu, span], 0, 1))
             least = max(_BIAS if own[pmu] and np.isfinite(turning[span]).any() else _LONE_BIAS, lag / (stop - start))
             angle_errs = abs(robust.median((slope[pmu] - turning)[span])) > bias / 2
+            angle_errs |= sign * robust.median(common[span]) > 0.75 * bias
             row = timing.frequency[pmus[pmu]]
             if steady and bias > max(least, chart.habit(row).quantum) and not angle_errs:
                 against = "its own angle's slope" if own[pmu] else "the other PMUs"

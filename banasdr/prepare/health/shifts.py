@@ -19,7 +19,10 @@ _BANDS = {0.1: 0.6, 0.2: 0.25, 0.3: 0.15, 0.6: 0.06}
 FILTER = 0.2
 """Seconds by which a PMU's own filter may delay its frequency."""
 _BETTER, _EVIDENCE = 2.5, 13
-"""How many times better a shift must fit than none; and the logarithm of that, summed over independent bins."""
+"""How many times better a shift must fit than none; and the logarithm of that, summed over independent bins.
+
+A window with an event takes half as much again.
+"""
 WAVE = 5
 """Seconds in which a change of frequency crosses any grid."""
 _GAIN = 0.1
@@ -88,7 +91,8 @@ def _delays(pulse: np.ndarray, grid: np.ndarray, votes: np.ndarray) -> Iterator[
                 pair = np.array([theirs[pmu] / peers[_misfit(theirs[pmu] / peers).argmin()], delayed[best]])
                 better, *halves = (np.divide(*_misfit(part)) for part in (pair, *np.array_split(pair, 2, axis=1)))
                 evidence = np.log(better) * len(bins) / 2  # the taper leaves half of the bins independent
-                if better > _BETTER and min(halves) > _BETTER / 2 and evidence > _EVIDENCE:
+                enough = _EVIDENCE * (1.5 if gain[-1, frames // TICKS].min() < 0.5 else 1)
+                if better > _BETTER and min(halves) > _BETTER / 2 and evidence > enough:
                     yield evidence, int(pmu), tried[best[0]], frames[0] // TICKS, frames[-1] // TICKS
 
 
