@@ -16,7 +16,6 @@ from banasdr.prepare.health.steps import find_steps
 from banasdr.prepare.health.vitals import Vitals, measure
 from banasdr.prepare.segment import Segment
 from banasdr.series.angles import shortest
-from banasdr.series.axes import PerChannel
 
 __all__ = ["Examiner", "Finding", "Meter", "Vitals", "find_sick"]
 
@@ -131,16 +130,15 @@ def examine(vitals: Vitals, habits: defaultdict[Channel, Habit]) -> Chart:
     return chart
 
 
-def find_sick(segment: Segment, channels: Sequence[Channel], rate: float) -> PerChannel:
-    """Whether each channel's PMU shows a fault within these frames. What most PMUs show is the export's own way."""
+def find_sick(segment: Segment, channels: Sequence[Channel], rate: float) -> frozenset[str]:
+    """The stations that show a fault within these frames. What most PMUs show is the export's own way."""
     kinds, count = defaultdict[str, set[str]](set), len({channel.station for channel in channels})
     if count > 1 and len(segment.values) >= LASTING * rate:
         meter = Meter(channels, rate, -segment.start / rate)
         if pieces := meter.add(segment) + meter.finish():
             for each in examine(Vitals.join(pieces), defaultdict(Habit)).symptoms:
                 kinds[each.kind].add(each.station)
-    sick = {station for stations in kinds.values() if 2 * len(stations) <= count for station in stations}
-    return np.array([channel.station in sick for channel in channels])
+    return frozenset(station for stations in kinds.values() if 2 * len(stations) <= count for station in stations)
 
 
 def _until_undone(symptoms: list[Symptom], ends: dict[str, int]) -> list[Symptom]:
