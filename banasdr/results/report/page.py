@@ -122,19 +122,21 @@ def _availability(digest: Digest) -> Figure:
         share = digest.counts[flag][..., None] / digest.bin_frames
         strength = np.where(share > 0, 0.3 + 0.7 * np.sqrt(share), 0)  # a single cell must still show
         picture += strength * (np.array(to_rgb(_COLOURS[flag])) - picture)
-    figure = Figure((10, 1.2 + 0.15 * max(min(len(channels), _NAMED_ROWS), 4)), layout="constrained")
-    axes = figure.subplots()
+    rows = range(0, len(channels), -(-len(channels) // _NAMED_ROWS))
+    names, height = [channels[row].name[:40] for row in rows], 1.2 + 0.15 * max(len(rows), 4)
+    # In inches. A layout engine would draw all the names once more to measure them.
+    left, figure = 0.3 + 0.085 * max(map(len, names)), Figure((10, height))
+    axes = figure.add_axes((left / 10, 0.6 / height, 0.97 - left / 10, 1 - 1.05 / height))
     edges = time_axis(axes, timeline, np.arange(len(picture) + 1) * digest.bin_frames)
     axes.pcolormesh(edges, np.arange(len(channels) + 1) - 0.5, picture.transpose(1, 0, 2).clip(0, 1), rasterized=True)
-    rows = range(0, len(channels), -(-len(channels) // _NAMED_ROWS))
-    axes.set_yticks(rows, [channels[row].name[:40] for row in rows], fontsize="small", parse_math=False)
+    axes.set_yticks(rows, names, fontsize="small", parse_math=False)
     axes.invert_yaxis()
     axes.set_xlabel(timeline.caption())
     keys = [
         Patch(color="0.95", label="kept"),
         *(Patch(color=_COLOURS[flag], label=word) for flag, word in _WORDS.items()),
     ]
-    figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
+    figure.legend(handles=keys, loc="upper center", ncols=len(keys), frameon=False)
     return figure
 
 
