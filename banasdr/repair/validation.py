@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import count, pairwise, product
 from numbers import Integral
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from banasdr.errors import InputError, check_level
 from banasdr.flags import DOUBTFUL, Reason
@@ -27,6 +26,9 @@ from banasdr.series import hiding
 from banasdr.series.angles import periods, shortest, unwrap
 from banasdr.series.gaps import interpolate
 from banasdr.series.runs import find_runs
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 LENGTHS = (1, 5, 20, 90)
 ROOM = 5
@@ -89,11 +91,13 @@ def validate(
     lengths: Iterable[int] | None = None,
     level: float = 0.9,
     meanwhile: Callable[[], object] = lambda: None,
-) -> pd.DataFrame:
+) -> "pd.DataFrame":
     """One row for each kind and length of gap. With no `lengths`, the usual ones, and gaps like the recording's own.
 
     `meanwhile` is called while the workers fit.
     """
+    import pandas as pd  # here, so that the workers need not load it
+
     check_level(level)
     usual, lengths = lengths is None, LENGTHS if lengths is None else tuple(lengths)
     if not all(isinstance(length, Integral) and length > 0 for length in lengths):
@@ -185,9 +189,11 @@ def _trials(
     kinds, frames = failure_groups(settings), settings.engine.frames
     longest = [(list(kinds)[0 if blackout else -1], *own) for blackout, own in excerpts.longest.items() if like]
     # A long recording has room for those in the usual fits, and as much of its own pattern in half the excerpts.
+    # Its fits cost more, so each kind of gap passes over one excerpt.
     long = any(_is_long(segment, settings) for segment in segments)
     along = [(lost, length) for lost, length, _ in longest if long and 2 * ROOM * length <= frames]
-    for (lost, groups), turn in product(kinds.items(), range(ROUNDS if segments else 0)):
+    turns = list(product(kinds.items(), range(ROUNDS if segments else 0)))
+    for (lost, groups), turn in turns[1:-1] if long and len(kinds) > 1 else turns:
         own, rng = stage(segments[turn % len(segments)]), np.random.default_rng([settings.seed, len(groups), turn])
         fitting = [length for length in lengths if len(own.segment.values) >= ROOM * length]
         for first in range(0, len(fitting), _LENGTHS_A_FIT):
@@ -277,7 +283,7 @@ def _figures(cells: np.ndarray, squares: np.ndarray, line_squares: np.ndarray, c
     return int(cells.sum()), error, line_error, line_error / error, covered.sum() / cells.sum()
 
 
-def overall(validation: pd.DataFrame) -> str:
+def overall(validation: "pd.DataFrame") -> str:
     """A validation at the usual level, in one sentence. Every kind and length of gap counts the same."""
     if validation.empty:
         return "There was too little intact data to validate on."

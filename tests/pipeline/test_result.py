@@ -135,7 +135,7 @@ def test_a_long_wide_recording_is_validated_group_by_group_to_the_same_effect(re
     monkeypatch.setattr(validation, "fit_window", fit)
     settings = replace(result.settings, engine=make_engine())
     groups = validation.validate(validation.Excerpts.of(result.repair), settings, Workers())
-    assert (max(widths) <= 24, len(widths), list(groups.index)) == (True, 9, list(whole.index))
+    assert (max(widths) <= 24, len(widths), list(groups.index)) == (True, 7, list(whole.index))
     np.testing.assert_allclose(groups.line_error[:-1], whole.line_error[:-1], rtol=0.6)
 
 
