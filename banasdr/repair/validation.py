@@ -152,7 +152,7 @@ class _Stages:
         self.settings, self._turns, self._groups = settings, count(), dict[int, list[Group]]()
 
     def __call__(self, segment: Segment, damaged: bool = False) -> _Stage:
-        settings, lost, turn = self.settings, segment.lost().any(axis=0), next(self._turns)
+        settings, lost, turn = self.settings, np.any(segment.lost(), axis=0), next(self._turns)
         place = hiding.evenly(turn + 1)[-1]
         if id(segment) not in self._groups:
             self._groups[id(segment)] = self._split(segment)
