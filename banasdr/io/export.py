@@ -27,7 +27,7 @@ from banasdr.series.axes import Codes, Values
 if TYPE_CHECKING:
     import xarray as xr
 
-BLOCK_CELLS = 1_000_000
+BLOCK_CELLS = 300_000
 
 
 class Block(NamedTuple):
@@ -67,21 +67,21 @@ class Export:
     def block_frames(self) -> int:
         return max(BLOCK_CELLS // len(self.channels), 1000)
 
-    def blocks(self, frames: int | None = None) -> Iterator[Block]:
-        """The readings in order, `frames` at a time. Each call reads the files afresh."""
+    def blocks(self, frames: int | None = None, start: int = 0) -> Iterator[Block]:
+        """The readings in order, `frames` at a time from the frame `start`. Each call reads the files afresh."""
         readers, frames = [RowReader(file.source, file.frame) for file in self.files], frames or self.block_frames
-        for start in range(0, self.frames, frames):
+        for first in range(start, self.frames, frames):
             pieces = []
             for file, rows in zip(self.files, readers, strict=True):
                 with blame(file.source.path):
-                    table, origin = rows.take(start, min(start + frames, self.frames))
+                    table, origin = rows.take(first, min(first + frames, self.frames))
                     pieces.append(file.decode(table))
                 for writer in file.writers:
-                    writer.offer(start, table, origin)
+                    writer.offer(first, table, origin)
             values, reasons = (
                 arrays[0] if len(arrays) == 1 else np.concatenate(arrays) for arrays in zip(*pieces, strict=True)
             )
-            yield Block(start, np.ascontiguousarray(values.T), np.ascontiguousarray(reasons.T))
+            yield Block(first, np.ascontiguousarray(values.T), np.ascontiguousarray(reasons.T))
 
     @cached_property
     def _whole(self) -> Block:
@@ -173,7 +173,10 @@ def _merge(files: list[ExportFile]) -> Export:
         if (file.clock is None, file.grid.dated) != (first.clock is None, first.grid.dated):
             raise InputError(f"{pair}: one has dates or time stamps that the other lacks")
         if abs(file.grid.rate / first.grid.rate - 1) * file.grid.frames > 0.25:
-            raise InputError(f"{pair}: their rates are {file.grid.rate:g} and {first.grid.rate:g} frames a second")
+            raise InputError(
+                f"{pair}: their rates are {file.grid.rate:g} and {first.grid.rate:g} frames a second, "
+                "and only `banasdr recover --merge -o FOLDER` keeps each its own"
+            )
         shifts.append(round(int(file.grid.nanoseconds(0) - first.grid.nanoseconds(0)) * first.grid.rate / SECOND))
     reach = 0
     for shift, file in sorted(zip(shifts, files, strict=True), key=lambda pair: pair[0]):
@@ -188,11 +191,11 @@ def _merge(files: list[ExportFile]) -> Export:
     ]
     notes = [f"{file.source.path.name}: {note}" for file in files for note in file.notes + file.row_counts]
     return Export(
-        tuple(placed), grid, _joint_channels(files), (*notes, f"{len(files)} files merged on {reach:,} frames")
+        tuple(placed), grid, joint_channels(files), (*notes, f"{len(files)} files merged on {reach:,} frames")
     )
 
 
-def _joint_channels(files: list[ExportFile]) -> tuple[Channel, ...]:
+def joint_channels(files: list[ExportFile]) -> tuple[Channel, ...]:
     """Where files share a name, or name no station, the file stands for the PMU."""
     counts = Counter(channel.name for file in files for channel in file.layout.channels)
     channels = []

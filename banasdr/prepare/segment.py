@@ -33,6 +33,11 @@ class Segment:
         parts = zip(*((segment.values, segment.cause, segment.doubt) for segment in segments), strict=True)
         return cls(segments[0].start, *map(np.concatenate, parts))
 
+    @classmethod
+    def cut(cls, parts: Sequence["Segment"], frames: range) -> "Segment":
+        start, stop = frames.start, frames.stop
+        return cls.join([part.rows(start, stop) for part in parts if part.start < stop and part.stop > start])
+
     @property
     def stop(self) -> int:
         return self.start + len(self.values)
@@ -56,20 +61,24 @@ class Segment:
         )
 
 
-def with_margins(segments: Iterable[Segment], length: int, margin: int) -> Iterator[tuple[Segment, range]]:
-    """Cut consecutive segments of any sizes into runs of `length` frames, each with `margin` more on both sides."""
+def with_margins(segments: Iterable[Segment], length: int, margin: int) -> Iterator[tuple[list[Segment], range]]:
+    """Cut consecutive segments of any sizes into runs of `length` frames, each with `margin` more on both sides.
+
+    The cuts lie at multiples of `length`, wherever the first segment starts. Each run comes in parts, with no copy.
+    """
     held: list[Segment] = []
     start = 0
 
-    def cut() -> tuple[Segment, range]:
+    def cut() -> tuple[list[Segment], range]:
         nonlocal held, start
-        view = Segment.join([segment.rows(start - margin, start + length + margin) for segment in held])
-        core = range(start, min(start + length, view.stop))
-        start += length
+        stop = (start // length + 1) * length
+        parts = [segment.rows(start - margin, stop + margin) for segment in held if segment.start < stop + margin]
+        core, start = range(start, min(stop, parts[-1].stop)), stop
         held = [segment for segment in held if segment.stop > start - margin]
-        return view, core
+        return parts, core
 
     for segment in segments:
+        start = start if held else segment.start
         held.append(segment)
         while held and held[-1].stop >= start + length + margin:
             yield cut()

@@ -13,7 +13,7 @@ from banasdr.prepare.segment import Segment, with_margins
 from banasdr.repair.settings import Rejection
 from banasdr.repair.workers import Workers
 
-_CELLS = 1_500_000
+_CELLS = 1_000_000
 """Screened in one task."""
 _DENSE = 0.25
 
@@ -27,13 +27,12 @@ def judged(
     screening: bool = True,
 ) -> Iterator[Segment]:
     """Raw segments, with the cause and doubt of each cell. Without `screening`, only what is rejected is bad."""
-    views = with_margins(segments, max(_CELLS // len(channels), 2 * CONTEXT), CONTEXT)
     tasks = (
-        (view.rows(core.start, core.stop), (view, core, channels, rate, reject) if screening else None)
-        for view, core in views
+        (Segment.cut(parts, core), (parts, core, channels, rate, reject) if screening else None)
+        for parts, core in with_margins(segments, screened_at_once(channels), CONTEXT)
     )
     stalls = OpenStalls(channels)
-    for segment, verdicts in workers.map(_screen, tasks, depth=1):
+    for segment, verdicts in workers.map(_screen, tasks, depth=0.5):
         doubt, cause = verdicts or (np.zeros(segment.values.shape, kind) for kind in (np.float32, np.uint8))
         if screening:
             stalls.carry(segment.values, doubt, cause)
@@ -44,6 +43,11 @@ def judged(
         absent = np.isnan(segment.values)
         cause[absent], doubt[absent] = np.maximum(segment.cause[absent], Reason.MISSING.value), 0
         yield Segment(segment.start, segment.values, cause, doubt)
+
+
+def screened_at_once(channels: Sequence[Channel]) -> int:
+    """The frames that one task judges."""
+    return max(_CELLS // len(channels), 2 * CONTEXT)
 
 
 def too_dense(channels: Sequence[Channel], suspected: np.ndarray, readings: np.ndarray) -> list[str]:
@@ -62,8 +66,9 @@ def _declared(segment: Segment, reject: Sequence[Rejection]) -> np.ndarray:
 
 
 def _screen(
-    view: Segment, core: range, channels: Sequence[Channel], rate: float, reject: Sequence[Rejection]
+    parts: list[Segment], core: range, channels: Sequence[Channel], rate: float, reject: Sequence[Rejection]
 ) -> Screening:
+    view = Segment.join(parts)
     values, rows = view.values, slice(core.start - view.start, core.stop - view.start)
     if (declared := _declared(view, reject)).any():
         values = np.where(declared, np.nan, values)

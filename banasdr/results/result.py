@@ -17,7 +17,7 @@ from banasdr.repair.engines import Model
 from banasdr.repair.validation import Excerpts, validate
 from banasdr.repair.whole import WholeRepair
 from banasdr.results.gaps import GapList
-from banasdr.results.summary import Summary
+from banasdr.results.summary import Summary, Watch
 from banasdr.selection import Selection
 from banasdr.series.axes import Trajectories
 from banasdr.series.robust import average_variance
@@ -151,21 +151,32 @@ class Result(Generic[Data]):
         """Hide gaps in intact data, by default some like its own too, and report error, coverage and gain."""
         return validate(Excerpts.of(self.repair), self.settings, self.repair.workers(), lengths, level)
 
-    def plot(self, channels: Selection | None = None, *, span: Span | None = None, level: float = 0.9) -> "Figure":
-        """Readings, repair, band and flags. By default, of the six channels with the most damage."""
+    def plot(
+        self,
+        channels: Selection | None = None,
+        *,
+        span: Span | None = None,
+        reference: Selection | None = None,
+        level: float = 0.9,
+    ) -> "Figure":
+        """Readings, repair, band and flags, with close-ups. By default, of the six channels with the most damage.
+
+        `reference` names the angle, or the station, from which the other angles are measured.
+        """
         from matplotlib import pyplot
 
-        from banasdr.results.plots import plot_repair
+        from banasdr.results.plots import View, plot_repair, traces_of
 
-        cells = self.repair.cells.rows(self.form.timeline.frames_in(span))
-        return plot_repair(cells, self.form.timeline, self.settings, channels, level, pyplot.figure())
+        view = View.of(self.settings.channels, self.form.timeline, channels, span, reference, level)
+        return plot_repair(traces_of(self.repair.cells.rows(view.frames), view), view, pyplot.figure())
 
     def report(self, path: PathLike, title: str = "a recording") -> None:
         """Write one self-contained HTML page on the repair."""
+        from banasdr.results.plots import View
         from banasdr.results.report import Digest, write_report
 
         check_outputs([Path(path)], self.form.paths)
-        digest = Digest(self.form.timeline, self.settings)
+        digest = Digest(View.of(self.settings.channels, self.form.timeline))
         for piece in self.repair.pieces():
             digest.add(piece.cells)
         write_report(path, title, self._summary, digest, self.validate())
@@ -187,7 +198,9 @@ class Result(Generic[Data]):
         present = np.ones(self.form.timeline.frames, bool)
         if rows is not None:
             present = np.bincount(rows).astype(bool)
+        summary.watch = Watch(self.settings, self.form.timeline)
         for piece in self.repair.pieces():
+            summary.watch.add(piece.cells.segment)
             summary.gaps.add(piece)
             summary.add(piece.cells, present[piece.window.core.start : piece.window.core.stop])
         return summary

@@ -1,6 +1,7 @@
 import base64
 import re
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,11 @@ from matplotlib import pyplot
 
 from banasdr import InputError, load, recover
 from banasdr.flags import Flag
+from banasdr.repair import validation
+from banasdr.repair.engines import make_engine
+from banasdr.repair.fitting import fit_window
 from banasdr.repair.validation import ROUNDS, overall
+from banasdr.repair.workers import Workers
 from banasdr.results import inference_data as export
 
 
@@ -117,12 +122,54 @@ def test_validation_shows_the_default_bridging_an_oscillation(recording):
     assert (table.gain > 2).all()
 
 
+def test_a_long_wide_recording_is_validated_group_by_group_to_the_same_effect(recording, line, monkeypatch):
+    data = pd.concat([recording(3200, seed=k).add_prefix(str(k)) for k in range(6)], axis=1)
+    data.iloc[2000:2040, :3] = np.nan
+    result, widths = recover(data, model=line(frames=3000), bad_data="off"), []
+    whole = result.validate()
+
+    def fit(window, segment, settings):
+        widths.append(len(settings.channels))
+        return fit_window(window, segment, replace(settings, engine=line()))
+
+    monkeypatch.setattr(validation, "fit_window", fit)
+    settings = replace(result.settings, engine=make_engine())
+    groups = validation.validate(validation.Excerpts.of(result.repair), settings, Workers())
+    assert (max(widths) <= 24, len(widths), list(groups.index)) == (True, 7, list(whole.index))
+    np.testing.assert_allclose(groups.line_error[:-1], whole.line_error[:-1], rtol=0.6)
+
+
 def test_the_plot_shows_readings_repair_band_and_flags(data, line):
     figure = recover(data, model=line()).plot(["A:vm", "B:va"])
     labels = [text.get_text() for text in figure.legends[0].texts]
-    assert labels == ["reading", "90% interval", "repair", "bad reading", "left empty"]
-    assert [axes.get_title("left") for axes in figure.axes] == ["A:vm", "B:va (deg, unwrapped)"]
+    assert labels == ["reading", "90% interval", "repair", "off the scale", "left empty"]
+    assert [axes.get_title("left") for axes in figure.axes[:2]] == ["A:vm", "B:va (deg, unwrapped)"]
     pyplot.close(figure)
+
+
+def test_a_plot_has_close_ups_and_says_what_is_off_the_scale(recording, line):
+    data = recording(600)
+    data.iloc[100:106, 2], data.iloc[400, 2] = np.nan, 60.483
+    figure = recover(data, model=line()).plot("A:f")
+    _, gap, spike = figure.axes
+    assert (gap.get_xlim(), spike.get_xlim()) == (pytest.approx((92 / 30, 113 / 30)), pytest.approx((392 / 30, 13.6)))
+    assert ([text.get_text() for text in spike.texts], spike.get_ylim()[1] < 60.1) == (["60.483"], True)
+    assert "bad reading" not in spike.get_legend_handles_labels()[1]
+    pyplot.close(figure)
+
+
+def test_a_plot_takes_a_span_and_a_reference_angle(recording, line):
+    data = recording(300)
+    data.iloc[50:53, 1] = np.nan
+    result = recover(data, model=line())
+    [axes] = (figure := result.plot("B:va", span=(1, 3), reference="A")).axes
+    read, repaired = (each.get_ydata() for each in axes.lines)
+    expected = ((result.repaired["B:va"] - result.repaired["A:va"]) % 360).iloc[30:91]
+    np.testing.assert_allclose(np.fmax(read, repaired), expected)
+    assert np.flatnonzero(np.isnan(read)).tolist() == [20, 21, 22]
+    pyplot.close(figure)
+    with pytest.raises(InputError, match="no angle"):
+        result.plot(reference="A:f")
 
 
 def test_the_report_is_one_offline_page_in_which_names_stay_text(data, line, tmp_path):

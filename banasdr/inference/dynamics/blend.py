@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.inference.dynamics import fitted, volatility
-from banasdr.inference.dynamics.banded import BandedGaussian
+from banasdr.inference.dynamics.banded import BandedGaussian, innovations
 from banasdr.inference.dynamics.learning import Learner, Member, Vote
 from banasdr.inference.dynamics.losses import Losses
-from banasdr.models.autoregression import Dynamics, innovations
+from banasdr.models.autoregression import Dynamics
 from banasdr.series.axes import Mask, PerCell, Values
 
 _MIXED = 4
@@ -43,8 +43,9 @@ class Blend(NamedTuple):
         own = innovations(drawn, self.dynamics)[pool] + 0.1 * rng.standard_normal((len(pool), width))
         values, vectors = np.linalg.eigh(own.T @ own / len(pool))
         own = own @ (vectors / np.sqrt(np.maximum(values, 1e-3)) @ vectors.T)
+        picks, signs = picks[..., self.gaussian.frames], signs[..., self.gaussian.frames]
         shocks = sum(own[pick] * sign[..., None] for pick, sign in zip(picks, signs, strict=True)) / len(picks) ** 0.5
-        tied = rng.standard_normal((*frames.shape[1:], self.gaussian.innovations - width))
+        tied = rng.standard_normal((*picks.shape[1:], self.gaussian.innovations - width))
         banded = self.scale[:, None] * self.gaussian.absorb(np.concatenate([shocks, tied], axis=-1))
         return (banded + self.moves @ rng.standard_normal((self.moves.shape[1], frames.shape[1]))).T
 

@@ -4,7 +4,7 @@ import csv
 import gzip
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ import pyarrow.csv
 
 from banasdr.errors import InputError
 from banasdr.io import cells
-from banasdr.io.header import COMMENT, SAMPLE_ROWS, Dialect, cell_kind, parse_lines
+from banasdr.io.header import COMMENT, SAMPLE_ROWS, Dialect, Header, cell_kind, parse_lines, starts_as
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 
@@ -27,12 +27,13 @@ if TYPE_CHECKING:
     from banasdr.io.target import Put, Target
 
 CHUNK = 1 << 23
-"""Characters that are parsed at a time."""
+"""Characters in the first chunk, by which a file is judged. The others are a quarter of that, to stay in the cache."""
 _SAMPLE = 1 << 17
+_WIDE = 20
 _LONGEST_LINE = 1 << 22
 
 
-def read(path: Path, options: ReadOptions) -> Source:
+def read(path: Path, options: ReadOptions, known: Iterable[tuple[Header, Dialect]] = ()) -> Source:
     if path.suffix.lower() == ".dat" and not options.time and _is_comtrade(path):
         raise InputError(f"it looks like COMTRADE data, but there is no {path.stem}.cfg beside it")
     with _open(path, "rt", options.encoding) as file:
@@ -40,15 +41,16 @@ def read(path: Path, options: ReadOptions) -> Source:
         newline = file.newlines if isinstance(file.newlines, str) else "\r\n" if file.newlines else "\n"
     if "".join(lines)[:4000].count("\0") > 3 or "\0" in "".join(lines)[:8]:
         raise InputError("it is binary, not a table of text; if it is text in UTF-16, add --encoding utf-16")
-    header, dialect = parse_lines(lines, options)
+    header, dialect = next((pair for pair in known if starts_as(lines, pair[1])), None) or parse_lines(lines, options)
     mark = "\ufeff" if lines[0].startswith("\ufeff") else ""
-    dialect = replace(dialect, preamble=mark + (dialect.preamble or ""), newline=newline, encoding=options.encoding)
+    preamble = mark + (dialect.preamble or "").removeprefix("\ufeff")
+    dialect = replace(dialect, preamble=preamble, newline=newline, encoding=options.encoding)
     width, skip = len(header.names), len(dialect.preamble or "")
     with _open(path, "rt", options.encoding) as file:
         file.read(skip)
-        text = _next_chunk(file)
+        text = _next_chunk(file, CHUNK)
         more = bool(file.read(1))
-    empty = re.search(r"(?i)(?<=[,;\t|])(nan|n/?a|null)(?=[,;\t|\n])", text[:_SAMPLE])
+    empty = re.search(r"[nN](?<=[,;\t|].)(?i:an|/?a|ull)(?=[,;\t|\n])", text[:_SAMPLE])
     dialect = replace(dialect, empty=empty[0] if empty else None)
     rest = partial(_later_chunks, path, dialect, width, skip + len(text)) if more else None
     notes = [] if dialect.separator == "," else [f"fields are separated by {dialect.separator!r}"]
@@ -97,9 +99,9 @@ def _first_lines(file: IO[str]) -> list[str]:
     return lines
 
 
-def _next_chunk(file: IO[str]) -> str:
+def _next_chunk(file: IO[str], size: int) -> str:
     """Whole lines, and whole quoted cells where these span lines."""
-    text = file.read(CHUNK) + file.readline()
+    text = file.read(size) + file.readline()
     unclosed = '"' in text and text.count('"') % 2
     for line in islice(file, 100) if unclosed else ():
         text += line
@@ -113,9 +115,23 @@ def _later_chunks(
 ) -> Iterator[pa.Table]:
     with _open(path, "rt", dialect.encoding) as file:
         line = file.read(skip).count("\n") + 1
-        while text := _next_chunk(file):
-            yield parse_rows(text, dialect, width, columns, line)
-            line += text.count("\n")
+        while text := _next_chunk(file, CHUNK // 4):
+            lines = text.count("\n")
+            first = _first_column(text, lines, dialect.separator, width) if list(columns or ()) == [0] else None
+            yield parse_rows(text, dialect, width, columns, line) if first is None else first
+            line += lines
+
+
+def _first_column(text: str, lines: int, separator: str, width: int) -> pa.Table | None:
+    """Of plain, wide rows, without the cost of cutting all their other fields."""
+    if width < _WIDE or separator == " " or '"' in text or text[-1] != "\n":
+        return None
+    if np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord(separator)) != lines * (width - 1):
+        return None
+    rows = text[:-1].split("\n")
+    ends = [row.find(separator) for row in rows]
+    first = pa.array([row[:end] or None for row, end in zip(rows, ends, strict=True)], pa.string())
+    return cells.table_of([first]) if min(ends) >= 0 else None
 
 
 def parse_rows(text: str, dialect: Dialect, width: int, columns: Sequence[int] | None, line: int = 0) -> pa.Table:

@@ -22,13 +22,14 @@ from banasdr.naming import plural
 from banasdr.prepare.timeline import spell_time
 from banasdr.repair.engines import record_engine
 from banasdr.repair.validation import LEAST_COVERAGE, overall
-from banasdr.results.plots import COLOURS, plot_traces, time_axis
+from banasdr.results.plots import COLOURS, DOUBTED, plot_traces, time_axis
 from banasdr.results.report.digest import Digest
 from banasdr.results.summary import Summary
 
 _MOST_VAGUE = 0.1
 _NAMED_ROWS = 60
-_WORDS = {Flag.FILLED: "filled", Flag.CORRECTED: "corrected", Flag.UNRECOVERABLE: "left empty"}
+_COLOURS = COLOURS | {Flag.KEPT: DOUBTED}
+_WORDS = {Flag.KEPT: "doubted", Flag.FILLED: "filled", Flag.CORRECTED: "corrected", Flag.UNRECOVERABLE: "left empty"}
 
 
 def write_report(
@@ -38,8 +39,9 @@ def write_report(
     digest: Digest,
     validation: pd.DataFrame,
     notes: Sequence[str] = (),
+    pictures: dict[str, str] | None = None,
 ) -> None:
-    settings, timeline, traces = digest.settings, digest.timeline, digest.least_certain()
+    settings, timeline = summary.settings, digest.view.timeline
     first, last = map(spell_time, timeline.labels([0, timeline.frames - 1]))
     verdict, sound = _verdict(summary, validation)
     engine = record_engine(settings.engine)
@@ -61,16 +63,22 @@ def write_report(
         "lines": _list([*summary.lines(), overall(validation)]),
         "notes": f"<h2>How it was read</h2>{_list(notes)}" if notes else "",
         "gaps": _gap_table(summary),
-        "availability": _image(_availability(digest), "Map of the damage over time and channels"),
-        "repairs": _image(plot_traces(traces, timeline, 0.9, Figure()), "The least certain repairs, with their bands")
-        if traces
-        else "<p>Nothing was filled or corrected.</p>",
+        **(pictures or draw_pictures(digest)),
         "validation": _validation_table(validation),
         "channels": _channel_table(summary),
     }
     template = Template(files(__package__).joinpath("page.html").read_text("utf-8"))
     with atomic_path(path) as scratch:
         scratch.write_text(template.substitute({key: escape(item) for key, item in text.items()}, **markup), "utf-8")
+
+
+def draw_pictures(digest: Digest) -> dict[str, str]:
+    """The page's images, for a caller that has time to draw them before the validation is done."""
+    repairs = "<p>Nothing was filled or corrected.</p>"
+    if traces := digest.least_certain():
+        repairs = _image(plot_traces(traces, digest.view, Figure()), "The least certain repairs, with their bands")
+    availability = _image(_availability(digest), "Map of the damage over time and channels")
+    return {"availability": availability, "repairs": repairs}
 
 
 def _verdict(summary: Summary, validation: pd.DataFrame) -> tuple[str, bool]:
@@ -83,6 +91,8 @@ def _verdict(summary: Summary, validation: pd.DataFrame) -> tuple[str, bool]:
         cautions.append(f"{bad:,} bad readings were kept")
     if doubted := summary.count("DOUBTFUL"):
         cautions.append(f"{plural(doubted, 'reading')} in doubt, and kept")
+    if summary.watch and (sick := {each.station for each in summary.watch.findings}):
+        cautions.append(f"a lasting fault in {plural(len(sick), 'PMU')}")
     if summary.dense:
         cautions.append("errors are so dense that others may remain")
     if summary.frames + summary.absent < MIN_READINGS:
@@ -106,25 +116,27 @@ def _verdict(summary: Summary, validation: pd.DataFrame) -> tuple[str, bool]:
 
 
 def _availability(digest: Digest) -> Figure:
-    channels = digest.settings.channels
+    channels, timeline = digest.view.channels, digest.view.timeline
     picture = np.full((*digest.counts.shape[1:], 3), 0.95)
     for flag in _WORDS:
         share = digest.counts[flag][..., None] / digest.bin_frames
         strength = np.where(share > 0, 0.3 + 0.7 * np.sqrt(share), 0)  # a single cell must still show
-        picture += strength * (np.array(to_rgb(COLOURS[flag])) - picture)
-    figure = Figure((10, 1.2 + 0.15 * max(min(len(channels), _NAMED_ROWS), 4)), layout="constrained")
-    axes = figure.subplots()
-    edges = time_axis(axes, digest.timeline, np.arange(len(picture) + 1) * digest.bin_frames)
-    axes.pcolormesh(edges, np.arange(len(channels) + 1) - 0.5, picture.transpose(1, 0, 2).clip(0, 1), rasterized=True)
+        picture += strength * (np.array(to_rgb(_COLOURS[flag])) - picture)
     rows = range(0, len(channels), -(-len(channels) // _NAMED_ROWS))
-    axes.set_yticks(rows, [channels[row].name[:40] for row in rows], fontsize="small", parse_math=False)
+    names, height = [channels[row].name[:40] for row in rows], 1.2 + 0.15 * max(len(rows), 4)
+    # In inches. A layout engine would draw all the names once more to measure them.
+    left, figure = 0.3 + 0.085 * max(map(len, names)), Figure((10, height))
+    axes = figure.add_axes((left / 10, 0.6 / height, 0.97 - left / 10, 1 - 1.05 / height))
+    edges = time_axis(axes, timeline, np.arange(len(picture) + 1) * digest.bin_frames)
+    axes.pcolormesh(edges, np.arange(len(channels) + 1) - 0.5, picture.transpose(1, 0, 2).clip(0, 1), rasterized=True)
+    axes.set_yticks(rows, names, fontsize="small", parse_math=False)
     axes.invert_yaxis()
-    axes.set_xlabel(digest.timeline.caption())
+    axes.set_xlabel(timeline.caption())
     keys = [
         Patch(color="0.95", label="kept"),
-        *(Patch(color=COLOURS[flag], label=word) for flag, word in _WORDS.items()),
+        *(Patch(color=_COLOURS[flag], label=word) for flag, word in _WORDS.items()),
     ]
-    figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
+    figure.legend(handles=keys, loc="upper center", ncols=len(keys), frameon=False)
     return figure
 
 

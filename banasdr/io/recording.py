@@ -1,0 +1,208 @@
+"""Consecutive files as one recording, of which only those in use are open."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from banasdr.errors import InputError
+from banasdr.flags import Reason
+from banasdr.io import cells
+from banasdr.io.archive import Part, Series, stamp_of, with_rate
+from banasdr.io.columns import SAMPLE_ROWS, find_columns
+from banasdr.io.export import Block, Export, joint_channels, open_export
+from banasdr.io.file import ExportFile, Meaning, blame, open_file
+from banasdr.io.options import ReadOptions
+from banasdr.io.source import Source, open_source
+from banasdr.io.time.grid import SECOND, Grid
+from banasdr.series.angles import periods, shortest
+from banasdr.series.axes import Codes, Values
+
+_ON_FRAME = 0.02
+"""An instant within this share of a step from a frame is that frame."""
+
+
+@dataclass(frozen=True)
+class Recording(Export):
+    """Reads as the joined file would. `files` has only the first, whose columns' meaning the others share."""
+
+    parts: Series
+    meaning: Meaning | None
+    failures: dict[Path, Exception] = field(default_factory=dict)
+    """The files that proved unreadable. From there on, their frames are gaps."""
+    held: dict[Path, Export | None] = field(default_factory=dict)
+    """A file that is entered here stays open once it is read, for whoever writes it."""
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return tuple(part.path for part in self.parts)
+
+    def open(self, part: Part) -> Export:
+        """One file, on the frames of its span."""
+        first, lead = self.files[0], part.first - part.span.start
+        with blame(part.path):
+            source = open_source(part.path, first.options, [(first.original[0].header, first.source.dialect)])
+            like = self.meaning if source.header.names == first.source.header.names else None
+            file = open_file(with_rate(source, part.grid.rate), first.options, like=like)
+            if stamp_of(part.path) != part.stamp or file.grid.frames != part.grid.frames:
+                raise InputError("it changed while it was being read")
+            file = file if like else _adopt(file, first)
+        grid = replace(file.grid, phase=file.grid.phase - lead, frames=len(part.span))
+        file = replace(file, grid=grid, frame=np.where(file.frame < 0, -1, file.frame + lead))
+        return Export((file,), grid, file.layout.channels, file.notes + file.row_counts)
+
+    def columns(self, export: Export) -> list[int]:
+        """Where the channels of one of its files lie among its own."""
+        place = {channel.name: j for j, channel in enumerate(self.channels)}
+        return [place[channel.name] for channel in export.channels]
+
+    def blocks(self, frames: int | None = None, start: int = 0) -> Iterator[Block]:
+        """Where files overlap, the earlier one's reading is kept, and the later fills its empty cells."""
+        length, waiting = frames or self.block_frames, [part for part in self.parts[::-1] if part.span.stop > start]
+        reading: list[tuple[Block, Iterator[Block]]] = []
+        for start in range(start, self.frames, length):  # noqa: B020
+            stop = min(start + length, self.frames)
+            values = np.full((stop - start, len(self.channels)), np.nan)
+            reasons = np.full(values.shape, Reason.MISSING, np.uint8)
+            while waiting and waiting[-1].span.start < stop:
+                reading.append((Block(start, values[:0], reasons[:0]), self._blocks_of(waiting.pop())))
+            unread = []
+            for first, rest in reading:
+                block: Block | None = first
+                while block is not None:
+                    low, high = max(block.start, start), min(block.start + len(block.values), stop)
+                    if low < high:
+                        here, there = slice(low - start, high - start), slice(low - block.start, high - block.start)
+                        empty = np.isnan(values[here])
+                        np.copyto(values[here], block.values[there], where=empty)
+                        np.copyto(reasons[here], block.reasons[there], where=empty)
+                    if block.start + len(block.values) > stop:
+                        unread.append((block, rest))
+                        break
+                    block = next(rest, None)
+            reading = unread
+            yield Block(start, values, reasons)
+
+    def _blocks_of(self, part: Part) -> Iterator[Block]:
+        try:
+            export = self.open(part)
+            if part.path in self.held:
+                self.held[part.path] = export
+            order = slice(None) if export.channels == self.channels else np.argsort(self.columns(export))
+            for start, values, reasons in export.blocks():
+                yield Block(start + part.span.start, values[:, order], reasons[:, order])
+        except (InputError, OSError) as error:
+            self.failures[part.path] = error.with_traceback(None)
+
+
+def open_series(parts: Series, alone: bool = True, **options: Any) -> Export:
+    """The files that `find_series` put together. One file is a plain `Export`, unless `alone` is false."""
+    if len(parts) == 1 and alone:
+        return open_export(parts[0].path, **options)
+    settings = ReadOptions(**options)
+    with blame(parts[0].path):
+        source = with_rate(open_source(parts[0].path, settings), parts[0].grid.rate)
+        file, meaning = open_file(source, settings), None
+        if not file.long_table:
+            joined = _joined(source, [part.path for part in parts[1:]], settings)
+            meaning = Meaning.of(joined, find_columns(joined, settings), settings)
+            file = open_file(source, settings, like=meaning)
+    grid = replace(file.grid, phase=file.grid.phase - parts[0].first, frames=max(part.span.stop for part in parts))
+    return Recording((file,), grid, file.layout.channels, file.notes, parts, meaning)
+
+
+def _joined(first: Source, paths: Sequence[Path], options: ReadOptions) -> Source:
+    """The table that the files would make, so that no column is judged by one file in which it happens to be dead."""
+
+    def chunks(skip: int, columns: Sequence[int] | None) -> Iterator[pa.Table]:
+        types = [first.head.schema.types[k] for k in columns or range(first.head.num_columns)]
+        for path in [first.path, *paths]:
+            with suppress(InputError, OSError, pa.ArrowException):  # it fails when its turn comes
+                source = open_source(path, options, [(first.header, first.dialect)])
+                same = (source.header.names, source.dialect.decimal) == (first.header.names, first.dialect.decimal)
+                for table in source.chunks(columns) if same else ():
+                    table = cells.table_of(map(pa.ChunkedArray.cast, table.columns, types))
+                    table, skip = table[skip:], max(skip - table.num_rows, 0)
+                    yield from [table] if table.num_rows else []
+
+    head = first.head[:0]
+    for table in chunks(0, None):
+        if (head := pa.concat_tables([head, table])).num_rows > SAMPLE_ROWS:
+            break
+    return replace(first, head=head, rest=partial(chunks, head.num_rows) if head.num_rows > SAMPLE_ROWS else None)
+
+
+def _adopt(file: ExportFile, first: ExportFile) -> ExportFile:
+    """A long table, or one whose columns are in another order, takes each channel's meaning by its name."""
+    known = {pair[0].name: pair for pair in zip(first.layout.channels, first.markers, strict=True)}
+    if known.keys() != {channel.name for channel in file.layout.channels}:
+        raise InputError(f"its channels are not those of {first.source.path.name}: name them with --channels")
+    channels, markers = zip(*(known[channel.name] for channel in file.layout.channels), strict=True)
+    return replace(file, layout=replace(file.layout, channels=channels), markers=markers)
+
+
+@dataclass(frozen=True)
+class Fleet(Export):
+    """Recordings side by side, on the grid of those that are `own`. The others lend their readings, resampled."""
+
+    recordings: tuple[Recording, ...]
+    own: int
+    """How many of the recordings, from the first."""
+
+    @classmethod
+    def of(cls, own: Sequence[Recording], guests: Sequence[Recording]) -> "Fleet":
+        grid = min((each.grid for each in own), key=lambda grid: int(grid.nanoseconds(0)))
+        grid = replace(grid, frames=max(_shift(grid, each.grid) + each.frames for each in own))
+        files = [each.files[0] for each in (*own, *guests)]
+        notes = [f"{each.paths[0].name}: {note}" for each in own for note in each.notes]
+        notes += [f"{each.paths[0].name} helps, though it is at {each.grid.rate:.6g}/s" for each in guests]
+        return cls(tuple(files), grid, joint_channels(files), tuple(notes), (*own, *guests), len(own))
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return tuple(path for each in self.recordings[: self.own] for path in each.paths)
+
+    def places(self) -> Iterator[tuple[Recording, int, int]]:
+        """Each of its own recordings, with its first frame and its first channel."""
+        column = 0
+        for each in self.recordings[: self.own]:
+            yield each, _shift(self.grid, each.grid), column
+            column += len(each.channels)
+
+    def blocks(self, frames: int | None = None, start: int = 0) -> Iterator[Block]:
+        starts = range(start, self.frames, frames or self.block_frames)
+        lanes = [self._resampled(each, starts, k < self.own) for k, each in enumerate(self.recordings)]
+        for first, *parts in zip(starts, *lanes, strict=True):
+            yield Block(first, *map(np.hstack, zip(*parts, strict=True)))
+
+    def _resampled(self, recording: Recording, starts: range, own: bool) -> Iterator[tuple[Values, Codes]]:
+        """A frame that falls between two of the recording's lies on the line between them."""
+        grid, period = recording.grid, periods(recording.channels)
+        step = 1 if own else grid.rate / self.grid.rate
+        lead = int(self.grid.nanoseconds(0) - grid.nanoseconds(0)) * grid.rate / SECOND
+        blocks = recording.blocks(
+            max(int(starts.step * step), 1), int(np.clip(lead + step * starts.start - 1, 0, grid.frames - 1))
+        )
+        held = next(blocks)
+        for start in starts:
+            at = (round(lead) if own else lead) + step * np.arange(start, min(start + starts.step, self.frames))
+            low, high = np.floor(at + _ON_FRAME).astype(int), np.ceil(at - _ON_FRAME).astype(int)
+            while held.start + len(held.values) <= high[-1] and (block := next(blocks, None)):
+                spent = min(max(low[0] - held.start, 0), len(held.values))
+                joined = (np.vstack([old[spent:], new]) for old, new in zip(held[1:], block[1:], strict=True))
+                held = Block(held.start + spent, *joined)
+            values, reasons = (array.take(low - held.start, 0, mode="clip") for array in held[1:])
+            if not own:
+                rise = shortest(held.values.take(high - held.start, 0, mode="clip") - values, period)
+                values += rise * (at - low)[:, None]
+            values[(low < 0) | (high >= grid.frames)] = np.nan
+            yield values, np.where(np.isnan(values) & (reasons == 0), np.uint8(Reason.MISSING), reasons)
+
+
+def _shift(grid: Grid, later: Grid) -> int:
+    return round(int(later.nanoseconds(0) - grid.nanoseconds(0)) * grid.rate / SECOND)
