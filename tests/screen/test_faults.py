@@ -254,3 +254,10 @@ def test_an_offset_on_one_channel_is_kept_and_doubted(judge, ambient, pattern):
     verdict = judge(frame + hit * 10 * swing(frame))
     np.testing.assert_array_equal(verdict.doubted, hit)
     assert (verdict.reason[hit] == Reason.OFFSET).all()
+
+
+@pytest.mark.parametrize("hertz", [0.2, 1, -40])
+def test_a_lone_leap_of_a_frequency_is_replaced(judge, ambient, hertz):
+    data = ambient().filter(regex=":(vm|va|im|ia|f)$")
+    data.loc[300, "B:f"] += hertz
+    assert_found(judge(data), cells(data, 300, "B:f"), Reason.SPIKE)

@@ -16,6 +16,8 @@ from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.gate import candidates
 from banasdr.prepare.screen.neighbours import CONTEXT, FlatSeries, Neighbours
 from banasdr.prepare.screen.veto import SUSPECT, Veto
+from banasdr.series import robust
+from banasdr.series.angles import shortest
 
 Network = Sequence[np.ndarray]
 """The layers of a perceptron, each (output, input + 1), with the biases last."""
@@ -23,6 +25,8 @@ Network = Sequence[np.ndarray]
 PASSES = 5
 _SETTLED, _DISTRUSTED = 9.0, -1.0
 """Log-odds, either way, past which a reading is not judged again; and above which no other is judged by it."""
+_CALM, _DWARFS = 16, 40
+"""A pulse goes up and down by the second times the largest step within the first, in frames."""
 _BATCH, _CELLS = 2048, 4_000_000
 """Candidates that fit the cache, and cells that bound the memory."""
 
@@ -106,10 +110,29 @@ class Beliefs:
 def find_gross_errors(cells: FlatSeries, fleet: Fleet, rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The candidates, the probability of each, and whether the veto lets it be replaced."""
     at, odds = _in_blocks(cells, fleet, rate, trained())
+    lone = _lone_pulses(cells, at, odds[-1] < _SETTLED)
+    odds[-1, lone] = _SETTLED
     suspect, table = evidence(cells, fleet, at, odds)
     final, passes = odds[-1].copy(), np.zeros(len(at), bool)
     final[suspect], passes[suspect] = log_odds(trained()[2], table), table[0] > 0
+    final[lone] = np.maximum(final[lone], _SETTLED)
     return at, _probability(final), passes
+
+
+def _lone_pulses(cells: FlatSeries, at: np.ndarray, open_: np.ndarray) -> np.ndarray:
+    """Those of the `open_` candidates that dwarf their channel's steps for one frame, alone in that frame.
+
+    The prior has events that show on one channel only, so the networks never rule one out. That is left to the veto.
+    """
+    pulses = [np.zeros(0, int)]
+    for index in _batches(np.flatnonzero(open_)):
+        steps = shortest(np.diff(cells.window(at[index], _CALM)), cells.period[cells.place(at[index])[0], None])
+        up, down = steps[:, _CALM - 1 : _CALM + 1].T.copy()
+        steps[:, _CALM - 1 : _CALM + 1] = 0
+        usual = robust.largest(steps)
+        pulses.append(index[(usual > 0) & (abs(up - down) > _DWARFS * np.maximum(usual, abs(up + down)))])
+    frame = cells.place(at[found := np.concatenate(pulses)])[1]
+    return found[np.bincount(frame)[frame] == 1]
 
 
 def judge(cells: FlatSeries, fleet: Fleet, rate: float, networks: Sequence[Network]) -> tuple[np.ndarray, np.ndarray]:
