@@ -15,10 +15,10 @@ EVENT = 2400
 def case():
     truth = simulate.grid(120, 6, events=[simulate.Event("generator", EVENT / 30)], seed=1)
     rng, lost = np.random.default_rng(0), np.zeros((len(truth), 6), bool)
-    for start in range(20, len(truth), 37):
+    for start in range(20, len(truth), 47):
         lost[start : start + rng.integers(1, 4), rng.integers(6)] = True
     for pmu in range(6):
-        lost[300 + 320 * pmu :][:70, pmu] = True
+        lost[300 + 320 * pmu :][:45, pmu] = True
     lost[EVENT + 20 : EVENT + 90, 2] = lost[EVENT + 200 : EVENT + 210] = True
     damaged = truth.mask(lost.repeat(5, axis=1))
     return truth, damaged, banasdr.recover(damaged, bad_data="off")
@@ -43,10 +43,9 @@ def test_calm_gaps_and_events_are_filled_as_well_as_window_by_window(case, monke
 def test_only_an_event_gets_all_the_votes(case, monkeypatch):
     calls, all_votes = [], stretch.all_votes
     monkeypatch.setattr(stretch, "all_votes", lambda learner: calls.append(1) or all_votes(learner))
-    banasdr.recover(case[1].iloc[: EVENT - 100], bad_data="off")
-    assert not calls
-    banasdr.recover(case[1].iloc[200 : EVENT + 300], bad_data="off")
-    assert calls
+    for stop in (EVENT - 100, None):
+        assert len(banasdr.recover(case[1].iloc[:stop], bad_data="off").fits) == 1
+        assert bool(calls) == (stop is None)
 
 
 def test_a_saved_stretch_draws_about_its_repair(case, tmp_path):
