@@ -33,6 +33,7 @@ def find_drifts(area: Area) -> None:
     pace = np.full(standing.shape, np.nan)
     pace[:, _REACH:-_REACH] = (standing[:, 2 * _REACH :] - standing[:, : -2 * _REACH]) / (2 * _REACH)
     pace -= area.consensus(pace[np.isin(pmus, area.voters)])
+    pace[~(np.ptp(robust.quantiles(standing, 0, 1), axis=0) > _LEAST_TURN / 2)] = 0
     for sign in (1, -1):
         for pmu, start, stop in lasting(sign * pace > _SLOWEST, sign * pace < _SLOWEST / 2):
             paces, rows = robust.median(pace[:, start:stop]), timing.clocked(pmus[pmu])
@@ -73,8 +74,8 @@ def find_slips(area: Area) -> None:
         return
     slopes = timing.hertz[timing.angle[area.pmus]]
     apart = abs(slopes - area.consensus(timing.hertz[timing.angle[area.voters]], 2))
-    usual = np.fmax(robust.median(apart.T.copy()) * (len(apart) >= QUORUM), robust.median(apart)[:, None])
-    odd = np.any((apart > _SLIP) & (apart > 8 * usual), axis=0)
+    others = robust.quantiles(apart.T.copy(), 0.7)[0] * (len(apart) >= QUORUM)
+    odd = np.any((apart > _SLIP) & (apart > 8 * np.fmax(others, robust.median(apart)[:, None])), axis=0)
     for first, last in spans(robust.moving_sum(odd, 4 * LASTING) > 0):
         tracks = np.full((len(fleet.channels), (last - first) * TICKS), np.nan, np.float32)
         tracks[area.rows] = chart.track(area.rows, first, last)

@@ -23,7 +23,13 @@ def find_signs(area: Area) -> None:
     for row, start, stop in lasting(against < along / 2, along < against / 2):
         own, other = timing.hertz[row, start:stop], witness[row, start:stop]
         mirrored = follows(-own, other) and spread(own + other) < 0.3 * spread(own - other)
-        if mirrored and not follows(own, grid[start:stop]):
+        # Against other PMUs, only slow changes count: one end of a grid swings against the other.
+        swings = spread(other[2:] - other[:-2]) > max(spread(other), abs(robust.median(other)))
+        if (
+            mirrored
+            and not (swings and np.array_equal(other, grid[start:stop], equal_nan=True))
+            and not follows(own, grid[start:stop])
+        ):
             furthest = np.nanargmax(np.where(against < along / 2, along, np.nan)[row, start:stop])
             at = f"{1e3 * own[furthest]:+.1f} mHz off nominal where {1e3 * other[furthest]:+.1f} mHz is due"
             if chart.fleet.angle[row]:

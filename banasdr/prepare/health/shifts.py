@@ -25,8 +25,10 @@ A window with an event takes half as much again.
 """
 WAVE = 5
 """Seconds in which a change of frequency crosses any grid."""
+_HOPEFUL = 1.3
+"""Times worse than the usual PMU, and better with a shift, that a PMU must fit the median to be looked at."""
 _GAIN = 0.1
-"""The logarithm of how much better it must fit the usual second."""
+"""As a logarithm: how much worse a second may fit and stay in the span. Each third must gain as much."""
 _JUMP = 0.0025
 """Hertz. Less is no jump, however quiet a PMU is."""
 
@@ -75,12 +77,12 @@ def _delays(pulse: np.ndarray, grid: np.ndarray, votes: np.ndarray) -> Iterator[
             usual = plain[votes & (plain == plain)]
             if len(usual) < QUORUM or len(bins) < 4:
                 continue
-            odd = np.flatnonzero(plain > max(1.3 * np.sort(usual)[len(usual) // 2], least * band))
+            odd = np.flatnonzero(plain > max(_HOPEFUL * np.sort(usual)[len(usual) // 2], least * band))
             turns = np.pad(np.exp(1j * np.angle(theirs[odd] / theirs[-1])), ((0, 0), (2, 0)))
             lags = shortest(np.fft.irfft(turns, 2 * length).argmax(axis=1), 2 * length) / (2 * TICKS)
-            for pmu, lag in zip(odd, lags, strict=True):
-                if not least < abs(lag) < length / TICKS / 3:
-                    continue
+            hopeful = plain[odd] > _HOPEFUL * _misfit(turns[:, 2:] * np.exp(np.outer(lags, spin)))
+            hopeful &= (abs(lags) > least) & (abs(lags) < length / TICKS / 3)
+            for pmu, lag in zip(odd[hopeful], lags[hopeful], strict=True):
                 # A real delay grows along the grid, so it is the closest PMU that counts: not one on the same clock.
                 peers = np.delete(theirs, odd[abs(lags - lag) < 0.06 + abs(lag) / 20], axis=0)
                 peers, whole = peers[np.isfinite(peers[:, 0])], round(lag * TICKS)
@@ -122,9 +124,10 @@ def _extent(own: np.ndarray, grid: np.ndarray, lag: float, first: int, last: int
     span = slice(start, stop)
     if 2 * (stop - start) < last - first or not follows(ours[span], delayed[span]):
         return 0, 0, lag
-    if any(robust.mean(part) < _GAIN for part in np.array_split(gain[span], 3)):
-        return 0, 0, lag
     slope, miss = np.gradient(delayed)[span], (ours - delayed)[span]
+    calm = np.where(robust.moving_sum(abs(slope) > 5 * robust.median(abs(slope)), 2), np.nan, gain[span])
+    if any(robust.mean(part) < _GAIN for part in np.array_split(gain[span], 3)) or not robust.mean(calm) > 3 * _GAIN:
+        return 0, 0, lag
     steep = abs(slope) > robust.median(abs(slope))
     rest = robust.median(np.where(steep, (miss - robust.median(miss)) / slope, np.nan))
     return start, stop, lag - float(np.nan_to_num(rest))
