@@ -30,6 +30,8 @@ class Problem:
     """Whether `doubt` comes from a search for bad readings. If not, an engine that `judges` makes its own."""
     others: Mapping[str, PerFrame] = field(default_factory=dict)
     """The window's constant and discrete channels, by name and in the input's units. They are not to be fitted."""
+    sick: frozenset[str] = frozenset()
+    """The stations that show a lasting fault here, if the engine `shuns` them. They are no guide to any other."""
 
     @classmethod
     def of(cls, readings: np.ndarray, seed: int = 0) -> "Problem":

@@ -12,6 +12,7 @@ from banasdr.errors import FitError
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL
 from banasdr.inference.posterior import Draws, FitTrace, Posterior, Problem
 from banasdr.prepare.discrete import fill_discrete, find_discrete
+from banasdr.prepare.health import find_sick
 from banasdr.prepare.screen import vetoed
 from banasdr.prepare.segment import Segment
 from banasdr.repair.doubts import allowance, turn_back
@@ -90,7 +91,9 @@ def _fit_once(
         if live.any():
             shown = np.where(doubted, np.nan, values) if doubted.any() else values
             doubt = np.where(trusted | doubted, 0, segment.doubt)
-            posterior = _run(shown, doubt, trusted, centre, scale, settings, window, screened)
+            shuns = getattr(settings.engine, "shuns", False) and settings.bad_data != "off"
+            sick = find_sick(segment, settings.channels, settings.rate) if shuns else frozenset()
+            posterior = _run(shown, doubt, trusted, centre, scale, settings, window, screened, sick)
     except Exception as error:
         fit = replace(fit, trace=FitTrace(converged=False), error=error)
     # A constant channel is its own estimate, and never reaches the engine.
@@ -147,6 +150,7 @@ def _run(
     settings: Settings,
     window: Window,
     screened: bool,
+    sick: frozenset[str],
 ) -> Posterior:
     live, still = np.flatnonzero(scale > 0), np.flatnonzero(scale == 0)
     names = [settings.channels[index].name for index in still]
@@ -161,6 +165,7 @@ def _run(
         seed=(settings.seed + window.core.start) % 2**31,
         screened=screened,
         others=dict(zip(names, interpolate(values[:, still]).T, strict=True)) if len(still) else {},
+        sick=sick,
     )
     with _threads(type(settings.engine)).limit(limits=1, user_api="blas"):
         posterior = settings.engine(problem)

@@ -8,7 +8,7 @@ from banasdr.errors import check_count
 from banasdr.flags import CLEARLY_BAD
 from banasdr.inference.dynamics import fitted
 from banasdr.inference.dynamics.blend import Blend, blend
-from banasdr.inference.dynamics.groups import Group, Survey, around_outages
+from banasdr.inference.dynamics.groups import Group, Survey, around_outages, circles
 from banasdr.inference.dynamics.learning import Learner
 from banasdr.inference.dynamics.lifting import choose_factor, may_gain
 from banasdr.inference.dynamics.solution import Solution
@@ -42,6 +42,11 @@ class DynamicsEngine:
     def joins(self) -> int:
         return 3
 
+    @property
+    def shuns(self) -> bool:
+        """It rebuilds no PMU from one that `Problem.sick` names."""
+        return True
+
     def __call__(self, problem: Problem) -> Posterior:
         bad_probability = np.where(problem.trusted, 0.0, problem.doubt)
         solution, trace = self.solve(problem, bad_probability >= CLEARLY_BAD)
@@ -60,12 +65,16 @@ class DynamicsEngine:
     def solve(self, problem: Problem, bad: Mask) -> tuple[Solution, FitTrace]:
         """The posterior without the `bad` readings."""
         readings, fits, traces = np.where(bad, np.nan, problem.readings), [], []
-        ties, survey = find_ties(replace(problem, readings=readings)), Survey.of(readings)
-        for group in (part for each in survey.groups(problem.channels) for part in around_outages(each, readings)):
-            rng = np.random.default_rng(problem.seed)
-            fit, trace = self._fit(survey, group, _within(ties, group), rng)
-            fits.append((group, fit))
-            traces.append(trace)
+        ties = find_ties(replace(problem, readings=readings))
+        for circle, wanted in circles(problem.channels, problem.sick):
+            survey = Survey.of(readings.take(circle, axis=1) if problem.sick else readings)
+            groups = survey.groups([problem.channels[column] for column in circle])
+            groups = [each._replace(own=own) for each in groups if (own := each.own & wanted[each.channels]).any()]
+            for group in (part for each in groups for part in around_outages(each, survey.readings)):
+                placed, rng = group._replace(channels=circle[group.channels]), np.random.default_rng(problem.seed)
+                fit, trace = self._fit(survey, group, _within(ties, placed), rng)
+                fits.append((placed, fit))
+                traces.append(trace)
         return Solution.of(readings, fits), _joined(traces)
 
     def _fit(self, survey: Survey, group: Group, ties: list[Tie], rng: np.random.Generator) -> tuple[Blend, FitTrace]:

@@ -1,6 +1,6 @@
 """Split a wide recording into small groups of channels, so that the cost grows in step with the width."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +59,15 @@ class Survey(NamedTuple):
     def _group(self, own: np.ndarray, helpers: Sequence[int]) -> Group:
         members = np.union1d(own, helpers).astype(int)
         return Group(self.order[members], np.isin(members, own))
+
+
+def circles(channels: Sequence[Channel], sick: Set[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Channels that may predict one another, and which of them to repair: the healthy, then each sick PMU with them."""
+    stations = np.array([channel.station for channel in channels])
+    healthy = ~np.isin(stations, list(sick))
+    for own in (healthy, *(stations == station for station in sorted(sick))):
+        if own.any():
+            yield np.flatnonzero(own | healthy), own[own | healthy]
 
 
 def split(readings: np.ndarray, channels: Sequence[Channel]) -> list[Group]:
