@@ -26,6 +26,9 @@ LARGE_JOB = 1_500_000
 _ENVIRONMENT = {
     **dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
     "LOKY_MAX_MEMORY_LEAK_SIZE": "4e9",  # or loky takes a wide window for a leak, and restarts its worker
+    # Otherwise glibc gives each large array back to the system, and the next must fault its pages in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
 }
 _IDLE_SECONDS = 30
 _IN_STEP = 4
@@ -113,7 +116,8 @@ def _start(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to handle
     if os.name == "posix":
         Thread(target=_end_with, args=(parent,), daemon=True).start()
-    import_module("banasdr.repair.pipeline")
+    for module in ("repair.pipeline", "inference.dynamics.engine"):
+        import_module(f"banasdr.{module}")
 
 
 def _end_with(parent: int) -> None:

@@ -345,7 +345,9 @@ def test_unstable_dynamics_lose_their_say(monkeypatch, growth, lag):
     data = truth.copy()
     data.iloc[150:290, :5] = data.iloc[320:370] = np.nan
     magnitudes = ~truth.columns.str.endswith("a")
-    assert (abs(errors(run(data, lag, bad_data="off"), truth)) < 1.5 * np.ptp(truth.to_numpy(), axis=0))[:, magnitudes].all()
+    assert (abs(errors(run(data, lag, bad_data="off"), truth)) < 1.5 * np.ptp(truth.to_numpy(), axis=0))[
+        :, magnitudes
+    ].all()
 
 
 def test_a_wide_stream_finds_a_spike_and_keeps_a_fault():

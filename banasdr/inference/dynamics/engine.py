@@ -12,7 +12,7 @@ from banasdr.inference.dynamics.groups import Group, Survey, around_outages, cir
 from banasdr.inference.dynamics.learning import Learner
 from banasdr.inference.dynamics.lifting import choose_factor, may_gain
 from banasdr.inference.dynamics.solution import Solution
-from banasdr.inference.dynamics.stretch import EXCERPT, is_stretch, shared_votes
+from banasdr.inference.dynamics.stretch import EXCERPT, is_stretch, shared_votes, telling
 from banasdr.inference.dynamics.tying import tie
 from banasdr.inference.dynamics.votes import all_votes
 from banasdr.inference.posterior import FitTrace, Posterior, Problem
@@ -79,7 +79,10 @@ class DynamicsEngine:
 
     def _fit(self, survey: Survey, group: Group, ties: list[Tie], rng: np.random.Generator) -> tuple[Blend, FitTrace]:
         learner = Learner(survey.readings.take(group.channels, axis=1), rng)
-        fit = blend(learner, *(shared_votes(learner, group, survey) if is_stretch(learner) else all_votes(learner)))
+        if is_stretch(learner):
+            fit, ties = blend(learner, *shared_votes(learner, group, survey)), telling(ties, learner.losses)
+        else:
+            fit = blend(learner, *all_votes(learner))
         trace = FitTrace(np.array(learner.objective), fit.agreed)
         lifting = (
             choose_factor(fit.filled, learner.losses, fit.dynamics, self.window, self.rank) if may_gain(fit) else None

@@ -11,7 +11,9 @@ from banasdr.series.runs import find_runs
 
 WIDEST = 24
 """Up to this many channels are fitted as one."""
-_OWN, _HELPERS = 14, 6
+STRETCH, SLIGHT = 2250, 0.08
+"""Past so many frames, a group that loses less than this share is learned once, and its long gaps by themselves."""
+_OWN, _HELPERS, _FEW_HELPERS = 14, 6, 2
 
 
 class Group(NamedTuple):
@@ -45,7 +47,12 @@ class Survey(NamedTuple):
             return [Group(self.order, np.ones(len(self.order), bool))]
         clusters = _clusters(self.correlation, [channels[index].terminal or f"#{index}" for index in self.order])
         lost = self._lost(slice(None))
-        return [self._group(own, _helpers(own, self.correlation, lost, _HELPERS)) for own in clusters]
+        # In a stretch, the gaps that need other channels pick their own.
+        needy = (len(lost) <= STRETCH) | (lost.mean(axis=0) >= SLIGHT)
+        counts = [_HELPERS if needy[own].any() else _FEW_HELPERS for own in clusters]
+        return [
+            self._group(own, _helpers(own, self.correlation, lost, n)) for own, n in zip(clusters, counts, strict=True)
+        ]
 
     def helped(self, channels: np.ndarray, rows: slice, count: int) -> Group:
         """These channels, and as many others as best predict their lost cells in `rows`. All, if they are few."""

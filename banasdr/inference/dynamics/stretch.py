@@ -8,11 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from banasdr.inference.dynamics.groups import Group, Survey
+from banasdr.inference.dynamics.groups import SLIGHT, STRETCH, Group, Survey
 from banasdr.inference.dynamics.learning import Learner, Member, Vote
-from banasdr.inference.dynamics.losses import LONG_GAP
+from banasdr.inference.dynamics.losses import LONG_GAP, Losses
 from banasdr.inference.dynamics.views import LINKS, MODES, NEARBY, SHARED
 from banasdr.inference.dynamics.votes import all_votes, backwards
+from banasdr.inference.ties import Law, Tie
 from banasdr.series import robust
 from banasdr.series.axes import Mask, PerFrame, Values
 from banasdr.series.runs import spans
@@ -25,15 +26,14 @@ _NEARBY_SAY = 0.3
 """The weight of a calm excerpt's vote, whose variance leaves out the uncertainty of its coefficients."""
 _CONTEXT, _ROOM = 100, 2.5
 """An excerpt has this many frames on each side of its gaps, and is this many times as long as the longest."""
-_SHORT_SHARE = 0.08
-"""With more lost in short gaps, of one channel or for a while, learning takes rounds of EM."""
 _BLOCK = 30
 _RESTLESS_FOR_LONG, _RESTLESS_FOR_SHORT, _CHANGED = 6.0, 25.0, 100.0
 """Multiples of the usual squared step: of a fifth of the channels, about each kind of gap; and of the lost one."""
 
 
 def is_stretch(learner: Learner) -> bool:
-    return len(learner.filled) > 1.5 * EXCERPT and learner.losses.heaviest_share(learner.short) < _SHORT_SHARE
+    """With more lost in short gaps, of one channel or for a while, learning takes rounds of EM."""
+    return len(learner.filled) > STRETCH and learner.losses.heaviest_share(learner.short) < SLIGHT
 
 
 def shared_votes(learner: Learner, group: Group, survey: Survey) -> tuple[Member, list[Vote]]:
@@ -65,6 +65,15 @@ def shared_votes(learner: Learner, group: Group, survey: Survey) -> tuple[Member
         learner.objective += part.objective
     guide = learner.together(LINKS if unusual.any() else SHARED)
     return guide, [guide.vote, *votes]
+
+
+def telling(ties: list[Tie], losses: Losses) -> list[Tie]:
+    """A stretch teaches the links what a derivative is. Its tie adds to that only where one side is long out alone."""
+
+    def is_one_sided(columns: np.ndarray) -> bool:
+        return bool((losses.deep[:, columns].any(axis=1) & ~losses.cells[:, columns].all(axis=1)).any())
+
+    return [each for each in ties if isinstance(each, Law) or is_one_sided(each.columns)]
 
 
 def _calm_votes(learner: Learner) -> list[Vote]:
