@@ -1,7 +1,7 @@
 """One fill from the votes of the tracker's priors and of a random walk, as a file's is from its own votes.
 
-The walk always has a vote, and no error of its own can grow. Dynamics that amplify an event report a variance that
-grows with the square of their swing, and lose their say faster than that, so the blend is stable whatever was learned.
+The walk always has a vote, and cannot run away. A prior loses its say as its variance grows, and has none once it leaves
+what the readings make plausible. So the blend is stable whatever dynamics were learned.
 """
 
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ from banasdr.series.angles import periods, shortest
 _LEARNING_RATE = 0.15
 _FEWEST_STEPS = 3
 _MEMORY = 512
+_REACH = 2
+"""Standard deviations of the walk."""
 
 
 class Line(NamedTuple):
@@ -74,7 +76,7 @@ class Blender:
         # The coefficients are taken as known, and their errors add up along a gap.
         doubts = variances * self._handicap * depth**self._ageing
         doubts[-1] *= np.where(period, depth**fitted.LIVE_WALK_ANGLE_AGEING, 1)
-        doubts = np.fmin(doubts + 1e-200, np.inf)
+        doubts = np.where(self._is_wild(at, means, line), np.inf, np.fmin(doubts + 1e-200, np.inf))
         surest = doubts.argmin(axis=0), np.arange(len(at))
         weights = (np.minimum(doubts[surest], 1e200) / doubts) ** fitted.VOTE_POWER
         weights /= np.where(weights[surest], weights.sum(axis=0), np.nan)
@@ -86,6 +88,12 @@ class Blender:
         if np.count_nonzero(known := line.rise > 0) > DARK * len(self._period):
             variance = over_onset(variance, np.exp(np.log(line.rise[known]).mean()), line.change, line.passed)
         return means[surest] + shift, np.sqrt(np.maximum(variance, np.nan_to_num(votes[1, -1])))
+
+    def _is_wild(self, at: np.ndarray, means: np.ndarray, line: Line) -> np.ndarray:
+        """Whether each vote leaves its channel's recent range by more than half of it, and further than a walk goes."""
+        recent = np.vstack([self._past[: self._taken, 0, at], line.mean])
+        low, high = np.fmin.reduce(recent), np.fmax.reduce(recent)
+        return (abs(means - (low + high) / 2) > high - low + _REACH * np.sqrt(line.variance)) & (self._period[at] == 0)
 
     def _bridge(self, at: np.ndarray, ahead: np.ndarray) -> Line:
         last, since, until = self._last[at], self.lost_for[at], np.isnan(ahead).argmin(axis=0)

@@ -377,3 +377,12 @@ def test_readings_of_no_grid_raise_nothing_and_get_finite_fills(seed):
     filled = frames.flags == Flag.FILLED
     assert filled[110:135].all() and np.isfinite(frames.upper[filled]).all()
     assert (frames.lower <= frames.upper)[filled].all()
+
+
+@pytest.mark.parametrize("lag", [0, 2])
+@pytest.mark.parametrize("start", [50, 51])
+def test_a_blackout_in_a_fault_gets_no_wild_fill(shared, start, lag):
+    truth = read(shared / "recordings/line_reclose.csv").to_pandas().iloc[:130]
+    data, current = truth.copy(), truth.columns.get_loc("Remote_a:im")
+    data.iloc[start : start + 30] = np.nan
+    assert run(data, lag).repaired[:, current].max() < 2 * truth.iloc[:, current].max()
