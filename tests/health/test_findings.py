@@ -44,6 +44,8 @@ def test_a_fault_is_named_with_its_span_through_gaps_and_spikes(grid, kind):
         ("time_shift", "va ia", lambda x: x + 20),
         ("frequency_sign", "f", lambda x: 120 - x),
         ("stuck", "vm va im ia f", lambda x: 0 * x + x.iloc[0]),
+        ("stuck", "vm va im ia f", lambda x: x.groupby(x.index // 1).transform("first")),
+        ("clock_drift", "va ia", lambda x: x.add(40 * (x.index - 40), axis=0)),
         ("dead", "f", lambda x: 0 * x),
         ("noisy", "va", lambda x: x + np.random.default_rng(0).normal(0, 0.3, x.shape)),
     ],
@@ -57,10 +59,29 @@ def test_the_evidence_gives_the_size(grid):
     for data, words in (
         (late, r"about (0.9|1.0) s after"),
         (edited(grid, "f", lambda x: x - 0.012), r"(11.9|12.0|12.1) mHz below"),
+        (edited(grid, "va ia", lambda x: x.add(250 * (x.index - 40), axis=0)), r"\+2(49|50)\...° a second"),
         (edited(grid, "vm", lambda x: x * 3**0.5), "factor of 1.732"),
         (edited(grid, "va ia", lambda x: x.add(1.08 * (x.index - 40), axis=0)), r"(48|49|50|51|52) µs a second"),
     ):
         assert re.search(words, findings(data, screening=False)[0].evidence)
+
+
+@pytest.mark.parametrize("hertz", [-10, -7, 5])
+def test_a_gross_bias_is_found_throughout(grid, hertz):
+    (found,) = findings(edited(grid, "f", lambda x: x + hertz, 0), screening=False)
+    assert found[:4] == ("Bus2", "frequency_bias", 0, 100) and f"reads {abs(hertz)}.000 Hz" in found.evidence
+
+
+def test_a_constant_voltage_is_stuck_unless_its_rounding_hides_the_swings(grid):
+    swinging = grid.assign(**grid.filter(like=":vm").mul(1 + 0.002 * np.sin(grid.index / 5), axis=0))
+    assert named(swinging.assign(**{"Bus2:vm": 205.1})) == {("Bus2", "stuck")}
+    assert not named(swinging.assign(**{"Bus2:vm": 205.0}))
+
+
+def test_a_step_that_a_swinging_current_shares_is_real(grid):
+    swinging = edited(grid, "im", lambda x: x.mul(1 + 0.06 * np.sin(1.7 * x.index), axis=0), 0)
+    assert named(edited(swinging, "vm", lambda x: 1.05 * x)) == {("Bus2", "scale_step")}
+    assert not named(edited(swinging, "vm im", lambda x: 1.05 * x))
 
 
 def test_several_at_once_at_50_hertz_in_radians():
@@ -89,8 +110,11 @@ def test_what_a_grid_or_an_export_really_does_is_no_finding(grid):
     dispatch = edited(dispatch, "im", lambda x: x.mul(1 + (x.index - 40) / 100, axis=0))
     dying = edited(grid, "vm im", lambda x: x.mul(np.clip(1 - 10 * (x.index - 40), 0, 1), axis=0))
     events = [simulate.swing.Event("line", 20, 2), simulate.swing.Event("generator", 35)]
+    far = simulate.grid(100, 2, events=(), seed=5).filter(like="Bus1").add_prefix("Far").set_axis(time)
     for data in (
         island,
+        grid.assign(**far).assign(**(far.filter(like=":f") - 10)),
+        edited(edited(grid, "va ia", lambda x: x.sub(2520 * (x.index - 40), axis=0)), "f", lambda x: x - 7),
         dispatch,
         dying,
         edited(grid, "im ia", lambda x: 0 * x),

@@ -17,7 +17,7 @@ from banasdr.prepare.health.vitals import Vitals, measure
 from banasdr.prepare.segment import Segment
 from banasdr.series.angles import shortest
 
-__all__ = ["Examiner", "Finding", "Meter", "Vitals", "find_sick"]
+__all__ = ["LASTING", "Examiner", "Finding", "Meter", "Vitals", "find_sick"]
 
 _STRETCH, _MARGIN = 600, 60
 """Seconds that are examined at once, and seen on either side of them."""
@@ -119,6 +119,7 @@ def examine(vitals: Vitals, habits: defaultdict[Channel, Habit]) -> Chart:
         if chart.seconds >= LASTING and chart.seen.any():
             inputs.find_dead(chart)
             inputs.find_stuck(chart)
+            inputs.find_stale(chart)
             inputs.find_noisy(chart)
             for area in (areas := Timing(chart).areas):
                 frequencies.find_signs(area)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from banasdr.prepare.health.areas import QUORUM, Area
-from banasdr.prepare.health.chart import LASTING, Chart, lasting, spread
+from banasdr.prepare.health.chart import LASTING, Chart, follows, lasting, spread
 from banasdr.prepare.health.vitals import TICKS
 from banasdr.prepare.screen.clock import find_clock_faults
 from banasdr.series import robust
@@ -34,11 +34,17 @@ def find_drifts(area: Area) -> None:
     pace[:, _REACH:-_REACH] = (standing[:, 2 * _REACH :] - standing[:, : -2 * _REACH]) / (2 * _REACH)
     pace -= area.consensus(pace[np.isin(pmus, area.voters)])
     pace[~(np.ptp(robust.quantiles(standing, 0, 1), axis=0) > _LEAST_TURN / 2)] = 0
+    turning = area.consensus(timing.hertz[timing.angle[area.voters]])
     for sign in (1, -1):
         for pmu, start, stop in lasting(sign * pace > _SLOWEST, sign * pace < _SLOWEST / 2):
             paces, rows = robust.median(pace[:, start:stop]), timing.clocked(pmus[pmu])
             speed, turn = abs(paces[pmu]), abs(paces[pmu]) * (stop - start)
-            if stop - start < 2 * LASTING or speed > _FASTEST or turn < _LEAST_TURN:
+            slopes, readings = (timing.hertz[[rows[0], timing.frequency[pmus[pmu]]]] - turning)[:, start:stop]
+            slope = robust.median(slopes)
+            fast = max(speed, 2 * np.pi * abs(slope)) > _FASTEST  # a pace is blind to whole turns
+            # An island's frequency goes with its angle.
+            island = fast and 2 * np.sum(abs(readings) < abs(slope) / 4) <= np.sum(slopes == slopes)
+            if stop - start < 2 * LASTING or island or turn < _LEAST_TURN:
                 continue
             thirds = [robust.median(each) for each in np.array_split(pace[pmu, start:stop], 3)]
             steady = np.ptp(thirds) < speed * (0.5 if turn < _BEYOND_STABILITY else 1.5)
@@ -46,9 +52,10 @@ def find_drifts(area: Area) -> None:
             shares = np.delete(paces, pmu) / paces[pmu]
             alone = robust.median(abs(shares)) < 1 / 6 and np.sum((shares > 0.25) & (abs(shares - 1) > 0.03)) < QUORUM
             if steady and alone and area.holds(rows[0], start, stop) and _flows_hold(area, rows, start, stop, turn):
-                error = 1e6 * speed / (2 * np.pi * chart.nominal[timing.frequency[pmus[pmu]]])
+                turns = slope if fast else paces[pmu] / (2 * np.pi)
+                error = 1e6 * abs(turns) / chart.nominal[timing.frequency[pmus[pmu]]]
                 evidence = (
-                    f"turns by {np.degrees(paces[pmu]):+.2f}° a second against the other PMUs, "
+                    f"turns by {360 * turns:+.2f}° a second against the other PMUs, "
                     f"as a clock that errs by {error:.0f} µs a second would"
                 )
                 start, stop = start * (start > _REACH), stop if stop + _REACH < chart.seconds else chart.seconds
@@ -73,7 +80,7 @@ def find_slips(area: Area) -> None:
     if len(area.voters) < 2:
         return
     slopes = timing.hertz[timing.angle[area.pmus]]
-    apart = abs(slopes - area.consensus(timing.hertz[timing.angle[area.voters]], 2))
+    apart = abs(slopes - (turning := area.consensus(timing.hertz[timing.angle[area.voters]], 2)))
     others = robust.quantiles(apart.T.copy(), 0.7)[0] * (len(apart) >= QUORUM)
     odd = np.any((apart > _SLIP) & (apart > 8 * np.fmax(others, robust.median(apart)[:, None])), axis=0)
     for first, last in spans(robust.moving_sum(odd, 4 * LASTING) > 0):
@@ -88,6 +95,7 @@ def find_slips(area: Area) -> None:
             alone = size > 5 * np.median(theirs) if len(theirs) > 1 else returns
             if (
                 alone
+                and follows(timing.hertz[lead], turning)
                 and 2 * np.pi * robust.median(abs(pulse[0])) < _FASTEST
                 and _unfelt(chart, members, lead, start, stop)
             ):

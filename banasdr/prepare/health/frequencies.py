@@ -5,10 +5,14 @@ import numpy as np
 from banasdr.prepare.health.areas import Area
 from banasdr.prepare.health.chart import LASTING, follows, lasting, spread
 from banasdr.prepare.health.shifts import FILTER, WAVE
+from banasdr.prepare.health.vitals import TICKS
 from banasdr.series import robust
+from banasdr.series.angles import shortest
 
 _BIAS, _LONE_BIAS = 0.0025, 0.004
 """Hertz, with two witnesses and with one. IEEE C37.118.1 allows an error of 0.005, noise included."""
+_FAR, _OTHER_UNIT = 4, 25
+"""Hertz off nominal. Beyond the first a grid collapses, so a reading counts only if it wanders with its witness."""
 
 
 def find_signs(area: Area) -> None:
@@ -44,11 +48,21 @@ def find_signs(area: Area) -> None:
 def find_biases(area: Area) -> None:
     timing, chart = area.timing, area.chart
     pmus = area.pmus[timing.frequency[area.pmus] >= 0]
+    if not len(pmus):
+        return
     reading, slope = timing.hertz[timing.frequency[pmus]], timing.hertz[timing.angle[pmus]]
     grid, turning = area.consensus(timing.told(area.voters)), area.consensus(timing.hertz[timing.angle[area.voters]])
     own = (slope == slope).sum(axis=1) >= LASTING
     witness = np.where(own[:, None], slope, grid)
-    common = area.consensus(reading - slope, 2) if len(pmus) else grid  # a wrong rate or unit, or a reference angle
+    far = chart.level[timing.frequency[pmus]] - robust.median(chart.nominal[timing.frequency[pmus]])
+    far[(abs(far) < _FAR) | (abs(far) > _OTHER_UNIT)] = np.nan
+    for pmu in np.flatnonzero((far == far).sum(axis=1) >= LASTING).tolist():
+        # A slope is blind to a whole turn in a tick, so there only the other PMUs can tell.
+        off, apart = robust.median(far[pmu] - np.array([witness[pmu], grid]))
+        blind = abs(shortest(off, TICKS)) < 1
+        if (abs(off - apart) < 1 and follows(far[pmu], grid)) if blind else follows(far[pmu], witness[pmu]):
+            np.copyto(reading[pmu], far[pmu], where=far[pmu] == far[pmu])
+    common = area.consensus(reading - slope, 2)  # a wrong rate or unit, or a reference angle
     for sign in (1, -1):
         excess = sign * (reading - witness)
         for pmu, start, stop in lasting(excess > _BIAS, excess < _BIAS * 2 / 3):
@@ -63,6 +77,7 @@ def find_biases(area: Area) -> None:
             angle_errs |= sign * robust.median(common[span]) > 0.75 * bias
             row = timing.frequency[pmus[pmu]]
             if steady and bias > max(least, chart.habit(row).quantum) and not angle_errs:
-                against = "its own angle's slope" if own[pmu] else "the other PMUs"
-                evidence = f"reads {1e3 * bias:.1f} mHz {'above' if sign > 0 else 'below'} {against}"
+                against = "its own angle's slope" if own[pmu] and abs(bias - TICKS) > 1 else "the other PMUs"
+                size = f"{1e3 * bias:.1f} mHz" if bias < 1 else f"{bias:.3f} Hz"
+                evidence = f"reads {size} {'above' if sign > 0 else 'below'} {against}"
                 chart.note("frequency_bias", [row], start, stop, evidence)

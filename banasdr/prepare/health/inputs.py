@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from banasdr.prepare.health.chart import LASTING, Chart, lasting
+from banasdr.prepare.health.chart import LASTING, Chart, lasting, spread
 from banasdr.prepare.health.vitals import TICKS
 from banasdr.series import robust
 from banasdr.series.angles import shortest
@@ -88,8 +88,10 @@ def find_stuck(chart: Chart) -> None:
             alone = 2 * stirring.sum() >= peers.sum() and (peers.any() or start > _SIDE or moving[:, start].any())
             sudden = (last > 10 * habit.quantum).sum() > 1
             stuck = (alone or sudden) and _was_restless(chart, row, start, stop, habit.quantum)
-        else:  # it never moves, though its digits are fine enough to show the noise that its like have
+        else:  # it never moves, though its digits are fine enough to show the noise or the swings that its like have
             fine = _resolution(held) < 1e-4 * abs(held) and channel.quantity in ("vm", "va")
+            if channel.quantity == "vm" and peers.any() and _dithers(chart.track(int(peers.argmax()))):
+                fine |= 1.5 * _resolution(held) < held * robust.median(spread(np.log(chart.level[peers, start:stop])))
             stuck = fine and 2 * stirring.sum() > peers.sum()
         if channel.quantity == "f":
             stuck = stuck or _strays(chart, row, start, stop, min(habit.quantum, _resolution(held), 0.01))
@@ -97,6 +99,20 @@ def find_stuck(chart: Chart) -> None:
             chart.note("stuck", [row], start, stop, f"stays at {chart.amount(row, held, 8)}")
             chart.blank([row], start, stop)
             chart.habits[channel] = habit._replace(stuck_at=held)
+
+
+def find_stale(chart: Chart) -> None:
+    """A coarse channel rests, and then moves by one of its steps. A stale one rests, and then leaps to catch up."""
+    rests = chart.live & (chart.noise == 0) & ((chart.level == chart.low) | (chart.level == chart.high))
+    measured = chart.fleet.having("vm", "va", "im", "ia", "f")
+    for row in np.flatnonzero(measured & (rests.sum(axis=1) >= LASTING)).tolist():
+        leaps = abs(shortest(robust.steps(chart.level[row]), chart.fleet.period[row]))
+        steps = np.diff(np.unique(chart.level[row, rests[row]]), append=np.nan)
+        stale = rests[row] & (leaps > 5 * robust.quantiles(steps, 0.1)[0])
+        for _, start, stop in lasting(stale[None], (chart.live[row] & ~rests[row])[None]):
+            every = (stop - start) / np.count_nonzero(leaps[start:stop] > 0)
+            chart.note("stuck", [row], start, stop, f"repeats each reading for about {every:.0f} s")
+            chart.blank([row], start, stop)
 
 
 def _was_restless(chart: Chart, row: int, start: int, stop: int, quantum: float) -> bool:

@@ -50,6 +50,16 @@ def _is_clean(chart: Chart, standing: np.ndarray, row: int, last: int, second: i
     )
 
 
+def _jolts(chart: Chart, row: int, sizes: np.ndarray, last: int, second: int) -> bool:
+    """Whether one of these magnitudes leaps in the very tick of a step. That shows even in one that swings by more."""
+    rows = np.r_[row, np.flatnonzero(sizes)]
+    tracks = robust.hold(chart.track(rows, max(last - _SIDE, 0), second + _SIDE).astype(float))
+    leaps = shortest(tracks[:, 2:] - tracks[:, :-2], chart.fleet.period[rows, None])
+    at = np.nan_to_num(abs(leaps[0])).argmax()
+    sudden = abs(leaps[1:, 2:-2] - (leaps[1:, :-4] + leaps[1:, 4:]) / 2) / tracks[1:, 2:-4]
+    return bool((robust.largest(sudden[:, max(at - 3, 0) : at]) > 3 * robust.quantiles(sudden, 0.8)[0] + _FELT).any())
+
+
 def _judge(chart: Chart, standing: np.ndarray, row: int, last: int, second: int) -> np.ndarray:
     """Note a step between two seconds, if nothing felt it. Returns the channels that made it."""
     fleet, angle, quantity = chart.fleet, chart.fleet.angle[row], chart.channels[row].quantity
@@ -69,7 +79,7 @@ def _judge(chart: Chart, standing: np.ndarray, row: int, last: int, second: int)
     switched = own & chart.sizes & (chart.live[:, sides].sum(axis=1) == 1) & chart.seen[:, sides].all(axis=1)
     region = angle & ~own & fleet.having("va") & (abs(change) > chance + abs(step) / 10)
     watched = witnesses & own & np.isfinite(change) & fleet.having(*_WITNESSES[quantity])
-    if felt.any() or switched.any() or region.any():
+    if felt.any() or switched.any() or region.any() or _jolts(chart, row, witnesses & own & chart.sizes, last, second):
         return rows
     if angle and watched.any():
         clock = len(rows) > 1 and made[own & fleet.angle & np.isfinite(change)].all()
