@@ -38,6 +38,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_read_options(parser)
 
 
+def _printable(text: str) -> str:
+    """A file's name may be in any encoding."""
+    return text.encode(errors="replace").decode()
+
+
 def run(arguments: Namespace) -> int:
     if not 0 <= (arguments.fail_under or 0) <= 100:
         raise InputError(f"--fail-under takes a percentage from 0 to 100, not {arguments.fail_under:g}")
@@ -69,9 +74,9 @@ def run(arguments: Namespace) -> int:
                 )
             )
         else:
-            print(inspection.to_text(), end="\n" if alone else "\n\n")
+            print(_printable(inspection.to_text()), end="\n" if alone else "\n\n")
     if not arguments.json and (not alone or any(Path(name).is_dir() for name in arguments.inputs)):
-        print(ranking.to_text(found, len(paths)))
+        print(_printable(ranking.to_text(found, len(paths))))
     if arguments.csv:
         ranking.write_csv(found, arguments.csv)
     if arguments.report:

@@ -1,3 +1,4 @@
+from . import inspection as inspection
 from .checks import plot_predictive_check as plot_predictive_check
 from .checks import predictive_check as predictive_check
 from .modes import dominant_mode as dominant_mode

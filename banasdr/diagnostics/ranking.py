@@ -25,7 +25,8 @@ def record(pmu: Pmu) -> dict[str, object]:
 
 
 def to_text(survey: Survey, count: int) -> str:
-    lines = [_extent(survey, count), _verdict(survey), "", *table(_HEAD, list(map(_cells, survey.pmus)), 2), ""]
+    lines = [_extent(survey, count), _verdict(survey), *survey.notes, ""]
+    lines += [*table(_HEAD, list(map(_cells, survey.pmus)), 2), ""]
     listed = [fault for pmu in survey.pmus for fault in _faults(pmu)[:_LISTED]]
     return "\n".join([*lines, *finding_lines(listed)[1:], *_unlisted(survey)]).rstrip()
 
@@ -39,7 +40,7 @@ def is_ranking(path: Path) -> bool:
 
 
 def write_csv(survey: Survey, path: Path) -> None:
-    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace", newline="") as file:
         writer = csv.writer(file)
         writer.writerow([*COLUMNS, "kinds", "findings"])
         for pmu in survey.pmus:
@@ -59,6 +60,7 @@ def write_page(survey: Survey, count: int, title: str, path: Path) -> None:
     ]
     faults = [row(tuple(vars(fault).values())) for pmu in survey.pmus for fault in _faults(pmu)[:_LISTED]]
     notes = [
+        *survey.notes,
         *_unlisted(survey),
         *(
             f"Not read: {error if str(name) in str(error) else f'{name}: {error}'}"
@@ -80,7 +82,8 @@ def write_page(survey: Survey, count: int, title: str, path: Path) -> None:
     }
     template = Template(files(__package__).joinpath("ranking.html").read_text("utf-8"))
     with atomic_path(path) as scratch:
-        scratch.write_text(template.substitute({key: escape(each) for key, each in text.items()}, **markup), "utf-8")
+        page = template.substitute({key: escape(each) for key, each in text.items()}, **markup)
+        scratch.write_text(page, "utf-8", "replace")  # a file's name may be in any encoding
 
 
 def _strip(pmu: Pmu, periods: list[Span]) -> str:

@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise, zip_longest
+from itertools import accumulate, pairwise, zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -20,7 +20,8 @@ from banasdr.io.archive import Series
 from banasdr.io.paths import stem
 from banasdr.io.recording import Recording, open_series
 from banasdr.io.status import STATE_FLAGS
-from banasdr.prepare.health import Examiner, Finding, Vitals
+from banasdr.naming import listing, plural
+from banasdr.prepare.health import LASTING, Examiner, Finding, Vitals
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.repair.workers import Workers
 from banasdr.series.runs import RunTracker
@@ -30,6 +31,8 @@ Span = tuple[float, float]
 
 _APART = 12 * 3600
 """Seconds. A longer silence of a PMU, with no other to bridge it, lies between two archives, and is no gap."""
+_ZONE = 900
+"""Seconds. A wrong zone, hour or date is off by a multiple of this."""
 _KEPT_GAPS = 50
 _TIME_QUALITY = (
     *("locked", "within 100 ns", "within 1 µs", "within 10 µs", "within 100 µs", "within 1 ms", "within 10 ms"),
@@ -69,6 +72,8 @@ class Survey(NamedTuple):
     failures: dict[Path, Exception]
     periods: list[Span]
     """The times that the archive covers."""
+    notes: list[str]
+    """What was not counted."""
 
 
 @dataclass
@@ -94,6 +99,8 @@ class _Visit(NamedTuple):
     pieces: list[tuple[int, int]]
     """The first second of each piece of vitals, and its place in the spool."""
     failures: dict[Path, Exception]
+    foreign: bool = False
+    """It has neither times nor a PMU's quantities, as a list of sites."""
 
 
 def survey(
@@ -110,19 +117,33 @@ def survey(
             visits = [_visit(*job, workers) for job in jobs]
         else:
             visits = [visit for _, visit in workers.map(_visit, ((None, (*job, Workers())) for job in jobs), depth=2)]
+        foreign = []
+        if any(visit.stints and not visit.foreign for visit in visits):
+            foreign = [visit.stints[0].paths[0].name for visit in visits if visit.foreign]
+            visits = [visit._replace(stints=[], pieces=[]) if visit.foreign else visit for visit in visits]
         stints = [stint for visit in visits for stint in visit.stints]
         _label(stints)
+        # Seconds with no date may count from anything, unless they run on from file to file.
+        pooled = sum(1 if len(stint.paths) > 1 else -1 for stint in stints if not stint.clock.dated) > 0
         findings = defaultdict(list)
-        for finding in _examine(visits, spools):
+        for finding in _examine(visits, spools, pooled):
             findings[finding.station].append(finding)
     own = defaultdict(list)
     for stint in stints:
         own[stint.label].append(stint)
-    # Seconds with no date may count from anything, unless they run on from file to file.
-    pooled = sum(1 if len(stint.paths) > 1 else -1 for stint in stints if not stint.clock.dated) > 0
-    shared = {name: [each.span for each in own[name] if each.clock.dated or pooled] for name in own}
-    periods = _union([span for spans in shared.values() for span in _union(spans, _APART)], 1)
-    pmus = [_pmu(own[name], periods if shared[name] else [], findings[name]) for name in own]
+    pmus, periods, notes = [], [], []
+    for dated in (False, True):
+        fleet = {name: each for name, each in own.items() if each[0].clock.dated == dated}
+        expected = _expected(fleet, findings) if fleet and (dated or pooled) else []
+        pmus += [_pmu(each, expected, findings[name]) for name, each in fleet.items()]
+        periods += expected
+        if silences := _longest(_between(expected)[1:-1]):
+            start, stop = map(pmus[-1].clock.spell, silences[0])
+            count = plural(len(expected) - 1, "silence")
+            notes += [f"Not counted as gaps: {count} of the whole fleet, the longest from {start} to {stop}."]
+    if partial := sorted({name for each in own.values() for name in _partial(each)}):
+        notes += [f"In only some of a PMU's files, and expected from the first of them on: {listing(partial)}."]
+    notes += [f"No PMU's readings are in {listing(foreign)}."] * bool(foreign)
     files = []
     for visit in visits:
         found = sorted((one for each in visit.stints for one in findings[each.label]), key=lambda one: one.start)
@@ -131,7 +152,34 @@ def survey(
             files.append((replace(inspection, findings=faults), [each.label for each in visit.stints]))
     failures = {path: error for visit in visits for path, error in visit.failures.items()}
     pmus.sort(key=lambda pmu: (not pmu.findings, pmu.least, pmu.station))
-    return Survey(pmus, files, failures, periods or _union([stint.span for stint in stints]))
+    return Survey(pmus, files, failures, periods or _union([stint.span for stint in stints]), notes)
+
+
+def _expected(fleet: dict[str, list[_Stint]], findings: dict[str, list[Finding]]) -> list[Span]:
+    """The periods in which all PMUs are expected. Adds to `findings` those whose stamps are off by hours.
+
+    A PMU that has time which most lack, and lacks time which most have, may have wrong stamps. So it has no say.
+    """
+    heard = {name: _union([span for one in own for span in _less([one.span], one.gaps)]) for name, own in fleet.items()}
+    edges = sorted(edge for spans in heard.values() for span in spans for edge in zip(span, (1, -1), strict=True))
+    counts = zip(pairwise(time for time, _ in edges), accumulate(step for _, step in edges), strict=False)
+    most = _union([span for span, count in counts if 2 * count > len(fleet)])
+    core = _union(most, _APART)
+    odd = {name: (_less(spans, core, LASTING), _less(most, spans, LASTING)) for name, spans in heard.items()}
+    odd = {name: (extra, lacks) for name, (extra, lacks) in odd.items() if 0 < _total(extra) < 2 * _total(lacks)}
+    spans = [_union([one.span for one in own], _APART) for name, own in fleet.items() if name not in odd]
+    periods = _union([*core, *(span for each in spans for span in each)], 1)
+    for name, (extra, lacks) in odd.items():
+        start, stop = extra[0][0], extra[-1][1]
+        shifts = max(stop - core[-1][1], 0), min(start - core[0][0], 0), start - lacks[0][0]
+        whole = [each for each in shifts if abs(each) > _ZONE / 2 and abs(math.remainder(each, _ZONE)) < 2]
+        if whole and _less(extra, periods, LASTING):
+            evidence = (
+                f"Its stamps lie {abs(whole[0]) / 3600:,.2f} h {'after' if whole[0] > 0 else 'before'} the other "
+                f"PMUs': it has {_total(extra):,.0f} s that they lack, and lacks {_total(lacks):,.0f} s that they have."
+            )
+            findings[name].append(Finding(name, "time_shift", start, stop, evidence, ()))
+    return periods
 
 
 def _visit(
@@ -194,7 +242,8 @@ def _read(export: Export, spool: Path, each_file: bool, workers: Workers) -> _Vi
         else [(whole, list(export.paths))] * each_file
     )
     files = [(span(each.frames.start, each.frames.stop), each.inspection(paths)) for each, paths in named]
-    return _Visit(stints, files, pieces, export.failures if isinstance(export, Recording) else {})
+    foreign = not clock.timed and all(channel.quantity == "other" for channel in export.channels)
+    return _Visit(stints, files, pieces, export.failures if isinstance(export, Recording) else {}, foreign)
 
 
 def _time_states(export: Export) -> Iterator[tuple[list[int], Counter[int]]]:
@@ -237,6 +286,8 @@ def _label(stints: list[_Stint]) -> None:
             place
             for (one, ours), (other, theirs) in pairwise(zip(group, steady, strict=True))
             if other.span[0] < one.span[1] - 1 and one.present.keys() & other.present.keys()
+            # A clock that is set back writes into a hole of its own last file.
+            if not (station and one.readings) or _less([other.span], one.gaps, 1)
             for place, pair in enumerate(zip_longest(ours, theirs, fillvalue=""))
             if pair[0] != pair[1]
         }
@@ -253,7 +304,7 @@ def _label(stints: list[_Stint]) -> None:
             stint.label = ":".join(filter(None, (name, station)))
 
 
-def _examine(visits: list[_Visit], spools: list[Path]) -> Iterator[Finding]:
+def _examine(visits: list[_Visit], spools: list[Path], pooled: bool) -> Iterator[Finding]:
     examiners = defaultdict[int, Examiner](Examiner)
     for _, number, place in sorted(
         (first, k, place) for k, visit in enumerate(visits) for first, place in visit.pieces
@@ -264,30 +315,28 @@ def _examine(visits: list[_Visit], spools: list[Path]) -> Iterator[Finding]:
         stints = visits[number].stints
         labels = {stint.station: stint.label for stint in stints}
         channels = tuple(replace(each, station=labels[each.station]) for each in piece.channels)
-        examiners[-1 if stints[0].clock.timed else number].add(piece._replace(channels=channels))
+        clock = stints[0].clock
+        examiners[-1 if clock.dated or (pooled and clock.timed) else number].add(piece._replace(channels=channels))
     for examiner in examiners.values():
         yield from examiner.findings()
 
 
 def _pmu(stints: list[_Stint], periods: list[Span], findings: list[Finding]) -> Pmu:
-    """A PMU is expected throughout each period in which it appears."""
     covered = _union([stint.span for stint in stints], 1e-3)
-    periods = [each for each in periods if any(each[0] <= start < each[1] for start, _ in covered)] or covered
-    gaps = [gap for stint in stints for gap in stint.gaps]
-    for start, stop in periods:
-        edges = [start, *(edge for span in covered if start <= span[0] < stop for edge in span), stop]
-        # PMUs of different rates begin and end a frame or two apart.
-        gaps += [gap for gap in zip(edges[::2], edges[1::2], strict=True) if gap[1] - gap[0] > 0.5]
-    expected, present = _total(covered + gaps), Counter[str]()
-    for stint in stints:
-        present.update(stint.present)  # type: ignore[arg-type]
+    # PMUs of different rates begin and end a frame or two apart.
+    gaps = [gap for stint in stints for gap in stint.gaps] + _less(periods, covered, 0.5)
+    expected, present = _total(covered + gaps), sum(sum(stint.present.values()) for stint in stints)
+    due = sum(
+        expected - _total([stint.span for stint in stints if stint.span[1] < since + 0.5 and name not in stint.present])
+        for name, since in _since(stints).items()
+    )
     readings, bad = sum(stint.readings for stint in stints), sum(stint.bad for stint in stints)
     silent = _total(gaps)
     sick = (_total([each[2:4] for each in findings] + gaps) - silent) / max(expected - silent, 1e-9)
     states, gaps = sum((stint.states for stint in stints), Counter[int]()), _longest(_union(gaps, 1e-3))
     return Pmu(
         stints[0].label,
-        availability=min(round(sum(present.values()) / len(present) / expected, 7), 1),
+        availability=min(round(present / due, 7), 1),
         longest_gap=round(_total(gaps[:1]), 3),
         accuracy=round(max(1 - max(bad / readings, sick), 0), 7) if readings else None,
         bad_readings=bad,
@@ -297,6 +346,28 @@ def _pmu(stints: list[_Stint], periods: list[Span], findings: list[Finding]) -> 
         gaps=gaps,
         clock=stints[0].clock,
     )
+
+
+def _since(stints: list[_Stint]) -> dict[str, float]:
+    """When each channel's column first appears."""
+    return {name: one.span[0] for one in sorted(stints, key=lambda one: -one.span[0]) for name in one.present}
+
+
+def _partial(stints: list[_Stint]) -> list[str]:
+    """The channels whose columns are in only some of a PMU's time."""
+    covered = _union([one.span for one in stints])
+    return [name for name in _since(stints) if _less(covered, [one.span for one in stints if name in one.present], 1)]
+
+
+def _less(spans: list[Span], others: list[Span], least: float = 0) -> list[Span]:
+    """The parts of `spans` that `others` leave, where they are longer than `least`."""
+    return [(start, stop) for start, stop in _between(_union(_between(spans) + others))[1:-1] if stop - start > least]
+
+
+def _between(spans: list[Span]) -> list[Span]:
+    """The time before, between and after spans that are in order."""
+    edges = [-math.inf, *(edge for span in spans for edge in span), math.inf]
+    return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def _union(spans: Sequence[Span], bridge: float = 0) -> list[Span]:

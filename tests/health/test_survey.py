@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -83,3 +86,64 @@ def test_names_stay_text(grid, tmp_path):
     row = pd.read_csv(table).iloc[0]
     assert row.station == "'=<b>" and row.findings.startswith("'=")
     assert "<b>" not in page.read_text() and "=&lt;b&gt;" in page.read_text()
+
+
+def ranked(folder, files, capsys):
+    """The rows and the text for files that are given as (table, hours by which its stamps are late)."""
+    for name, (data, hours) in files.items():
+        stamps = START + pd.to_timedelta(data.index + 3600 * hours, unit="s").round("us")
+        data.set_axis(stamps).to_csv(folder / f"{name}.csv")
+    assert main(["inspect", str(folder), "--csv", str(folder / "rows.csv")]) == 0
+    return pd.read_csv(folder / "rows.csv", index_col=0).sort_index(), capsys.readouterr().out
+
+
+def test_only_a_silence_of_the_whole_fleet_is_excused(grid, tmp_path, capsys):
+    one, other = (grid.filter(like=name).iloc[:450] for name in ("Bus1", "Bus3"))
+    rows, text = ranked(tmp_path, {"a": (one, 0), "b": (one, 24), "c": (other, 0)}, capsys)
+    assert rows.availability.tolist() == [1, 0.5] and rows.kinds.isna().all()
+    assert "1 silence of the whole fleet" in text
+
+
+@pytest.mark.parametrize(("first", "second", "kind"), [(5, 5, "time_shift"), (0, -24, "time_shift"), (0, 1.1, "")])
+def test_wrong_stamps_count_against_their_own_pmu_alone(grid, tmp_path, capsys, first, second, kind):
+    one, other, wrong = (grid.filter(like=name).iloc[:900] for name in ("Bus1", "Bus3", "Bus4"))
+    files = {"a": (one, 0), "b": (other, 0), "c": (wrong.iloc[:450], first), "d": (wrong.iloc[450:], second)}
+    rows, _ = ranked(tmp_path, files, capsys)
+    assert (rows.availability == 1).tolist() == [True, True, False]
+    assert rows.kinds.astype(object).fillna("").tolist() == ["", "", kind]
+
+
+@pytest.mark.parametrize("jump", [-900, 900])
+def test_a_clock_that_jumps_within_a_file(grid, tmp_path, capsys, jump):
+    one, other, wrong = (grid.filter(like=f"{name}:f").iloc[:1800] for name in ("Bus1", "Bus3", "Bus4"))
+    wrong = wrong.set_axis(wrong.index + jump * (wrong.index >= 20))
+    files = {"a": (one, 0), "b": (other, 0), "c": (wrong.iloc[:900], 0), "d": (wrong.iloc[900:], 0)}
+    rows, _ = ranked(tmp_path, files, capsys)
+    assert (rows.availability == 1).tolist() == [True, True, False]
+    assert rows.kinds.dropna().to_dict() == {"Bus4": "time_shift"}
+
+
+@pytest.mark.parametrize(("columns", "availability"), [((4, 5), 1), ((5, 4), 0.9)])
+def test_a_column_is_expected_once_it_has_appeared(grid, tmp_path, capsys, columns, availability):
+    (tmp_path / "sites.csv").write_text("site,lat,lon\nA,41.2,-72.1\nB,42.5,-71.3\nC,43.1,-70.9\n")
+    data = grid.filter(like="Bus1")
+    files = {"a": (data.iloc[:150, : columns[0]], 0), "b": (data.iloc[150:300, : columns[1]], 0)}
+    rows, text = ranked(tmp_path, files, capsys)
+    assert rows.availability.to_dict() == {"Bus1": availability}
+    assert "Bus1:f" in text and "sites.csv" in text
+
+
+def test_events_without_dates_are_not_compared(grid, tmp_path):
+    for bus in range(1, 6):
+        grid.filter(like=f"Bus{bus}").to_csv(tmp_path / f"{bus}.csv")
+    assert [main(["inspect", str(tmp_path), "--fail-under", "0", *more]) for more in ([], ["--merge"])] == [0, 3]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there may a name be any bytes")
+def test_names_in_another_encoding(grid, tmp_path):
+    (tmp_path / os.fsdecode(b"m\xfcll.csv")).touch()
+    (tmp_path / os.fsdecode(b"S\xfcd.csv")).write_text(grid["Bus1:f"].rename("f").iloc[:90].to_csv())
+    code = "import sys, banasdr; banasdr.diagnostics.inspection.inspect; from banasdr.cli import main; sys.exit(main())"
+    command = [sys.executable, "-c", code, "inspect", ".", "--details", "--report", "page.html", "--csv", "rows.csv"]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "utf-8"}, capture_output=True)
+    assert done.returncode == 2 and "m?ll.csv" in (tmp_path / "page.html").read_text("utf-8")
