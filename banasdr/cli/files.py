@@ -16,7 +16,6 @@ from banasdr.defaults import DEFAULT_RATE
 from banasdr.errors import InputError
 from banasdr.io import Export
 from banasdr.io.paths import atomic_path
-from banasdr.naming import listing
 from banasdr.prepare.segment import Segment
 from banasdr.prepare.table import as_table, checked
 from banasdr.prepare.timeline import Timeline
@@ -66,6 +65,7 @@ class FileRepair:
 
     def __init__(
         self,
+        name: str,
         export: Export,
         settings: Settings,
         workers: Workers,
@@ -74,7 +74,7 @@ class FileRepair:
         view: "View | None",
     ) -> None:
         self.export, self.settings, self.workers, self.extras = export, settings, workers, extras
-        self.name, self.timeline = listing([path.name for path in export.paths], 1), timeline_of(export)
+        self.name, self.timeline = name, timeline_of(export)
         self.failures: dict[Path, Exception] = {}
         self.watches: list[Watch] = []
         """One for each pass."""
@@ -180,8 +180,10 @@ class FileRepair:
 
                     pictures.update(draw_pictures(self._digest))
                 if self._picture:
+                    from banasdr.results.plots import save_figure
+
                     with atomic_path(extras["plot"]) as scratch:
-                        self._picture.figure().savefig(scratch, dpi=130)
+                        save_figure(self._picture.figure(), scratch)
 
         if self._excerpts:
             validation = validate(self._excerpts, self.settings, self.workers, meanwhile=draw)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from banasdr.io import Export, open_export
-from banasdr.io.archive import Part, Series
+from banasdr.io.archive import Part, Series, fleets, following, rate_of
 from banasdr.io.recording import Fleet, open_series
 from banasdr.io.time.grid import SECOND
 from banasdr.io.time.stamps import DAY
@@ -34,45 +34,29 @@ class Job:
 
     def open(self, options: dict[str, Any]) -> Export:
         if self.together or len(self.parts) == 1:
-            return open_export(self.paths, **options)
+            return open_export(self.paths, **self.parts[0].options(options))
         own, guests = ([open_series(each, False, **options) for each in group] for group in (self.own, self.guests))
         return own[0] if len(own) + len(guests) == 1 else Fleet.of(own, guests)  # type: ignore[arg-type]
 
 
-def side_by_side(found: Sequence[Series]) -> bool:
-    """Whether the files have one rate, and none follows another."""
-    following = any(series[-1].first >= series[0].grid.frames - 1 for series in found if len(series) > 1)
-    return not following and len({_rate(series) for series in found}) <= 1
+def side_by_side(found: Sequence[Series], walked: bool) -> bool:
+    """Whether the files are to share one grid. Files that were named, and share no time at all, are refused there."""
+    groups, timed = fleets(found), any(series[0].kind for series in found)
+    together = len(groups) <= 1 or not timed or (len(groups) == len(found) and not walked)
+    return together and not following(found) and len(set(map(rate_of, found))) <= 1
 
 
 def plan_jobs(found: Sequence[Series], merge: bool, longest: float = 0) -> Iterator[Job]:
     """`longest` is the seconds that a gap may last, and be filled."""
     context = min(max(_CONTEXT, 3 * longest * SECOND), DAY)
-    for fleet in _fleets(found) if merge else ([series] for series in found):
+    for fleet in fleets(found) if merge else ([series] for series in found):
         start = min(series[0].start for series in fleet)
         for paths, lap in _days(fleet, start, int(context)):
-            for rate in dict.fromkeys(map(_rate, lap)):
-                own, guests = ([each for each in lap if (_rate(each) == rate) == same] for same in (True, False))
+            for rate in dict.fromkeys(map(rate_of, lap)):
+                own, guests = ([each for each in lap if (rate_of(each) == rate) == same] for same in (True, False))
                 if mine := [part.path for series in own for part in series if part.path in paths]:
                     first = min(each[0].grid.nanoseconds(-each[0].first) for each in own)
                     yield Job(mine, own, guests, elapsed=int(first - start) / SECOND * own[0][0].grid.dated)
-
-
-def _rate(series: Series) -> str:
-    return f"{series[0].grid.rate:.4g}"
-
-
-def _fleets(found: Sequence[Series]) -> list[list[Series]]:
-    """The recordings that overlap in time."""
-    fleets: list[list[Series]] = []
-    end, clock = 0, None
-    for series in sorted(found, key=lambda series: (not series[0].kind, series[0].grid.dated, series[0].start)):
-        if not series[0].kind or series[0].grid.dated != clock or series[0].start >= end:
-            fleets.append([])
-            end, clock = series[0].start, series[0].grid.dated
-        fleets[-1].append(series)
-        end = max(end, *(part.end for part in series))
-    return fleets
 
 
 def _days(fleet: list[Series], start: int, context: int) -> Iterator[tuple[set[Path], list[Series]]]:

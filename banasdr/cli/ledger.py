@@ -43,7 +43,7 @@ class Ledger:
         """The files that earlier runs have surveyed."""
         found = ((path, self.entry(path).get("seen", [None])) for path in self._inputs)
         return {
-            path: Part(path, facts[1], facts[2], Grid(*facts[3]), tuple(facts[4]))
+            path: Part(path, facts[1], facts[2], Grid(*facts[3]), *facts[4:])
             for path, facts in found
             if facts[0] == self._reading
         }
@@ -62,7 +62,7 @@ class Ledger:
                 if (scratch := re.fullmatch(r"\.[0-9a-f]{8}\.(.+)", path.name)) and scratch[1] in names[path.parent]:
                     path.unlink()
             for path, part in seen.items():
-                facts = self._reading, part.stamp, part.kind, astuple(part.grid), part.opening
+                facts = self._reading, *astuple(part)[1:8]
                 self._entries[self._name(path)] = self.entry(path) | {"seen": facts}
             self._rewrite()
             yield
@@ -80,7 +80,7 @@ class Ledger:
             self.add(job.paths[0], extras=digest(self.whole(job), extras))
 
     def whole(self, job: Job) -> str:
-        parts = [(part.path.name, part.stamp, part.first, part.span) for part in job.parts]
+        parts = [(part.path.name, part.stamp, part.first, part.span, part.reading) for part in job.parts]
         return digest(self.options, job.elapsed, job.together, parts)
 
     def _name(self, path: Path) -> str:
@@ -113,7 +113,7 @@ class Progress:
         parts, mine = job.parts, set(job.paths)
         self._parts = {part.path: part for part in parts}
         self._starts, self._ends = [part.start for part in parts], list(accumulate((part.end for part in parts), max))
-        marks = (int(digest(part.path.name, part.stamp, part.first), 16) for part in parts)
+        marks = (int(digest(part.path.name, part.stamp, part.first, part.reading), 16) for part in parts)
         self._sums = list(accumulate(marks, initial=0))
         self._stalled = {path for path in mine if ledger.entry(path).get("stalled")}
         digits = [

@@ -1,5 +1,6 @@
 """Each file's share of a repair, written with its side files as the frames go by."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import fields, replace
@@ -101,7 +102,9 @@ class Outlet(ExitStack):
             self._write(cells)
 
     def end(self, read_options: dict[str, object]) -> None:
-        self._record.write_text(record_text(self.export, self.settings, read_options, self.summary), "utf-8")
+        own = self.share.targets
+        outputs = [Path(os.path.relpath(path, own.record.parent)).as_posix() for path in own.written[:-2]]
+        self._record.write_text(record_text(self.export, outputs, self.settings, read_options, self.summary), "utf-8")
         self.close()
 
     def _write(self, cells: RepairedCells) -> None:

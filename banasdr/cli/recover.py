@@ -101,7 +101,8 @@ def run(arguments: Namespace) -> int:
         raise InputError(f"cannot draw {arguments.plot}: choose one of {', '.join(_PICTURES)}")
     if not arguments.plot and any(getattr(arguments, name) for name in _VIEW):
         raise InputError("name the picture with --plot FILE")
-    engine, inputs = make_engine(**model_options(arguments)), find_inputs(arguments.inputs, arguments.output)
+    engine, passed = make_engine(**model_options(arguments)), list[str]()
+    inputs = find_inputs(arguments.inputs, arguments.output, passed.append)
     with ExitStack() as stack:
         batch = Batch(arguments, engine, inputs, stack)
         status = max((complain(error, path.name) for path, error in batch.failures.items()), default=0)
@@ -125,9 +126,10 @@ def run(arguments: Namespace) -> int:
             )
             print("".join(f"{line}\n" for line in outcome.lines), end="", flush=True)
     status = max([status, *map(complain, batch.unused())])
+    print("".join(f"{line}\n" for line in passed), end="")
     if len(batch.targets) > 1 or skipped or batch.failures:
         if tallies:
-            print(f"In all: {_totals(tallies)}")
+            print(f"In all: {_totals(tallies, inputs)}")
         print(
             f"Repaired {len(inputs) - len(failed):,} of {len(inputs):,} files"
             + (f", of which {skipped:,} were finished already." if skipped else ".")
@@ -141,7 +143,7 @@ class Batch:
 
     def __init__(self, arguments: Namespace, engine: Engine, inputs: dict[Path, Path], stack: ExitStack) -> None:
         client = stack.enter_context(_connect(arguments.scheduler)) if arguments.scheduler else None
-        self.arguments, self.engine, self._stop = arguments, engine, Event()
+        self.arguments, self.engine, self._stop, self._places = arguments, engine, Event(), inputs
         self.reading, walked = read_options(arguments), any(Path(name).is_dir() for name in arguments.inputs)
         self.folder = output_folder(arguments.output, walked or len(inputs) > 1)
         if not (arguments.merge or self.folder):
@@ -151,20 +153,22 @@ class Batch:
         seen, max_gap = self.ledger.seen(), arguments.max_gap
         Workers.start(_cells(inputs.keys() - seen.keys()), arguments.workers, client, engine)  # they load meanwhile
         found, self.failures = find_series(list(inputs), seen, max_gap, **self.reading)
-        if together := arguments.merge and len(inputs) > 1 and side_by_side(found):
+        if together := arguments.merge and len(inputs) > 1 and side_by_side(found, walked):
             self.failures = self.failures if walked and found else {}  # a file that was named is wanted
             inputs = {path: place for path, place in inputs.items() if path not in self.failures}
-            self.jobs = [Job(list(inputs), [(Part(path, stamp_of(path)),) for path in inputs], together=True)]
+            reading = next((part.reading for series in found for part in series if part.reading), ())
+            parts = [(Part(path, stamp_of(path), reading=reading),) for path in inputs]
+            self.jobs = [Job(list(inputs), parts, together=True)]
         else:
             self.jobs = list(plan_jobs(found, arguments.merge, max(max_gap, arguments.max_outage)))
         self.targets = plan_targets(inputs, arguments.output, self.folder, together)
         self.extras = {job.paths[0]: self._extras(inputs[job.paths[0]]) for job in self.jobs}
         outputs = [path for own in self.targets.values() for path in own.written]
-        check_outputs(
-            outputs + [path for own in self.extras.values() for path in own.values()], list(inputs), self.folder
-        )
+        extras = [path for own in self.extras.values() for path in own.values()]
+        check_outputs(outputs + extras, list(inputs), self.folder)
         if self.folder is not None and any(path.exists() for path in inputs):
-            self.folder.mkdir(parents=True, exist_ok=True)
+            for folder in {self.folder, *(path.parent for path in extras)}:
+                folder.mkdir(parents=True, exist_ok=True)
         stack.enter_context(self.ledger.kept(seen, outputs))
         self._misfits: dict[object, InputError | None] = {}
         self._configured = 0
@@ -211,16 +215,17 @@ class Batch:
             workers = Workers.start(export.frames * len(export.channels), arguments.workers, engine=self.engine)
         view = self._view(job, export)
         extras = {kind: path for kind, path in extras.items() if view or kind != "plot"}
-        repair = FileRepair(export, self._settings(job, export), workers, extras, arguments.validate, view)
+        name = listing([self._places[path].as_posix() for path in export.paths], 1)
+        repair = FileRepair(name, export, self._settings(job, export), workers, extras, arguments.validate, view)
         tallies, written = self._write(repair, job)
         lines, holes = [f"Note: {note}" for note in export.notes], _holes(job)
         if len(job.parts) > 1 and not job.together:
             first, last = map(spell_time, repair.timeline.labels([0, export.frames - 1]))
-            lines += [f"One recording, from {first} to {last}: {_totals(tallies)}", *holes]
-            lines += [line for watch in repair.watches for line in watch.lines()]
-            wrote: list[object] = [f"{plural(len(written), 'file')} with side files"]
+            lines += [f"One recording, from {first} to {last}: {_totals(tallies, self._places)}"]
+            lines += holes + [line for watch in repair.watches for line in watch.lines()]
+            wrote: list[object] = [f"{plural(len(written), 'file')} with side files"] if written else []
         else:
-            lines += repair.summary.lines() if repair.summary else []
+            lines += holes + (repair.summary.lines() if repair.summary else [])
             wrote = [file for path in written for file in targets[path].written]
         lines += repair.finish([*export.notes, *holes])
         lines += [f"Wrote {', '.join(map(str, wrote))}"] if (wrote := [*wrote, *extras.values()]) else []
@@ -321,9 +326,9 @@ def _cells(paths: Iterable[Path]) -> int:
     return sum(path.stat().st_size for path in paths if path.is_file()) // _BYTES_A_CELL
 
 
-def _totals(tallies: dict[Path, Tally]) -> str:
+def _totals(tallies: dict[Path, Tally], places: dict[Path, Path]) -> str:
     total: Counter[str] = sum(map(Counter, tallies.values()), Counter())
-    doubtful = [path.name for path, tally in tallies.items() if tally["doubtful"]]
+    doubtful = [places[path].as_posix() for path, tally in tallies.items() if tally["doubtful"]]
     return (
         f"{total['kept']:,} cells kept, {total['filled']:,} filled, {total['corrected']:,} corrected and "
         f"{total['unrecoverable']:,} left empty." + (f" Doubtful gaps in {listing(doubtful, 3)}." if doubtful else "")
@@ -331,15 +336,8 @@ def _totals(tallies: dict[Path, Tally]) -> str:
 
 
 def _holes(job: Job) -> list[str]:
-    """A line for each stretch of a recording that has no file."""
-    lines, mine = [], set(job.paths)
-    for series in job.own:
-        last = series[0]
-        for part in series[1:]:
-            if (frames := part.span.start - last.span.stop) > 0 and part.path in mine:
-                lines.append(f"No file holds the {frames / part.grid.rate:,.4g} s between {last.path} and {part.path}.")
-            last = max(last, part, key=lambda part: part.span.stop)
-    return lines
+    mine = set(job.paths)
+    return [part.hole for part in job.parts if part.hole and part.path in mine]
 
 
 def _since(moment: float | str, elapsed: float) -> float | str:

@@ -9,6 +9,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import zip_longest
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from banasdr.defaults import MAX_GAP
@@ -26,11 +28,18 @@ from banasdr.io.options import ReadOptions
 from banasdr.io.paths import files_of
 from banasdr.io.source import Source, open_source
 from banasdr.io.time.grid import SECOND, Grid
+from banasdr.io.time.stamps import Words
+from banasdr.io.time.zones import HOUR, offsets_at
+from banasdr.naming import listing
 
 _MISSING_FILES = 5
 """A hole as long as this many of the files beside it ends a recording."""
 _TRACED, _OPENING = 8, 8
-"""Files that overlap are compared in this many channels: if they start together, in this many frames."""
+"""Files that overlap are compared in this many channels: if they start together, first in this many frames."""
+_SAME = 3e-7
+"""Readings are the same if single precision could make them so."""
+_MOVES, _NEARLY_ALL = 10, 0.99
+"""Copies change together at least this often, and agree in this share of the cells in which either changes."""
 _HEADERS_KEPT = 256
 _UNREAD = Grid(1, 0)
 
@@ -45,7 +54,16 @@ class Part:
     kind: str = ""
     """The same for files of the same columns and rate. Empty for one that nothing can continue."""
     grid: Grid = _UNREAD
-    opening: tuple[float, ...] = ()
+    opening: Sequence[float] = ()
+    zone: str = ""
+    order: str = ""
+    """ "%d" or "%m", if its own dates show which comes first."""
+    swap: int = 0
+    """If they do not, the nanoseconds by which reading the day first would move it."""
+    reading: tuple[str, ...] = ()
+    """The read options that the other files show to hold for this one."""
+    hole: str = ""
+    """A line on the time before it that its device has no file for."""
     first: int = 0
     """The recording's frame in which the file's first row lies."""
     span: range = range(0)
@@ -61,6 +79,9 @@ class Part:
 
     def frames_to(self, later: "Part") -> int:
         return round((later.start - self.start) * self.grid.rate / SECOND)
+
+    def options(self, given: dict[str, Any]) -> dict[str, Any]:
+        return given | dict.fromkeys(self.reading, True)
 
 
 Series = tuple[Part, ...]
@@ -92,60 +113,119 @@ def find_series(
         return [(Part(paths[0], stamp_of(paths[0])),)], {}
     survey, seen = _Survey(ReadOptions(**options)), {} if seen is None else seen
     kinds, failures = defaultdict[object, list[Part]](list), dict[Path, Exception]()
-    for path in paths:
-        try:
-            if path not in seen or seen[path].stamp != stamp_of(path):
-                seen[path] = survey.part(path)
-            kinds[seen[path].kind or path].append(seen[path])
-        except Exception as error:  # no file stops an archive
-            failures[path] = error.with_traceback(None)
-    chains = [
-        chain
-        for parts in kinds.values()
-        for device in _devices(sorted(parts, key=lambda part: part.start), survey)
-        for chain in _chains(device)
+    for attempt in (paths, failures):  # a file of one row may need the rate of a later one
+        for path in list(attempt):
+            try:
+                if path not in seen or seen[path].stamp != stamp_of(path):
+                    seen[path] = survey.part(path)
+                kinds[seen[path].kind or path].append(seen[path])
+                failures.pop(path, None)
+            except Exception as error:  # no file stops an archive
+                failures[path] = error.with_traceback(None)
+    usual = _order([part for parts in kinds.values() for part in parts], "")
+    devices = [device for parts in kinds.values() for device in _devices(_dated(parts, _order(parts, usual)), survey)]
+    beside = defaultdict(list)
+    for device in devices:
+        for part in device:
+            beside[part.path.parent, part.kind.partition("@")[0]].append((part, len(device) == 1))
+    found = [
+        series
+        for device in devices
+        for series in _name_holes([_share_seams(chain, max_gap) for chain in _chains(device, survey)], beside)
     ]
     order = {path: place for place, path in enumerate(paths)}
-    chains.sort(key=lambda chain: min(order[part.path] for part in chain))
-    return [_share_seams(chain, max_gap) for chain in chains], failures
+    return sorted(found, key=lambda series: min(order[part.path] for part in series)), failures
+
+
+def rate_of(series: Series) -> str:
+    return f"{series[0].grid.rate:.4g}"
+
+
+def following(found: Sequence[Series]) -> bool:
+    """Whether any file goes on from another."""
+    return any(2 * series[-1].first >= series[0].grid.frames for series in found if len(series) > 1)
+
+
+def fleets(found: Sequence[Series]) -> list[list[Series]]:
+    """The recordings that overlap in time."""
+    groups: list[list[Series]] = []
+    end, clock = 0, None
+    for series in sorted(found, key=lambda series: (not series[0].kind, series[0].grid.dated, series[0].start)):
+        if not series[0].kind or series[0].grid.dated != clock or series[0].start >= end:
+            groups.append([])
+            end, clock = series[0].start, series[0].grid.dated
+        groups[-1].append(series)
+        end = max(end, *(part.end for part in series))
+    return groups
 
 
 class _Survey:
     """Opens each file for its stamps. What the columns mean is judged once for each header."""
 
     def __init__(self, options: ReadOptions) -> None:
-        self._options, self.trace = options, lru_cache(64)(lambda path: _trace(self._open(path)))
+        self._options, self._trace = options, lru_cache(8)(self._read)
         self._headers: dict[str | None, tuple[Header, Dialect]] = {}
         self._meanings: dict[str, tuple[Meaning, float | None]] = {}
 
-    def part(self, path: Path) -> Part:
-        stamp, file = stamp_of(path), self._open(path)
+    def part(self, path: Path, reading: tuple[str, ...] = ()) -> Part:
+        stamp, file = stamp_of(path), self._open(path, reading)
         header, grid = file.source.header, file.grid
         columns = sorted(zip_longest(header.names, header.units, header.types, header.stations, fillvalue=""))
         # A column with no type cannot take a fill.
         untyped = [k for k, kind in enumerate(file.source.head.schema.types) if pa.types.is_null(kind)]
-        kind = digest(columns, untyped, f"{grid.rate:.4g}", grid.dated, file.zone) if file.clock else ""
-        return Part(path, stamp, kind, grid, tuple(_trace(file, _OPENING).tolist()))
+        kind = f"{digest(columns, untyped, grid.dated, file.zone)}@{grid.rate:.4g}" if file.clock else ""
+        opening = np.nan_to_num(abs(_trace(file, _OPENING)).sum(axis=1, dtype=float)).tolist()
+        return Part(path, stamp, kind, grid, opening, file.clock.zone if file.clock else "", *_dates(file), reading)
 
     def agree(self, one: Part, later: Part) -> bool:
-        """Whether most frames that both files have hold the same readings."""
-        shift = one.frames_to(later)
-        traces = (self.trace(one.path)[shift:], self.trace(later.path)) if shift else (one.opening, later.opening)
-        ours, theirs = (np.array(trace[: min(map(len, traces))]) for trace in traces)
-        both = (ours != 0) & (theirs != 0)
-        return bool(both.any() and np.isclose(ours, theirs, 1e-12, 0)[both].mean() >= 0.5)
+        """Whether files that overlap are one device's, so that a reading may go from either to the other."""
+        if not (shift := one.frames_to(later)):  # most that differ need not be opened
+            ours, theirs = np.array(one.opening), np.array(later.opening)
+            both = (ours != 0) & (theirs != 0)
+            if 2 * np.isclose(ours, theirs, _SAME, 0)[both].sum() < both.sum():
+                return False
+        traces = self._trace(one.path, one.reading)[shift:], self._trace(later.path, later.reading)
+        if not (length := min(map(len, traces))):
+            return False
+        ours, theirs = pair = np.array([trace[:length] for trace in traces])
+        both, same = ~np.isnan(ours) & ~np.isnan(theirs), np.isclose(ours, theirs, _SAME, 0)
+        moves = both[1:] & (abs(np.diff(pair, axis=1)) > 0).any(axis=0)
+        if moves.sum() >= _MOVES:
+            return bool(min(same[1:][moves].mean(), same[both].mean()) >= _NEARLY_ALL)
+        # That is too little to show a copy. But a seam needs no more proof than files that abut, nor do files that
+        # have nothing to lend.
+        seam = length <= max(min(one.grid.frames, later.grid.frames) // 10, 1)
+        near = one.path.parent == later.path.parent or both.sum(axis=1).max(initial=0) > 1
+        return bool(same[both].all() and ((seam and near) or (both == ~np.isnan(pair)).all()))
 
-    def _open(self, path: Path) -> ExportFile:
+    def continues(self, one: Part, later: Part) -> bool:
+        """Folders that are not named by numbers may be different devices'. Then the readings must be alike."""
+        if not any(map(str.isalpha, "".join(set(one.path.parent.parts) ^ set(later.path.parent.parts)))):
+            return True
+        traces = [self._trace(part.path, part.reading) for part in (one, later)]
+        if not all(map(len, traces)):
+            return True
+        low, high = (np.array([bound.reduce(trace) for trace in traces]) for bound in (np.fmin, np.fmax))
+        room = (high - low).sum(axis=0)
+        return not ((room > 0) & (low.max(axis=0) - high.min(axis=0) > 2 * room)).any()
+
+    def _read(self, path: Path, reading: tuple[str, ...]) -> np.ndarray:
+        with suppress(InputError, OSError):  # it fails when its turn comes
+            return _trace(self._open(path, reading))
+        return np.zeros(0)
+
+    def _open(self, path: Path, reading: tuple[str, ...]) -> ExportFile:
+        options = replace(self._options, **dict[str, Any].fromkeys(reading, True))
         with blame(path):
-            source = open_source(path, self._options, reversed(self._headers.values()))
+            source = open_source(path, options, reversed(self._headers.values()))
             key = digest(source.header.names, source.format)
             like, rate = self._meanings.get(key, (None, None))
             try:
-                file = open_file(with_rate(source, rate), self._options, like=like)
+                file = open_file(with_rate(source, rate), options, like=like)
             except InputError:  # the same header may top another kind of table
                 if like is None:
                     raise
-                file = open_file(source, self._options)
+                file = open_file(source, options)
         if not (like or file.long_table) and len(self._meanings) < _HEADERS_KEPT:
             layout = replace(file.layout, sample=file.layout.sample[:, :0].copy(), later={})
             self._meanings[key] = Meaning(layout, file.markers, [], False), file.rate
@@ -154,33 +234,94 @@ class _Survey:
 
 
 def _trace(file: ExportFile, frames: int | None = None) -> np.ndarray:
-    """For each frame, the sum of a few channels: zero where one is missing."""
-    measured = sorted(file.layout.measured, key=lambda k: file.layout.names[k])
-    columns, trace, start = measured[:: -(-len(measured) // _TRACED)], np.zeros(frames or file.grid.frames), 0
+    """The readings of a few channels, (frame, channel). Zeros are taken for gaps, as any two devices may share them."""
+    measured = sorted(enumerate(file.layout.measured), key=lambda column: file.layout.names[column[1]])
+    columns, start = measured[:: -(-len(measured) // _TRACED)], 0
+    trace = np.full((frames or file.grid.frames, len(columns)), np.nan, np.float32)
     for table in [file.source.head] if frames else file.source.chunks():
         frame, start = file.frame[start : start + table.num_rows], start + table.num_rows
-        if (rows := np.flatnonzero((frame >= 0) & (frame < len(trace)))).size:
-            sums = np.sum([file.parse(table[: rows[-1] + 1], k)[0][rows] for k in columns], axis=0)
-            trace[frame[rows]] = np.nan_to_num(sums, posinf=0, neginf=0)
+        rows = np.flatnonzero((frame >= 0) & (frame < len(trace)))
+        for place, (j, k) in enumerate(columns) if rows.size else ():
+            values = file.parse(table[: rows[-1] + 1], k)[0][rows]
+            marked = np.any([(low <= values) & (values <= high) for low, high in [(0, 0), *file.markers[j]]], axis=0)
+            trace[frame[rows], place] = np.where(marked | (abs(values) > 1e30), np.nan, values)
     return trace
+
+
+def _dates(file: ExportFile) -> tuple[str, int]:
+    """A part's `order` and `swap`."""
+    for words in file.clock.spellings if file.clock else ():
+        if file.clock and isinstance(words, Words) and re.match(r"%[dm][^.]%[dm]", words.pattern):
+            instant = int(file.grid.nanoseconds(0.5) + file.clock.offsets[0])
+            start = pd.Timestamp(instant, tz="UTC").tz_convert(file.clock.zone or "UTC")
+            if not words.note:
+                return words.pattern[:2] * (start.day != start.month), 0
+            if words.pattern.startswith("%m") and start.day <= 12:
+                return "", start.replace(month=start.day, day=start.month).value - instant
+    return "", 0
+
+
+def _order(parts: list[Part], usual: str) -> str:
+    """As in one file, a date that reads only one way decides for the others, or else the shorter span does."""
+    if orders := {part.order for part in parts} - {""} or {usual} - {""}:
+        return max(orders)
+    kinds = {part.kind for part in parts if part.swap}
+    starts = np.array([(part.start, part.start + part.swap) for part in parts if part.kind in kinds] or [(0, 0)])
+    return "%d" if np.ptp(starts[:, 1]) < np.ptp(starts[:, 0]) else "%m"
+
+
+def _dated(parts: list[Part], order: str) -> list[Part]:
+    return [
+        replace(part, grid=replace(part.grid, origin=part.grid.origin + part.swap), reading=("day_first",))
+        if part.swap and order == "%d"
+        else part
+        for part in parts
+    ]
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\d+|[^\W\d_]+", text)
+
+
+def _rivals(parts: list[Part], survey: _Survey) -> Iterator[tuple[Part, Part]]:
+    last = None
+    for part in sorted(parts, key=lambda part: part.start):
+        if last and last.frames_to(part) < last.grid.frames and not survey.agree(last, part):
+            yield last, part
+        last = last if last and last.end > part.end else part
+
+
+def _unfolded(parts: list[Part], twofold: list[Part], survey: _Survey) -> list[Part]:
+    """In autumn's repeated hour, as among one file's rows, the clock went back where the stamps do. Only the names
+    can give the files an order.
+    """
+    last, second = None, {}
+    for part in sorted(twofold, key=lambda part: [word.zfill(20) for word in _words(str(part.path.with_suffix("")))]):
+        if last and (last.start >= part.end or any(_rivals([last, part], survey))):
+            with suppress(InputError, OSError):
+                second[part.path] = survey.part(part.path, (*part.reading, "fold"))
+        elif not last or part.end > last.end:
+            last = part
+    return sorted((second.get(part.path, part) for part in parts), key=lambda part: part.start)
 
 
 def _devices(parts: list[Part], survey: _Survey) -> Iterator[list[Part]]:
     """Files that overlap in time with different readings are different devices' or events'. Then the word in their
     paths that tells them apart sorts the others too. Those that no word tells apart stand alone.
     """
-
-    def rivals(group: list[Part]) -> Iterator[tuple[Part, Part]]:
-        running: list[Part] = []
-        for part in group:
-            running = [other for other in running if other.frames_to(part) < other.grid.frames]
-            yield from ((other, part) for other in running[-1:] if not survey.agree(other, part))
-            running.append(part)
-
-    if not (pairs := list(rivals(parts))):
+    parts, twofold = sorted(parts, key=lambda part: part.start), []
+    if local := [part for part in parts if part.zone not in ("", "UTC")]:
+        starts = np.array([part.grid.nanoseconds(0.5) for part in local])
+        now, then = (offsets_at(starts + step, local[0].zone) for step in (0, HOUR))
+        twofold = [local[k] for k in np.flatnonzero(then < now)]
+    if twofold and not any(_rivals(unfolded := _unfolded(parts, twofold, survey), survey)):
+        ours, theirs = (len(list(_chains(each, survey))) for each in (unfolded, parts))
+        parts = unfolded if ours <= theirs else parts
+    if not (pairs := list(_rivals(parts, survey))):
         yield parts
         return
-    words = {part.path: dict(enumerate(re.findall(r"\d+|[^\W\d_]+", str(part.path)))) for part in parts}
+    pairs = [pair for pair in pairs if not all(part in twofold for part in pair)] or pairs
+    words = {part.path: dict(enumerate(_words(str(part.path)))) for part in parts}
     places = {k for one, other in pairs for k, _ in words[one.path].items() ^ words[other.path].items()}
     values = {k: len({each.get(k) for each in words.values()}) for k in sorted(places)}
     if values and 2 * values[place := min(values, key=values.__getitem__)] <= len(parts) + 1:
@@ -195,7 +336,7 @@ def _devices(parts: list[Part], survey: _Survey) -> Iterator[list[Part]]:
     yield from _devices([part for part in parts if part.path not in alone], survey)
 
 
-def _chains(parts: list[Part]) -> Iterator[list[Part]]:
+def _chains(parts: list[Part], survey: _Survey) -> Iterator[list[Part]]:
     """Place each file after the last, so that a clock that drifts loses no frame."""
     chain: list[Part] = []
     for part in parts:
@@ -203,7 +344,8 @@ def _chains(parts: list[Part]) -> Iterator[list[Part]]:
         stop = max((each.span.stop for each in chain[-_MISSING_FILES:]), default=0)
         usual = max(each.grid.frames for each in (*chain[-_MISSING_FILES:], part))
         # Seconds with no date may count from anything, so they are trusted less.
-        if chain and first - stop > usual * (_MISSING_FILES if part.grid.dated else 1.5):
+        far = first - stop > usual * (_MISSING_FILES if part.grid.dated else 1.5)
+        if chain and (far or (first >= stop and not survey.continues(chain[-1], part))):
             yield chain
             chain, first = [], 0
         chain.append(replace(part, first=first, span=range(first, first + part.grid.frames)))
@@ -230,3 +372,27 @@ def _share_seams(parts: list[Part], max_gap: float) -> Series:
             parts[k] = replace(part, span=range(cut, part.span.stop))
         last = k if part.span.stop >= before.span.stop else last
     return tuple(parts)
+
+
+def _name_holes(found: list[Series], beside: dict[tuple[Path, str], list[tuple[Part, bool]]]) -> Iterator[Series]:
+    """Those within and between the recordings of one device. `beside` has each folder's files of the same columns,
+    and whether each stands alone.
+    """
+    last = None
+    for series in found:
+        named: list[Part] = []
+        for part in series:
+            frames = last.frames_to(part) - last.grid.frames if last and part.grid.dated else 0
+            if last and (frames := part.span.start - last.span.stop if named else frames) > 0:
+                others = [
+                    other.path.name
+                    for other, alone in beside[part.path.parent, part.kind.partition("@")[0]]
+                    if (alone or other.kind != part.kind) and last.end < (other.start + other.end) // 2 < part.start
+                ]
+                seconds = np.format_float_positional(round(frames / part.grid.rate, 2), trim="-")
+                hole = f"the {seconds} s between {last.path} and {part.path}"
+                line = f"Not joined, for another rate or other readings: {listing(others, 3)}, in {hole}."
+                part = replace(part, hole=line if others else f"No file holds {hole}.")
+            last = last if last and named and last.span.stop > part.span.stop else part
+            named.append(part)
+        yield tuple(named)

@@ -139,9 +139,14 @@ def labelled(
 
 
 def open_export(paths: PathLike | Sequence[PathLike], **options: Any) -> Export:
-    """Open one file, or several to be joined on their common time grid. Keywords are those of `ReadOptions`."""
+    """Open one file, or several on one time grid: end to end, or side by side. Keywords are those of `ReadOptions`."""
+    from banasdr.io.recording import open_consecutive  # it builds on this module
+
     settings, files = ReadOptions(**options), []
-    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
+    named = list(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    if len(named) > 1 and (joined := open_consecutive(named, **options)):
+        return joined
+    for path in named:
         with blame(path):
             files.append(open_file(open_source(path, settings), settings))
     if not files:
@@ -181,7 +186,10 @@ def _merge(files: list[ExportFile]) -> Export:
     reach = 0
     for shift, file in sorted(zip(shifts, files, strict=True), key=lambda pair: pair[0]):
         if file is not first and shift >= reach - 1 and shift:
-            raise InputError(f"cannot merge {file.source.path.name}: the earlier files end before it starts (--zone?)")
+            raise InputError(
+                f"cannot merge {file.source.path.name}: the earlier files end before it starts, and it does not "
+                "continue them; take each recording on its own, or check --zone"
+            )
         reach = max(reach, shift + file.grid.frames)
     grid = replace(first.grid, frames=reach)
     check_size(reach, sum(file.frame.size for file in files), grid.rate)

@@ -24,6 +24,7 @@ class ReadOptions:
     time_unit: str | None = _option(None, "unit of a numeric time column", ("s", "ms", "us", "ns", "day"))
     zone: str | None = _option(None, "time zone of stamps that state none, such as America/Chicago")
     day_first: bool = _option(False, "read 01/02/2024 as 1 February")
+    fold: bool = _option(False, "with --zone, a file that starts in autumn's repeated hour starts in the second")
     channels: tuple[str, ...] = _option((), "the only columns to treat as measurements")
     pass_through: tuple[str, ...] = _option((), "columns to copy unchanged, as they are not measurements")
     quantity: tuple[str, ...] = _option((), "COLUMN=QUANTITY, one of vm va im ia f rocof p q other")

@@ -1,16 +1,18 @@
 """Which format a path names, where output may go, and files that appear whole or not at all."""
 
 import errno
+import json
 import os
 import secrets
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from banasdr.errors import InputError
 from banasdr.io.c37118.recording import holds_frames
+from banasdr.naming import listing, plural
 
 PathLike = str | os.PathLike[str]
 
@@ -39,6 +41,7 @@ LEDGER = ".banasdr-ledger"
 """In a folder of results, the file that says what is finished."""
 _HIDDEN = (".", "~$")  # Excel keeps a lock file beside an open workbook
 _OURS = (".repaired", ".changes")
+_SIDE_FILES = (".changes.csv", ".settings.json")
 
 
 def format_of(path: Path) -> str:
@@ -53,16 +56,22 @@ def is_recording(path: Path) -> bool:
     return path.is_file() and (suffix in RECORDINGS or (suffix == ".bin" and holds_frames(path)))
 
 
-def find_inputs(names: Sequence[PathLike], output: PathLike | None = None) -> dict[Path, Path]:
+def find_inputs(
+    names: Sequence[PathLike], output: PathLike | None = None, tell: Callable[[str], object] = lambda line: None
+) -> dict[Path, Path]:
     """Each file, with its place below the folder that was named. A folder stands for the recordings in it and in its
-    subfolders, but for results. A wildcard is expanded here, as Windows leaves that to programs.
+    subfolders, and for results only if it is a folder of them. `tell` gets a line on what is passed over.
+    A wildcard is expanded here, as Windows leaves that to programs.
     """
-    inputs: dict[Path, Path] = {}
+    inputs, passed = dict[Path, Path](), list[Path]()
     for path in map(Path, names):
         if path.is_dir():
-            found = {
-                each: each.relative_to(path) for each in _walk(path, {Path(output).resolve()} if output else set())
-            }
+            files = list(_walk(path, {Path(output).resolve()} if output else set()))
+            results = {result for each in files for result in _results_in(each)}
+            results = set() if (path / LEDGER).exists() else results
+            usable = [each for each in files if _is_wanted(each)]
+            found = {each: each.relative_to(path) for each in [one for one in usable if one not in results] or usable}
+            passed += sorted((each for each in files if not each.name.endswith(_SIDE_FILES)), key=results.__contains__)
             if not found:
                 raise InputError(f"the folder {path} holds no recordings")
         else:
@@ -72,6 +81,9 @@ def find_inputs(names: Sequence[PathLike], output: PathLike | None = None) -> di
     # A wildcard may name all the files of one COMTRADE recording.
     parts = {file for path in inputs if path.suffix.lower() == ".cfg" for file in files_of(path) if file != path}
     inputs = {path: place for path, place in inputs.items() if path not in parts}
+    if passed := [path for path in passed if path not in inputs and path not in parts]:
+        count, which = plural(len(passed), "file"), listing(list(map(str, passed)), 3)
+        tell(f"Passed over {count} (results, or no known suffix): {which}.")
     if len(set(inputs.values())) < len(inputs):  # then the folders' own names tell the files apart
         top = os.path.commonpath([path.parent.resolve() for path in inputs])
         return {path: path.parent.resolve().relative_to(top) / path.name for path in inputs}
@@ -82,10 +94,24 @@ def _walk(folder: Path, barred: set[Path]) -> Iterator[Path]:
     barred.add(folder.resolve())  # a link may lead back
     for path in sorted(each for each in folder.iterdir() if not each.name.startswith(_HIDDEN)):
         if path.is_dir() and os.access(path, os.R_OK | os.X_OK):
-            if path.resolve() not in barred and not (path / LEDGER).exists():
+            if path.resolve() not in barred:
                 yield from _walk(path, barred)
-        elif path.is_dir() or (is_recording(path) and not stem(path).endswith(_OURS)):
-            yield path  # a folder that cannot be entered fails as a file does, and is not passed over in silence
+        else:
+            yield path
+
+
+def _is_wanted(path: Path) -> bool:
+    """A folder that cannot be entered, or a link that leads nowhere, fails as a file does."""
+    lost = path.suffix.lower() in RECORDINGS and not path.exists()
+    return path.is_dir() or lost or (is_recording(path) and not stem(path).endswith(_OURS))
+
+
+def _results_in(record: Path) -> list[Path]:
+    """The outputs that a side file is the record of."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if record.name.endswith(_SIDE_FILES[1]) and record.is_file():
+            return [record.parent / name for name in json.loads(record.read_bytes())["outputs"]]
+    return []
 
 
 def comtrade_header(data: Path) -> Path | None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from banasdr.errors import InputError
 from banasdr.flags import Reason
 from banasdr.io import cells
-from banasdr.io.archive import Part, Series, stamp_of, with_rate
+from banasdr.io.archive import Part, Series, find_series, fleets, following, rate_of, stamp_of, with_rate
 from banasdr.io.columns import SAMPLE_ROWS, find_columns
 from banasdr.io.export import Block, Export, joint_channels, open_export
 from banasdr.io.file import ExportFile, Meaning, blame, open_file
@@ -33,6 +33,9 @@ class Recording(Export):
 
     parts: Series
     meaning: Meaning | None
+    options: dict[str, Any]
+    strict: bool = False
+    """Whether a file that proves unreadable is an error."""
     failures: dict[Path, Exception] = field(default_factory=dict)
     """The files that proved unreadable. From there on, their frames are gaps."""
     held: dict[Path, Export | None] = field(default_factory=dict)
@@ -46,9 +49,10 @@ class Recording(Export):
         """One file, on the frames of its span."""
         first, lead = self.files[0], part.first - part.span.start
         with blame(part.path):
-            source = open_source(part.path, first.options, [(first.original[0].header, first.source.dialect)])
+            options = ReadOptions(**part.options(self.options))
+            source = open_source(part.path, options, [(first.original[0].header, first.source.dialect)])
             like = self.meaning if source.header.names == first.source.header.names else None
-            file = open_file(with_rate(source, part.grid.rate), first.options, like=like)
+            file = open_file(with_rate(source, part.grid.rate), options, like=like)
             if stamp_of(part.path) != part.stamp or file.grid.frames != part.grid.frames:
                 raise InputError("it changed while it was being read")
             file = file if like else _adopt(file, first)
@@ -97,14 +101,16 @@ class Recording(Export):
             for start, values, reasons in export.blocks():
                 yield Block(start + part.span.start, values[:, order], reasons[:, order])
         except (InputError, OSError) as error:
+            if self.strict:
+                raise
             self.failures[part.path] = error.with_traceback(None)
 
 
 def open_series(parts: Series, alone: bool = True, **options: Any) -> Export:
     """The files that `find_series` put together. One file is a plain `Export`, unless `alone` is false."""
     if len(parts) == 1 and alone:
-        return open_export(parts[0].path, **options)
-    settings = ReadOptions(**options)
+        return open_export(parts[0].path, **parts[0].options(options))
+    settings = ReadOptions(**parts[0].options(options))
     with blame(parts[0].path):
         source = with_rate(open_source(parts[0].path, settings), parts[0].grid.rate)
         file, meaning = open_file(source, settings), None
@@ -113,7 +119,17 @@ def open_series(parts: Series, alone: bool = True, **options: Any) -> Export:
             meaning = Meaning.of(joined, find_columns(joined, settings), settings)
             file = open_file(source, settings, like=meaning)
     grid = replace(file.grid, phase=file.grid.phase - parts[0].first, frames=max(part.span.stop for part in parts))
-    return Recording((file,), grid, file.layout.channels, file.notes, parts, meaning)
+    return Recording((file,), grid, file.layout.channels, file.notes, parts, meaning, options)
+
+
+def open_consecutive(paths: Sequence[Path], **options: Any) -> Export | None:
+    """The files as one recording, if any continues another and all fit one grid."""
+    found, failures = find_series(paths, **options)
+    if failures or not following(found) or len(fleets(found)) > 1 or len(set(map(rate_of, found))) > 1:
+        return None
+    own: list[Any] = [open_series(series, False, **options) for series in found]
+    own = [replace(each, strict=True) for each in own]
+    return own[0] if len(own) == 1 else Fleet.of(own, [])
 
 
 def _joined(first: Source, paths: Sequence[Path], options: ReadOptions) -> Source:

@@ -90,6 +90,8 @@ def open_writer(export: Export, path: PathLike | Sequence[PathLike], log: Log = 
 
     `log` is told of each change that is not to a reading: a status word, a merged row, an attribute left behind.
     """
+    if type(export) is not Export:
+        raise InputError("consecutive files are written only by `banasdr recover FILES -o FOLDER`")
     outputs = _output_paths(export, path)
     joined = len(outputs) < len(export.files)
     kinds = [output_format(output, own) for output, own in zip(outputs, export.paths, strict=False)]

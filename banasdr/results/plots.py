@@ -1,8 +1,10 @@
 """Pictures of a repair: readings, fills, their band, and flags."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import IO, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -172,6 +174,12 @@ def _finish(figure: Figure, view: View) -> Figure:
     return figure
 
 
+def save_figure(figure: Figure, file: Path | IO[bytes], kind: str | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from")  # the picture shows a box for it
+        figure.savefig(file, format=kind, dpi=130)
+
+
 def time_axis(axes: Axes, timeline: Timeline, frames: np.ndarray, ticks: int = 8) -> np.ndarray:
     """Set up the axis, and return where these frames lie on it."""
     labels = timeline.labels(frames)
@@ -182,7 +190,10 @@ def time_axis(axes: Axes, timeline: Timeline, frames: np.ndarray, ticks: int = 8
         return np.asarray(labels.total_seconds() if labels.dtype.kind == "m" else labels)
     axes.xaxis_date(labels.tz)
     axes.xaxis.set_major_locator(locator := AutoDateLocator(labels.tz, minticks=2, maxticks=ticks + 1))
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, tz=labels.tz))
+    axes.xaxis.set_major_formatter(formatter := ConciseDateFormatter(locator, tz=labels.tz))
+    if len(labels) and labels[0].minute != labels[-1].minute:  # bare seconds would lie under the last tick's minute
+        formatter.formats[5], formatter.offset_formats[5] = "%H:%M:%S.%f", formatter.offset_formats[4]
+        formatter.zero_formats[5] = "%H:%M:%S.%f"
     return naive(labels)[0]
 
 

@@ -39,12 +39,15 @@ def changes_of(export: Export, cells: RepairedCells, written: Written, first: in
     )
 
 
-def record_text(export: Export, settings: Settings, read_options: dict[str, object], summary: Summary) -> str:
+def record_text(
+    export: Export, outputs: list[str], settings: Settings, read_options: dict[str, object], summary: Summary
+) -> str:
     engine = record_engine(settings.engine)
     record = {
         "format": FORMAT_VERSION,
         "version": __version__,
         "inputs": [path.name for path in export.paths],
+        "outputs": outputs,
         "frames": export.frames,
         "rate": export.rate,
         "settings": {

@@ -273,3 +273,106 @@ def test_another_rate_is_resampled_across_the_wrap(run, dated, monkeypatch):
     np.testing.assert_array_equal(fast[:2299:2, 3:], data.iloc[100:2400:2, 3:])
     assert np.abs((fast[:2299, 4] - data.iloc[100:2399, 4] + 180) % 360 - 180).max() < 0.15
     assert np.isnan(slow[:50, 3:]).all() and np.isnan(fast[2299:, 3:]).all()
+
+
+def test_devices_that_mostly_read_alike_are_no_copies(run, dated):
+    data = dated(600)[["A:f"]].assign(**{"A:f": 60 + np.arange(600) // 10 % 7 / 1000})
+    other = data.copy()
+    other.iloc[19::20] += 0.001
+    other.iloc[200:500] = np.nan
+    save(data, "in/x/night.csv")
+    save(other, "in/y/night.csv")
+    save(data * 0 + 60, "still/x.csv")  # readings that never move show nothing
+    save(other * 0 + 60, "still/y.csv")
+    assert (groups(), groups("still")) == (["x/night", "y/night"], ["x", "y"])
+
+
+def test_files_that_abut_in_named_folders_must_read_alike(run, dated):
+    data = dated(180)
+    for k, name in enumerate(["mon/0", "tue/1", "other/2"]):
+        save(data[60 * k : 60 * k + 60] * (1 + k // 2), f"in/{name}.csv")
+    assert groups() == ["mon/0 tue/1", "other/2"]
+
+
+@pytest.mark.parametrize("lost", [np.s_[0, 2], np.s_[0], np.s_[:20], np.s_[:, 0]])
+@pytest.mark.parametrize("marker", [np.nan, -9999])
+def test_missing_cells_make_no_rival(run, dated, lost, marker):
+    data = dated(181)
+    save(data[:61], "in/0.csv")
+    save(data[120:], "in/2.csv")
+    second = data[60:121].copy()
+    second.iloc[lost] = marker
+    second.to_csv("in/1.csv")
+    assert groups() == ["0 1 2"]
+    save(data[60:121].astype("float32"), "in/resent/1.parquet")
+    assert groups() == ["0 1 resent/1 2"]
+
+
+@pytest.mark.parametrize(("start", "stop"), [(30, 270), (85, 125), (0, 240)])
+def test_the_repeated_hour_is_placed_as_in_the_joined_file(run, recording, start, stop):
+    times = pd.date_range("2026-11-01 04:30", periods=270, freq="min", tz="UTC", name="time")
+    for seed, pmu in enumerate("xy"):
+        data = recording(270, seed=seed).round(4).set_axis(times.tz_convert("America/New_York").tz_localize(None))
+        for k in range(start, stop, 20 if start else 60):
+            save(data[k : min(k + (20 if start else 60), stop)], f"in/{pmu}/{k}.csv")
+    found, _ = find_series(list(find_inputs(["in"])), zone="America/New_York")
+    assert [(own[0].start, own[-1].span.stop) for own in found] == [(times[start].value, stop - start)] * 2
+    np.testing.assert_array_equal(read(list(Path("in/y").iterdir()), zone="America/New_York"), data[start:stop])
+
+
+@pytest.mark.parametrize(("day", "pattern"), [(12, "%d/%m/%Y"), (11, "%d/%m/%Y"), (11, "%m/%d/%Y"), (2, "%d/%m/%Y")])
+def test_the_order_of_day_and_month_is_that_of_the_joined_file(run, dated, day, pattern):
+    data = dated(120, start=pd.Timestamp(2026, 3, day, 23, 59, 58))
+    data.iloc[58:62] = np.nan
+    cut(data.set_axis(data.index.strftime(f"{pattern} %H:%M:%S.%f")), ["a.csv", "b.csv"], 60)
+    assert f"One recording, from 2026-03-{day:02} 23:59:58" in run()
+    assert pd.read_csv("out/a.changes.csv").time[0].startswith(f"2026-03-{day:02}")
+    assert "2 were finished" in run()
+
+
+def test_each_hole_is_named_truly(run, dated):
+    data = dated(150)
+    save(data[:1], "in/p/0.csv")
+    for name, rows in {1: data[30:60], 2: data[60:90:2], 3: data[90:120]}.items():
+        save(rows, f"in/p/{name}.csv")
+    save(data[120:].shift(3, "h"), "in/p/4.csv")
+    text = run("in -o out --max-gap 0.5")
+    assert "No file holds the 10800 s between in/p/3.csv and in/p/4.csv" in text.replace("\\", "/")
+    assert (text.count("No file holds"), "readings: 2.csv, in the 1 s" in text) == (1, True)
+    assert "p/0.csv and 2 more" in text
+
+
+def test_merge_takes_each_night_on_its_own_and_leaves_a_stray_table_alone(run, dated):
+    for day in range(2):
+        data = dated(60, day, START + pd.Timedelta(day, "D"))
+        save(data.iloc[:, :3], f"in/a/{day}.csv")
+        save(data.iloc[:, 3:], f"in/b/{day}.csv")
+    data.iloc[:, :2].to_csv("in/sites.csv", index=False)
+    text = run("in --merge -o out")
+    assert (text.count("60 frames x 6 channels"), "5 of 5 files" in text) == (2, True)
+
+
+def test_a_list_of_consecutive_files_reads_as_the_joined_file(run, dated):
+    data = dated(120)
+    cut(data.iloc[:, :3], ["a0.csv", "a1.csv"], 60)
+    cut(data.iloc[:, 3:], ["b0.csv", "b1.csv"], 60)
+    np.testing.assert_array_equal(read(["in/a1.csv", "in/a0.csv"]), data.iloc[:, :3])
+    np.testing.assert_array_equal(read(sorted(Path("in").iterdir())), data)
+
+
+def test_only_results_are_hidden_and_what_is_passed_over_is_told(run, dated):
+    cut(dated(180), ["p/0.csv", "p/1.txt", "../late/2.csv"], 60)
+    run("late -o in/p")
+    run("in/p/0.csv -o in/p/0.parquet")
+    Path("in/p/3.csv").symlink_to("nothing")
+    assert [path.name for path in find_inputs(["in"])] == ["0.csv", "3.csv"]
+    assert "Passed over 3 files" in run("in -o out --save out/new/r.nc", 2)
+    assert [path.name for path in find_inputs(["out"])] == ["r.nc", "0.csv"]
+
+
+def test_a_number_that_is_half_written_is_no_reading(run, dated):
+    text = dated(60).to_csv().rstrip()
+    Path("whole.csv").write_text(text)
+    Path("half.csv").write_text(text.rpartition(".")[0][:-1])
+    run("whole.csv")
+    assert "cut short" in run("half.csv", 2)

@@ -53,7 +53,7 @@ def test_a_dask_backed_array_runs_on_the_current_cluster(data, client):
 
 
 def test_a_batch_runs_on_a_scheduler(data, client, tmp_path, capsys):
-    for name, part in (("a.csv", data), ("b.csv", data.iloc[:200])):
+    for name, part in (("a.csv", data), ("b.csv", data.iloc[:200].add_prefix("N"))):  # a copy would be joined
         part.to_csv(tmp_path / name)
     (tmp_path / "c.csv").touch()
     assert main(["recover", str(tmp_path), "-o", str(tmp_path / "out"), "--scheduler", client.scheduler.address]) == 2

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 CHUNK = 1 << 23
 """Characters in the first chunk, by which a file is judged. The others are a quarter of that, to stay in the cache."""
 _SAMPLE = 1 << 17
-_WIDE = 20
+_WIDE, _TAIL = 20, 200
 _LONGEST_LINE = 1 << 22
 
 
@@ -56,6 +56,7 @@ def read(path: Path, options: ReadOptions, known: Iterable[tuple[Header, Dialect
     notes = [] if dialect.separator == "," else [f"fields are separated by {dialect.separator!r}"]
     if dialect.decimal == ",":
         notes.append("the decimal mark is a comma")
+    _check_end(text, dialect)
     head = parse_rows(text, dialect, width, None, (dialect.preamble or "").count("\n") + 1)
     return Source(path, "text", header, head, rest, dialect, notes=tuple(notes))
 
@@ -116,10 +117,22 @@ def _later_chunks(
     with _open(path, "rt", dialect.encoding) as file:
         line = file.read(skip).count("\n") + 1
         while text := _next_chunk(file, CHUNK // 4):
+            _check_end(text, dialect)
             lines = text.count("\n")
             first = _first_column(text, lines, dialect.separator, width) if list(columns or ()) == [0] else None
             yield parse_rows(text, dialect, width, columns, line) if first is None else first
             line += lines
+
+
+def _check_end(text: str, dialect: Dialect) -> None:
+    """A line with no newline may end in part of a number: one with fewer decimals than any above, and out of step."""
+    rows = [] if text.endswith("\n") else text.rsplit("\n", _TAIL)[1:]
+    last = [row.rpartition(dialect.separator)[2].strip().replace(dialect.decimal, ".") for row in rows]
+    numbers = [cell for cell in last if re.fullmatch(r"-?\d+\.?\d*", cell)]
+    if len(numbers) > 10 and numbers[-1] == last[-1]:
+        decimals, steps = [len(cell.partition(".")[2]) for cell in numbers], abs(np.diff(np.array(numbers, float)))
+        if decimals[-1] < min(decimals[:-1]) and steps[-1] > 2 * np.quantile(steps[:-1], 0.9):
+            raise InputError(f"it is cut short: its last line ends in {last[-1]}, part of a number; remove that line")
 
 
 def _first_column(text: str, lines: int, separator: str, width: int) -> pa.Table | None:

@@ -174,7 +174,7 @@ def read_clock(source: Source, columns: Sequence[int], table: pa.Table, options:
         stated, shift = True, np.array(named[:1])
     zone = "UTC" if stated else (options.zone or "") if dated else ""
     if dated and not stated:
-        shift = local_offsets(written, options.zone) if options.zone else check_local(written)
+        shift = local_offsets(written, options.zone, options.fold) if options.zone else check_local(written)
     elif options.zone not in (None, "", "UTC"):
         notes.append("--zone is not used, as the file " + ("states its offset from UTC" if dated else "has no dates"))
     if shift.any():

@@ -32,7 +32,7 @@ def check_local(written: Ints) -> Ints:
     return np.zeros(1, np.int64)
 
 
-def local_offsets(written: Ints, zone: str) -> Ints:
+def local_offsets(written: Ints, zone: str, fold: bool = False) -> Ints:
     """Each local time's offset from UTC. In the repeated hour, rows after the clock goes back are in winter time.
 
     pandas can infer that too, but fails where a file starts or ends in that hour, or two rows share a stamp.
@@ -43,7 +43,7 @@ def local_offsets(written: Ints, zone: str) -> Ints:
         for first in (True, False)
     )
     repeated = early > late
-    went_back = np.cumsum(np.r_[False, np.diff(written) < -HOUR // 60] & repeated)
+    went_back = np.cumsum(np.r_[fold, np.diff(written) < -HOUR // 60] & repeated)
     # Counted afresh in each autumn, in case the file holds several.
     before = np.maximum.accumulate(np.where(repeated, 0, went_back))
     return np.where(repeated & (went_back > before), late, early)

@@ -22,7 +22,7 @@ from banasdr.naming import plural
 from banasdr.prepare.timeline import spell_time
 from banasdr.repair.engines import record_engine
 from banasdr.repair.validation import LEAST_COVERAGE, overall
-from banasdr.results.plots import COLOURS, DOUBTED, plot_traces, time_axis
+from banasdr.results.plots import COLOURS, DOUBTED, plot_traces, save_figure, time_axis
 from banasdr.results.report.digest import Digest
 from banasdr.results.summary import Summary
 
@@ -146,7 +146,7 @@ def _list(lines: Sequence[str]) -> str:
 
 def _image(figure: Figure, description: str) -> str:
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=130)
+    save_figure(figure, picture, "png")
     return f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}">'
 
 
