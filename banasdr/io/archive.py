@@ -188,7 +188,7 @@ class _Survey:
         if not (length := min(map(len, traces))):
             return False
         ours, theirs = pair = np.array([trace[:length] for trace in traces])
-        both, same = ~np.isnan(ours) & ~np.isnan(theirs), np.isclose(ours, theirs, _SAME, 0)
+        both, same = ~np.isnan(ours + theirs), np.asarray(np.isclose(ours, theirs, _SAME, 0))
         moves = both[1:] & (abs(np.diff(pair, axis=1)) > 0).any(axis=0)
         if moves.sum() >= _MOVES:
             return bool(min(same[1:][moves].mean(), same[both].mean()) >= _NEARLY_ALL)
@@ -215,7 +215,8 @@ class _Survey:
         return np.zeros(0)
 
     def _open(self, path: Path, reading: tuple[str, ...]) -> ExportFile:
-        options = replace(self._options, **dict[str, Any].fromkeys(reading, True))
+        flags: dict[str, Any] = dict.fromkeys(reading, True)
+        options = replace(self._options, **flags)
         with blame(path):
             source = open_source(path, options, reversed(self._headers.values()))
             key = digest(source.header.names, source.format)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -137,7 +137,7 @@ def plot_repair(traces: Traces, view: View, figure: Figure) -> Figure:
     for row, (column, trace) in enumerate(traces):
         for place, (letter, rows) in enumerate(zip(_CLOSE_UPS, close[row], strict=False), 1):
             _draw(figure.add_subplot(grid[row, place]), view, column, trace.rows(rows), letter)
-            whole, ends = figure.axes[row], time_axis(figure.axes[row], view.timeline, trace.frame[rows][[0, -1]])
+            whole, ends = figure.axes[row], _places(view.timeline.labels(trace.frame[rows][[0, -1]]))
             whole.axvspan(*ends, color="#f5c518", alpha=0.16, lw=0.8, zorder=0)
             whole.text(
                 ends[place - 1],
@@ -187,14 +187,19 @@ def time_axis(axes: Axes, timeline: Timeline, frames: np.ndarray, ticks: int = 8
     if labels.dtype.kind != "M":
         axes.locator_params(axis="x", nbins=ticks)
         axes.ticklabel_format(axis="x", useOffset=False, style="plain")
-        return np.asarray(labels.total_seconds() if labels.dtype.kind == "m" else labels)
+        return _places(labels)
     axes.xaxis_date(labels.tz)
     axes.xaxis.set_major_locator(locator := AutoDateLocator(labels.tz, minticks=2, maxticks=ticks + 1))
     axes.xaxis.set_major_formatter(formatter := ConciseDateFormatter(locator, tz=labels.tz))
     if len(labels) and labels[0].minute != labels[-1].minute:  # bare seconds would lie under the last tick's minute
         formatter.formats[5], formatter.offset_formats[5] = "%H:%M:%S.%f", formatter.offset_formats[4]
         formatter.zero_formats[5] = "%H:%M:%S.%f"
-    return naive(labels)[0]
+    return _places(labels)
+
+
+def _places(labels: Any) -> np.ndarray:
+    kind = labels.dtype.kind
+    return naive(labels)[0] if kind == "M" else np.asarray(labels.total_seconds() if kind == "m" else labels)
 
 
 def around(gap: range) -> range:

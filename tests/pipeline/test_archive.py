@@ -376,3 +376,12 @@ def test_a_number_that_is_half_written_is_no_reading(run, dated):
     Path("half.csv").write_text(text.rpartition(".")[0][:-1])
     run("whole.csv")
     assert "cut short" in run("half.csv", 2)
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_a_plot_takes_any_script_and_spells_out_times_across_a_minute(run, dated):
+    data = dated(1200)[["A:f"]].add_prefix("東")
+    data.iloc[100:103] = np.nan
+    save(data, "a.csv")
+    run("a.csv --plot p.svg")
+    assert "23:59:50" in Path("p.svg").read_text("utf-8")
