@@ -1,10 +1,12 @@
 """banasdr inspect"""
 
 import json
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from banasdr.cli import complain
+from banasdr.cli.jobs import side_by_side
 from banasdr.cli.options import add_read_options, read_options
 from banasdr.diagnostics import ranking
 from banasdr.diagnostics.survey import survey
@@ -46,20 +48,20 @@ def _printable(text: str) -> str:
 def run(arguments: Namespace) -> int:
     if not 0 <= (arguments.fail_under or 0) <= 100:
         raise InputError(f"--fail-under takes a percentage from 0 to 100, not {arguments.fail_under:g}")
-    paths, reading = list(find_inputs(arguments.inputs)), read_options(arguments)
+    paths = list(find_inputs(arguments.inputs, tell=lambda line: print(line, file=sys.stderr)))
+    reading, walked = read_options(arguments), any(Path(name).is_dir() for name in arguments.inputs)
     paths = [path for path in paths if not (path.is_file() and ranking.is_ranking(path))] or paths
     check_outputs(list(filter(None, (arguments.csv, arguments.report))), paths)
     size = sum(path.stat().st_size for path in paths if path.is_file())
-    workers, failures = Workers.start(size // _BYTES_A_CELL, arguments.workers), dict[Path, Exception]()
-    recordings: list[Series] | list[list[Path]] = [paths]
-    if not arguments.merge:
-        recordings, failures = find_series(paths, **reading)
-    alone = arguments.merge or len(paths) == 1
+    workers = Workers.start(size // _BYTES_A_CELL, arguments.workers)
+    series, failures = find_series(paths, **reading)
+    merge = arguments.merge and side_by_side(series, walked)  # other recordings are compared in any case
+    recordings: list[Series] | list[list[Path]] = [paths] if merge else series
+    failures = {} if merge else failures
+    alone = merge or len(paths) == 1
     found = survey(recordings, workers, alone or arguments.json or arguments.details, **reading)
     found.failures.update(failures)
-    status = max(
-        (complain(error, "" if arguments.merge else path.name) for path, error in found.failures.items()), default=0
-    )
+    status = max((complain(error, "" if merge else path.name) for path, error in found.failures.items()), default=0)
     if not found.pmus:
         return status
     rows, order = (

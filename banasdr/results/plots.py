@@ -1,8 +1,10 @@
 """Pictures of a repair: readings, fills, their band, and flags."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -135,7 +137,7 @@ def plot_repair(traces: Traces, view: View, figure: Figure) -> Figure:
     for row, (column, trace) in enumerate(traces):
         for place, (letter, rows) in enumerate(zip(_CLOSE_UPS, close[row], strict=False), 1):
             _draw(figure.add_subplot(grid[row, place]), view, column, trace.rows(rows), letter)
-            whole, ends = figure.axes[row], time_axis(figure.axes[row], view.timeline, trace.frame[rows][[0, -1]])
+            whole, ends = figure.axes[row], _places(view.timeline.labels(trace.frame[rows][[0, -1]]))
             whole.axvspan(*ends, color="#f5c518", alpha=0.16, lw=0.8, zorder=0)
             whole.text(
                 ends[place - 1],
@@ -172,6 +174,12 @@ def _finish(figure: Figure, view: View) -> Figure:
     return figure
 
 
+def save_figure(figure: Figure, file: Path | IO[bytes], kind: str | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from")  # the picture shows a box for it
+        figure.savefig(file, format=kind, dpi=130)
+
+
 def time_axis(axes: Axes, timeline: Timeline, frames: np.ndarray, ticks: int = 8) -> np.ndarray:
     """Set up the axis, and return where these frames lie on it."""
     labels = timeline.labels(frames)
@@ -179,11 +187,19 @@ def time_axis(axes: Axes, timeline: Timeline, frames: np.ndarray, ticks: int = 8
     if labels.dtype.kind != "M":
         axes.locator_params(axis="x", nbins=ticks)
         axes.ticklabel_format(axis="x", useOffset=False, style="plain")
-        return np.asarray(labels.total_seconds() if labels.dtype.kind == "m" else labels)
+        return _places(labels)
     axes.xaxis_date(labels.tz)
     axes.xaxis.set_major_locator(locator := AutoDateLocator(labels.tz, minticks=2, maxticks=ticks + 1))
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, tz=labels.tz))
-    return naive(labels)[0]
+    axes.xaxis.set_major_formatter(formatter := ConciseDateFormatter(locator, tz=labels.tz))
+    if len(labels) and labels[0].minute != labels[-1].minute:  # bare seconds would lie under the last tick's minute
+        formatter.formats[5], formatter.offset_formats[5] = "%H:%M:%S.%f", formatter.offset_formats[4]
+        formatter.zero_formats[5] = "%H:%M:%S.%f"
+    return _places(labels)
+
+
+def _places(labels: Any) -> np.ndarray:
+    kind = labels.dtype.kind
+    return naive(labels)[0] if kind == "M" else np.asarray(labels.total_seconds() if kind == "m" else labels)
 
 
 def around(gap: range) -> range:
