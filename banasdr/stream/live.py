@@ -19,6 +19,7 @@ from banasdr.stream.history import History
 from banasdr.stream.refitting import LEARN_FROM, Refitter
 from banasdr.stream.revising import Reviser
 from banasdr.stream.screening import StreamScreen
+from banasdr.stream.tracking import MOST_REVISED
 
 MAX_LAG = 600
 _PATIENCE = 16
@@ -81,7 +82,7 @@ class Stream:
             self._advance(min(self.lag if self._refitter.tracker else self.lag // 4, _PATIENCE))
             if history.frames > self.lag > _PATIENCE:
                 self._screen.reconsider(emitter.emitted)
-            if self._refitter.advance(self._position, self._screen.unmodelled, self._screen.looked):
+            if self._refitter.advance(self._position, self._screen.unmodelled, self._is_busy()):
                 self._screen.unmodelled = 0
             if history.frames > self.lag:
                 self._emit(ready)
@@ -95,6 +96,11 @@ class Stream:
         for _ in ready.repaired:
             self._emit(ready)
         return ready
+
+    def _is_busy(self) -> bool:
+        """Whether a look has taken this push's time. A narrow stream has enough left, and an event needs it soon."""
+        tracker = self._refitter.tracker
+        return self._screen.looked and tracker is not None and len(tracker.groups) > MOST_REVISED
 
     def _emit(self, ready: Frames) -> None:
         self._reviser.advance(self._emitter.emitted, self._position, self._refitter.tracker)
@@ -110,7 +116,7 @@ class Stream:
             if tracker and error is not None:
                 tracker.step(self._history, error)
             self._position += 1
-            if self._screen.looked and not self._ended:  # the frames that waited follow with the next push
+            if self._is_busy() and not self._ended:  # the frames that waited follow with the next push
                 return
 
     def _as_block(self, frames: ArrayLike) -> np.ndarray:

@@ -57,7 +57,7 @@ class StreamScreen:
 
     @property
     def looked(self) -> bool:
-        """Whether the latest frame has had a look, which leaves no time for other work."""
+        """Whether the latest frame has had a look."""
         return self._look is not None and self._look.frames.stop == self._history.frames
 
     def clear(self, position: int, patience: int, tracker: Tracker | None) -> tuple[bool, np.ndarray | None]:

@@ -261,3 +261,11 @@ def test_a_lone_leap_of_a_frequency_is_replaced(judge, ambient, hertz):
     data = ambient().filter(regex=":(vm|va|im|ia|f)$")
     data.loc[300, "B:f"] += hertz
     assert_found(judge(data), cells(data, 300, "B:f"), Reason.SPIKE)
+
+
+def test_a_frequencys_jolts_at_steps_of_load_stay(judge, ambient):
+    data = ambient().filter(regex=":(vm|va|im|ia|f)$")
+    for frame in (250, 290, 330):
+        data.loc[frame:, ["B:vm", "B:va", "B:im", "B:ia"]] += [2, 1, -80, 1]
+        data.loc[frame, "B:f"] += 0.3
+    assert not judge(data).bad.any()

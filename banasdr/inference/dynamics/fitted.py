@@ -79,5 +79,7 @@ LIVE_WALK_AGEING, LIVE_WALK_ANGLE_AGEING = 0.27, 0.7
 """The same for the random walk. An angle's has both."""
 LIVE_MISFIT_POWER = 0.5
 """How far a prior's recent errors on a channel correct its variance there."""
+LIVE_LINE_POWER = 0.3
+"""A straight line's say in the solve grows with this power of the innovations' variance over the learned one."""
 LIVE_OVERALL, LIVE_WIDENING = 1.0, 0.45
 """A fill's variance is the votes' own, times the first, and times this power of its depth."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banasdr.inference.dynamics import volatility
+from banasdr.inference.dynamics import fitted, volatility
 from banasdr.inference.dynamics.banded import BandedGaussian
 from banasdr.inference.dynamics.blend import Blend, blend
 from banasdr.inference.dynamics.learning import Learner, Member, Vote
@@ -33,7 +33,10 @@ def revise(readings: Values, priors: Sequence[Prior], rng: np.random.Generator) 
     """Only the innovations' size is learned here. The modes go twice, as they start from straight lines."""
     state, (links, modes, alone) = Learner(readings, rng), priors
     members = [_member(state, prior) for prior in (modes, modes, links, alone)][1:]
-    return blend(state, members[0], [*(member.vote for member in members), straight(state)])
+    # Coefficients from a calm grid say little about a disturbance, while a line is as good as ever.
+    line, unrest = straight(state), np.square(modes.dynamics.weights / members[0].dynamics.weights).mean(axis=1)
+    say = line.say * np.maximum(unrest, 1)[np.nonzero(state.losses.cells)[0]] ** fitted.LIVE_LINE_POWER
+    return blend(state, members[0], [*(member.vote for member in members), line._replace(say=say)])
 
 
 def _member(state: Learner, prior: Prior) -> Member:

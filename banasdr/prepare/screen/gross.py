@@ -25,8 +25,8 @@ Network = Sequence[np.ndarray]
 PASSES = 5
 _SETTLED, _DISTRUSTED = 9.0, -1.0
 """Log-odds, either way, past which a reading is not judged again; and above which no other is judged by it."""
-_CALM, _DWARFS = 16, 40
-"""A pulse goes up and down by the second times the largest step within the first, in frames."""
+_CALM, _DWARFS, _LEAPS = 16, 40, 5
+"""Of the steps within so many frames: times the largest, by which a pulse goes up and down; times the usual, a leap."""
 _BATCH, _CELLS = 2048, 4_000_000
 """Candidates that fit the cache, and cells that bound the memory."""
 
@@ -120,19 +120,21 @@ def find_gross_errors(cells: FlatSeries, fleet: Fleet, rate: float) -> tuple[np.
 
 
 def _lone_pulses(cells: FlatSeries, at: np.ndarray, open_: np.ndarray) -> np.ndarray:
-    """Those of the `open_` candidates that dwarf their channel's steps for one frame, alone in that frame.
+    """Those of the `open_` candidates that dwarf their channel's steps for one frame, while no other one leaps.
 
     The prior has events that show on one channel only, so the networks never rule one out. That is left to the veto.
     """
-    pulses = [np.zeros(0, int)]
+    pulses, leaps = np.zeros((2, len(at)), bool)
     for index in _batches(np.flatnonzero(open_)):
         steps = shortest(np.diff(cells.window(at[index], _CALM)), cells.period[cells.place(at[index])[0], None])
         up, down = steps[:, _CALM - 1 : _CALM + 1].T.copy()
-        steps[:, _CALM - 1 : _CALM + 1] = 0
-        usual = robust.largest(steps)
-        pulses.append(index[(usual > 0) & (abs(up - down) > _DWARFS * np.maximum(usual, abs(up + down)))])
-    frame = cells.place(at[found := np.concatenate(pulses)])[1]
-    return found[np.bincount(frame)[frame] == 1]
+        steps[:, _CALM - 1 : _CALM + 1] = np.nan
+        middle, most = robust.median(steps), robust.largest(steps)
+        pulses[index] = (most > 0) & (abs(up - down) > _DWARFS * np.maximum(most, abs(up + down)))
+        usual = robust.quantiles(abs(steps - middle[:, None]), 0.8)[0]
+        leaps[index] = np.fmax(abs(up - middle), abs(down - middle)) > _LEAPS * usual
+    frame = cells.place(at)[1]
+    return np.flatnonzero(pulses & (np.bincount(frame, leaps | pulses)[frame] == 1))
 
 
 def judge(cells: FlatSeries, fleet: Fleet, rate: float, networks: Sequence[Network]) -> tuple[np.ndarray, np.ndarray]:
