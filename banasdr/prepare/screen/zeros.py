@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from banasdr.channels import beside, is_mains
 from banasdr.flags import Reason
@@ -22,10 +23,13 @@ _CLEAR = 30
 """Usual bends between a reading and zero, from which zero is no ordinary value of the channel."""
 _TWIN = 0.8
 """The correlation of the steps of two channels that measure one flow."""
+_WRAPPED = 65.536
+"""Hz. An integer FREQ holds mHz from 50 or 60 Hz in 16 bits, so 0 Hz wraps round to this."""
 
 
 def find_zeros(values: np.ndarray, fleet: Fleet, rate: float) -> Iterator[Stall]:
     """`values` is (channel, time). A frequency may fail by itself, so it counts as a device too."""
+    values = _unwrapped(values, fleet)
     zero = values == 0
     if not zero.any():
         return
@@ -36,6 +40,16 @@ def find_zeros(values: np.ndarray, fleet: Fleet, rate: float) -> Iterator[Stall]
         for start, stop in found[_abrupt(values[device], found)]:
             if stall := _judge(values, fleet, rate, kin[~alive[kin, start:stop].any(axis=1)], start, stop):
                 yield stall
+
+
+def _unwrapped(values: np.ndarray, fleet: Fleet) -> np.ndarray:
+    """A frequency that truly gets there has other readings close by."""
+    apart = abs(values[rows := fleet.having("f")] - _WRAPPED)
+    if (wrapped := apart < 1e-4).any():
+        wrapped &= ~maximum_filter1d((apart < 0.5) & ~wrapped, 2 * REACH + 1)
+        values = values.copy()
+        values[rows] = np.where(wrapped, 0, values[rows])
+    return values
 
 
 def _abrupt(values: np.ndarray, found: np.ndarray) -> np.ndarray:
