@@ -1,5 +1,7 @@
 """Lines of a live text table to frames. The first lines are read as a file is, and settle the layout for the rest."""
 
+import csv
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -79,6 +81,8 @@ class LineReader:
     def read(self, text: str) -> list[TextRows | float]:
         """Whole lines. If they are refused, nothing has changed."""
         source = self._file.source
+        if any(map(self._is_other_header, text.split("\n"))):
+            raise InputError("a new header with other columns, or in another order: start a new stream for its rows")
         text, cut = self._cut_lines.mend(text)
         batch = self._decode(parse_rows(text, source.dialect, source.head.num_columns, None))
         self._cut += len(cut)
@@ -100,6 +104,17 @@ class LineReader:
 
     def finish(self) -> list[TextRows | float]:
         return list(self._gather(list(self._placer.finish()))) if self._placer else []
+
+    def _is_other_header(self, line: str) -> bool:
+        """It holds no number and no time, but one of the columns' names, or a name for each column."""
+        source = self._file.source
+        mark = re.escape(source.dialect.separator)
+        if re.search(rf'\d:\d\d|(^|{mark})[" ]*[-+.]?\d[-+.,\deE]*[" ]*({mark}|$)', line):
+            return False
+        fields = next(csv.reader([line.lstrip("\ufeff")[: csv.field_size_limit()]], delimiter=source.dialect.separator))
+        found, names = ([name.strip() for name in row if name.strip()] for row in (fields, source.header.names))
+        renamed = self._file.clock is not None and len(set(found)) >= source.head.num_columns
+        return found != names and (renamed or not set(names).isdisjoint(found))
 
     def _decode(self, table: pa.Table) -> TextRows:
         shape = (len(self._file.layout.measured), 0)

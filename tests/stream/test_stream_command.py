@@ -227,3 +227,11 @@ def test_the_part_of_a_number_that_ends_a_cut_line_is_no_reading(stream, tmp_pat
     log = pd.read_csv(tmp_path / "log.csv", dtype={"text": str})
     assert log.query("reason == 'cut'").channel.tolist() == ["Bus1:va", "Bus1:va", "Bus1:vm", "Bus1:f", "Bus1:va"]
     assert log.query("flag == 'filled'").groupby("frame").size().tolist() == [2, 2, 3, 1, 2, 2]
+
+
+@pytest.mark.parametrize("header", ["time,Bus1:f,Bus1:va,Bus1:vm", '"time","Bus1:vm"', "t,B:f,B:va,B:vm"])
+def test_another_header_stops_the_stream(stream, header):
+    lines = lines_of()
+    status, out, err = stream([*lines[:80], header + "\n", *lines[80:]])
+    assert (status, out) == (2, lines[:80])
+    assert "line 81: a new header" in err
