@@ -73,7 +73,7 @@ def run(arguments: Namespace, start: Callable[..., Stream], options: ReadOptions
             pace = Pace(arguments.lag, arguments.wait or WAIT, arguments.max_gap)
         if arguments.changes:
             outputs.append(Log(stack.enter_context(arguments.changes.open("wb"))))
-        relay = Relay(start, options, outputs, server, pace)
+        relay = Relay(start, options, outputs, server, pace, arguments.leave_empty)
         client = Client(selector, source, arguments.id, relay.tally.counts, arguments.udp_port)
         stack.callback(client.close)
         relay.run(selector, client, stop, arguments.report_every or REPORT_EVERY)

@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> int:
     rules = {name: getattr(arguments, name) for name in ("lag", "bad_data", "max_gap", "max_outage")}
     _check(arguments, rules)
     if getattr(arguments, "from") is not None:
-        return relay.run(arguments, partial(Stream, leave_empty=arguments.leave_empty, **rules), options)
+        return relay.run(arguments, partial(Stream, **rules), options)
     pipe = _Pipe(options.encoding)
     arrivals = pipe.lines()
     opening, later = _opening(arrivals, arguments.opening, options)

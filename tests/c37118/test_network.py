@@ -26,7 +26,7 @@ from banasdr.stream.c37118 import server as server_module
 from banasdr.stream.c37118.client import Client
 from banasdr.stream.c37118.network import Address, poll
 from banasdr.stream.c37118.server import Server
-from tests.c37118.devices import ID, Peer, config, data, number_of, order, seal, stat_of
+from tests.c37118.devices import ID, Peer, block, config, data, number_of, order, readings, seal, stat_of
 
 EVENT = Path(__file__).parents[2] / "examples" / "event.csv"
 FORMS = (0, 1, 14, 15)
@@ -117,6 +117,34 @@ def test_a_change_of_configuration_is_asked_for_and_loses_no_frame(stack, monkey
     device.send(config([15]))
     expected = [7, data(0, [0]), data(1, [0], stat=0xFFFF), 7, data(2, [0], stat=0x400), 7, data(3, stat=0x400)]
     assert driven.received(7) == expected
+
+
+def flagged(number, *stats):
+    return seal(0, b"".join(block(0, readings(number), stat) for stat in stats), number)
+
+
+@pytest.mark.parametrize("changed", [flagged(2, 0x400, 0x400), flagged(2, 0, 0), flagged(9, 0, 0x400)])
+def test_a_change_of_scale_is_asked_for_until_it_is_answered(stack, monkeypatch, changed):
+    monkeypatch.setattr(client_module, "_ANSWER", 0.02)
+    driven = Driven(stack, "udp")
+    _, client = driven.until(lambda: driven.device.recvfrom(99))
+    driven.hear(driven.device, 5)
+    driven.device.sendto(config([0, 0]) + flagged(0, 0, 0x400) + config([0, 0]) + flagged(1, 0, 0x400), client)
+    driven.hear(driven.device, 5)
+    driven.device.sendto(changed, client)
+    for _ in range(3):
+        driven.hear(driven.device, 5)
+    driven.device.sendto(config([0, 0], volt=5), client)
+    assert driven.received(5)[3:] == [14, changed]
+
+
+def test_a_device_that_never_answers_is_read_on(stack, monkeypatch, caplog):
+    monkeypatch.setattr(client_module, "_HOLD", 0.25)
+    driven = Driven(stack, "udp")
+    _, client = driven.until(lambda: driven.device.recvfrom(99))
+    driven.device.sendto(config() + data(0) + data(9), client)
+    assert driven.received(3) == [7, data(0), data(9)]
+    assert "no answer to a request" in caplog.text
 
 
 def test_udp_asks_again_and_takes_only_whole_frames(stack, monkeypatch):

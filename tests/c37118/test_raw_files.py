@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,9 +7,10 @@ import pytest
 import banasdr
 from banasdr.cli import main
 from banasdr.io import open_export
+from banasdr.io.c37118.config import Config
 from banasdr.io.c37118.device import frames_of
-from banasdr.io.c37118.framing import Kind, Splitter
-from tests.c37118.devices import RATE, SOC, block, config, data, number_of, order, readings, seal, stat_of
+from banasdr.io.c37118.framing import Frame, Kind, Splitter
+from tests.c37118.devices import RATE, SOC, VOLT, block, config, data, number_of, order, readings, seal, stat_of
 
 
 def saved(path, *parts):
@@ -62,6 +65,24 @@ def test_a_new_configuration_applies_from_where_it_stands(tmp_path, capsys):
     assert np.isnan(values[:40, 7:]).all() and not np.isnan(values[40:]).any()
     assert main(["recover", str(path)]) == 2
     assert "the channels change" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("raised", "change"), [(range(20, 40), 20), (range(5, 20), 20), (range(5, 25), 25), ((), 25)])
+def test_a_new_scale_applies_from_the_edge_of_bit_10(tmp_path, raised, change):
+    frames = [data(k, [1], 0x400 * (k in raised)) for k in range(40)]
+    path = saved(tmp_path / "in.bin", config([1]), *frames[:25], config([1], volt=VOLT // 2), *frames[25:])
+    np.testing.assert_array_equal(banasdr.read(path).values[:, 0] < 1e5, np.arange(40) >= change)
+
+
+def test_namesakes_are_told_apart_by_their_ids(tmp_path):
+    both = Config.parse(Frame.parse(config([15, 15])))
+    first, second = (replace(pmu, station=b"S".ljust(16)) for pmu in both.pmus)
+    parts = [seal(3, replace(both, pmus=(first, second)).pack()), *(data(k, [15, 15]) for k in range(20))]
+    parts += [seal(3, replace(both, pmus=(second,)).pack())]
+    parts += [seal(0, block(15, readings(k, 1)), k) for k in range(20, 40)]
+    values = banasdr.read(saved(tmp_path / "in.bin", *parts)).values
+    np.testing.assert_allclose(values[:, 7], [readings(k, 1)[0] for k in range(40)], rtol=1e-6)
+    assert np.isnan(values[20:, :7]).all()
 
 
 def test_a_leap_second_loses_no_frame(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from banasdr import Stream
+from banasdr import InputError, Stream
 from banasdr.io import ReadOptions
 from banasdr.io.c37118.config import Config
 from banasdr.io.c37118.data import Layout
@@ -181,3 +181,31 @@ def test_any_arrivals_give_a_whole_grid_and_every_frame_is_accounted_for(seed):
         assert following is None or slot.number == following or (slot.number < following and slot.frame)
         following = max(slot.number + 1, following or 0)
     assert real + counts["repeated"] + counts["stray"] == 1500
+
+
+def test_an_undefined_stat_word_lends_no_bits_to_a_repair():
+    def frame(k):
+        return seal(0, block(15, readings(k), 0xFFFF if k == 60 else 0x40) + block(15, readings(k, 1), 0xFFFF), k)
+
+    run = Run([(k / RATE, frame(k)) for k in range(70)], lag=5, forms=(15, 15))
+    assert stat_of(run.frames[60]) == 0x240
+    assert {int.from_bytes(each.body[32:34]) & ~0x200 for each in run.frames} == {0x8000}
+
+
+def test_a_frame_lost_among_pmu_errors_is_marked_like_them():
+    assert Run(steady([*range(50), *range(51, 60)], stat=0x4000), lag=5).altered == {50: 0x4200}
+
+
+@pytest.mark.parametrize("option", ["channels", "pass_through", "leave_empty"])
+def test_a_named_channel_may_go_after_the_first_configuration(option, caplog):
+    named, text = {option: ("S1:f",)}, io.StringIO()
+    empty = named.pop("leave_empty", ())
+    relay = partial(Relay, partial(Stream, lag=2), ReadOptions(**named), [Table(text.write)], leave_empty=empty)
+    two, one = (Layout(Config.parse(Frame.parse(config(forms)))) for forms in ([15, 15], [15]))
+    with pytest.raises(InputError, match="S1:f"):
+        relay().take([one], 0)
+    (running := relay()).take([two, one, *(Frame.parse(data(k)) for k in range(3))], 0)
+    running.finish()
+    assert "'S1:f' names no channel" in caplog.text
+    last = text.getvalue().splitlines()[-1].split(",")
+    np.testing.assert_allclose(np.array(last[2:9], float), readings(2), rtol=1e-6)

@@ -15,7 +15,9 @@ from banasdr.series.axes import Mask, Values
 Words = NDArray[np.uint16]
 """(frame, word), of the bodies."""
 
-_ABSENT = 0x8000
+UNDEFINED = 0xFFFF
+"""A STAT word none of whose bits mean anything."""
+_ABSENT, _CHANGE = 0x8000, 0x0400
 _DEGREES = math.degrees(1)
 
 
@@ -36,9 +38,9 @@ class Field(NamedTuple):
 class Layout:
     """Where a configuration puts each reading. Phasors are magnitude and degrees, whatever their form on the wire."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        self.stations = unique(decode_name(pmu.station) or f"PMU {pmu.idcode}" for pmu in config.pmus)
+    def __init__(self, config: Config, known: dict[tuple[str, int], str] | None = None) -> None:
+        """`known` carries the stations from one configuration to the next, so that namesakes keep their numbers."""
+        self.config, self.stations = config, _stations(config, {} if known is None else known)
         blocks = [list(_fields(*pair)) for pair in zip(config.pmus, self.stations, strict=True)]
         names = iter(unique(field.name for block in blocks for field in block))
         self.fields = [field._replace(name=next(names)) for block in blocks for field in block]
@@ -71,6 +73,11 @@ class Layout:
     @staticmethod
     def bodies(words: Words) -> list[bytes]:
         return [row.tobytes() for row in words.astype(">u2")]
+
+    def changing(self, body: bytes, before: Mask) -> Mask:
+        """Each block's STAT bit 10. A change of configuration begins where one rises (2005) or falls (2011)."""
+        stat = np.frombuffer(body, ">u2")[self.stat_at]
+        return np.where(stat == UNDEFINED, before, stat & _CHANGE > 0)
 
     def any_of_block(self, cells: Mask) -> Mask:
         """From (frame, field) to (frame, block)."""
@@ -136,6 +143,15 @@ class Layout:
         if field.quantity in ("vm", "im"):
             return Packing(np.dtype(np.uint16), field.scale)
         return Packing(np.dtype(np.int16), field.scale, field.offset, -_ABSENT)
+
+
+def _stations(config: Config, known: dict[tuple[str, int], str]) -> list[str]:
+    keys = [(decode_name(pmu.station) or f"PMU {pmu.idcode}", pmu.idcode) for pmu in config.pmus]
+    order = sorted(range(len(keys)), key=lambda at: keys[at] not in known)
+    names = dict(zip(order, unique(known.get(keys[at], keys[at][0]) for at in order), strict=True))
+    for at in order:
+        known.setdefault(keys[at], names[at])
+    return [names[at] for at in range(len(keys))]
 
 
 def _fields(pmu: Pmu, station: str) -> Iterator[Field]:

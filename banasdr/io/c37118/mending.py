@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from banasdr.io.c37118.data import Layout, Words
+from banasdr.io.c37118.data import UNDEFINED, Layout, Words
 from banasdr.io.status import STAT, Status
 from banasdr.series.axes import Mask, Values
 
-_DATA_ERROR = 0xC000
+_DATA_ERROR, _PMU_ERROR = 0xC000, 0x4000
 _LASTING = 0x35F0
 """The bits of STAT that tell of the clock and the configuration, and so hold for a frame that was lost as well."""
 
@@ -27,22 +27,24 @@ class Mender:
 
     def mend(self, words: Words, values: Values, changed: Mask) -> None:
         """In place. `values` holds the readings too, with NaN for each that its STAT word calls invalid."""
-        layout, lost = self._layout, (words == self.blank).all(axis=1)
+        layout = self._layout
         stat = words[:, layout.stat_at].astype(np.int64)
         invalid = stat & STAT.invalid > 0
         earlier = _hold(self._stat, words[:, layout.stat_at], ~invalid)
         digitals = _hold(self._digitals, words[:, layout.digital_at], ~invalid[:, layout.digital_pmu])
         if not changed.any():
             return
-        stat[lost] = earlier[lost] & _LASTING
         # A cell that came empty and stays so is no change. An invalid one must not pass for good in a repaired block.
         held, touched = ~np.isnan(layout.decode(words)), layout.any_of_block(changed)
+        lost = (words == self.blank).all(axis=1)[:, None] | ((stat == UNDEFINED) & touched)
+        stat[lost] = earlier[lost] & _LASTING
         changed = np.where(np.isnan(values), held & (changed | (invalid & touched)[:, layout.pmu]), changed)
         layout.encode(words, values, changed)
         altered, empty = layout.any_of_block(changed), ~layout.any_of_block(~np.isnan(layout.decode(words)))
         repaired = layout.any_of_block(changed & ~np.isnan(values))
-        retimed = ~layout.any_of_block(layout.angle & ~changed) & ~lost[:, None]
+        retimed = ~layout.any_of_block(layout.angle & ~changed) & ~lost
         stat = np.where(repaired, Status(0).mark(stat, repaired, retimed), stat | altered * STAT.modified)
+        stat |= (lost & repaired) * (earlier & _PMU_ERROR)  # a fill is no better than the readings that it rests on
         words[:, layout.stat_at] = np.where(empty & touched, stat & ~_DATA_ERROR | STAT.absent, stat)
         # A digital word has no value for "absent", and a filler's zeros would open every breaker.
         words[:, layout.digital_at] = np.where(repaired[:, layout.digital_pmu], digitals, words[:, layout.digital_at])

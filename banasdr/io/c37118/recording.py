@@ -2,8 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+
+import numpy as np
 
 from banasdr.errors import InputError
 from banasdr.io.c37118.config import Config
@@ -11,6 +13,8 @@ from banasdr.io.c37118.data import Layout
 from banasdr.io.c37118.framing import MAX_SIZE, VERSIONS, Frame, Kind, Splitter
 from banasdr.naming import listing, plural
 
+_ANNOUNCED = 60
+"""Seconds for which STAT bit 10 tells of a change, and between the CFG-2 frames of a device that sends them unasked."""
 _PACKET_CAPTURES = {bytes.fromhex(magic) for magic in ("a1b2c3d4", "d4c3b2a1", "a1b23c4d", "4d3cb2a1", "0a0d0d0a")}
 
 
@@ -60,16 +64,12 @@ def read_recording(path: Path, wanted: str | None = None) -> Recording:
         raise InputError(f"it holds the streams with the ids {listing(ids)}: choose one with --sheet")
     idcode = int(wanted or ids[0])
     own = [(at, frame) for at, frame in enumerate(frames) if frame.idcode == idcode]
-    layout_of = cache(Layout)
+    layout_of = cache(partial(Layout, known={}))
     configs = {at: layout_of(Config.parse(frame)) for at, frame in own if frame.kind == Kind.CFG2}
     if not configs:
         raise InputError("it has no configuration frame CFG-2, without which its data frames cannot be read")
-    layout, rows, layouts = next(iter(configs.values())), [], []  # data may come before the answer to a request
-    for at, frame in own:
-        layout = configs.get(at, layout)
-        if frame.kind == Kind.DATA and frame.version in VERSIONS and len(frame.body) == 2 * layout.size:
-            rows.append(at)
-            layouts.append(layout)
+    fitted = _fit({at: f for at, f in own if f.kind == Kind.DATA and f.version in VERSIONS}, configs)
+    rows, layouts = list(fitted), list(fitted.values())
     if not rows:
         raise InputError("none of its data frames fits its configuration")
     notes = []
@@ -78,3 +78,31 @@ def read_recording(path: Path, wanted: str | None = None) -> Recording:
     if misfits := streams[idcode] - len(rows):
         notes.append(f"{plural(misfits, 'data frame')} not read, as the configuration does not fit")
     return Recording(idcode, frames, rows, layouts, tuple(notes), splitter.skipped)
+
+
+def _fit(data: dict[int, Frame], configs: dict[int, Layout]) -> dict[int, Layout]:
+    """The layout of each frame that has one. Data may come before the answer to a request, as it does live."""
+    places, layouts = list(data), list(configs.values())
+    bounds, fitted = [0, *np.searchsorted(places, list(configs)), len(places)], {}
+    for k, (old, new) in enumerate(zip([layouts[0], *layouts], [*layouts, layouts[-1]], strict=True)):
+        start, stop = bounds[k : k + 2]
+        change = stop
+        if old is not new and old.size == new.size:
+            around = {row: data[places[row]] for row in range(max(start - 1, 0), min(stop + 1, len(places)))}
+            change = _last_edge(old, around, stop)
+        for row in range(start, stop):
+            size = len(data[places[row]].body)
+            if size == 2 * (layout := old if row < change and size == 2 * old.size else new).size:
+                fitted[places[row]] = layout
+    return fitted
+
+
+def _last_edge(layout: Layout, frames: dict[int, Frame], otherwise: int) -> int:
+    """Where a block's STAT bit 10 last rose or fell, if that was shortly before these frames end."""
+    edge, bits = otherwise, None
+    for row, frame in frames.items():
+        if len(frame.body) == 2 * layout.size:
+            before, bits = bits, layout.changing(frame.body, np.zeros(1, bool) if bits is None else bits)
+            if before is not None and (before != bits).any():
+                edge = row if frames[next(reversed(frames))].soc - frame.soc <= _ANNOUNCED else otherwise
+    return edge

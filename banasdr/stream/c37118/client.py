@@ -20,10 +20,11 @@ SILENCE = 5.0
 """Seconds, beyond a frame period, after which a connection that brings no data is made again."""
 MOST_HELD = 1000
 """Data frames that may wait for their configuration."""
-_ASK_EVERY, _ANSWER = 1.0, 0.2
-"""Seconds between requests, and how long frames that seem to fit wait for the answer to one."""
+_ASK_EVERY, _ANSWER, _HOLD = 1.0, 0.2, 2.0
+"""Seconds between requests; in which an answer is expected; and for which frames that seem to fit wait for one."""
+_GAP, _GAP_SECONDS = 3.5, 0.5
+"""Frames, or seconds if that is less, in which a device may have restarted. Over UDP nothing else shows that."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
-_CHANGE, _UNDEFINED = 0x0400, 0xFFFF
 _DATAGRAMS, _UDP_BUFFER = 64, 1 << 22
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,9 @@ class Client:
         self._udp: socket.socket | None = None
         self._splitter, self._ready, self._held = Splitter(), list[Layout | Frame](), deque[Frame]()
         self._layout: Layout | None = None
-        self._open = self._configured = self._turned_on = self._changing = False
+        self._open = self._configured = self._turned_on = False
+        self._stations, self._changing, self._stamp = dict[tuple[str, int], str](), np.zeros(0, bool), 0.0
+        self._unanswered, self._patience = False, _HOLD
         self._retry, self._pause, self._complaints = 0.0, _FIRST_PAUSE, set[str]()
         self._heard = self._asked = self._hold_until = 0.0
         if source.scheme == "udp" or udp_port is not None:
@@ -52,13 +55,18 @@ class Client:
 
     def take(self, now: float) -> list[Layout | Frame]:
         period = 1 / float(self._layout.config.rate) if self._layout else 0
+        wanting = self._held or self._unanswered or now - self._heard > _ASK_EVERY + period
         if not (self._open or self._tcp):
             if now >= self._retry:
                 self._connect(now)
         elif now - self._heard > SILENCE + period:
-            self._drop("it sends no data" if self._configured else f"no answer for the id {self._idcode}")
-        elif self._open and now - self._asked > _ASK_EVERY and (self._held or now - self._heard > _ASK_EVERY + period):
+            unread = "it sends data, but no CFG-2 that fits" if self._held else ""
+            self._drop(unread or ("it sends no data" if self._configured else f"no answer for the id {self._idcode}"))
+        elif self._open and wanting and now - self._asked > (_ANSWER if now < self._hold_until else _ASK_EVERY):
             self._ask(now)
+        if self._unanswered and now >= self._hold_until and self._patience > _ANSWER:
+            log.warning("%s: no answer to a request for CFG-2; reading on with the last one", self._source)
+            self._patience = _ANSWER  # a device that never answers must not hold the output up each time
         if self._held and now >= self._hold_until:
             self._release()
         ready, self._ready = self._ready, []
@@ -191,11 +199,15 @@ class Client:
             self._configured = False
             return
         if self._layout is None or config != self._layout.config:
-            self._layout = Layout(config)
+            self._layout = Layout(config, self._stations)
             self._ready.append(self._layout)
+            if len(self._changing) != len(config.pmus):
+                self._changing = np.zeros(len(config.pmus), bool)
+        if now < self._hold_until:
+            self._patience = _HOLD
         if not self._turned_on or now - self._heard > _ASK_EVERY:
             self._send(Command.DATA_ON)
-        self._configured, self._turned_on, self._hold_until = True, True, 0.0
+        self._configured, self._turned_on, self._unanswered, self._hold_until = True, True, False, 0.0
         self._release()
         self._discard(len(self._held))
 
@@ -204,13 +216,9 @@ class Client:
             if self._complaints:
                 log.info("%s sends data", self._source)
             self._heard, self._pause, self._complaints = now, _FIRST_PAUSE, set()
-            stat = np.frombuffer(frame.body, ">u2")[self._layout.stat_at]
-            # A change begins where this bit rises (2005) or falls (2011), and may leave the size as it was.
-            if self._changing != bool((stat[stat != _UNDEFINED] & _CHANGE).any()):
-                self._changing = not self._changing
-                if now >= self._hold_until:
-                    self._hold_until = now + _ANSWER
-                    self._ask(now)
+            if self._may_have_changed(self._layout, frame) and now >= self._hold_until:
+                self._unanswered, self._hold_until = True, now + self._patience
+                self._ask(now)
             if now >= self._hold_until:
                 self._release()
                 self._discard(len(self._held))
@@ -220,6 +228,13 @@ class Client:
             self._ask(now)
         self._held.append(frame)
         self._discard(len(self._held) - MOST_HELD)
+
+    def _may_have_changed(self, layout: Layout, frame: Frame) -> bool:
+        """A new configuration may leave the size as it was."""
+        bits, stamp, period = self._changing, self._stamp, 1 / float(layout.config.rate)
+        self._changing, self._stamp = layout.changing(frame.body, bits), float(layout.config.time_of(frame))
+        gap = self._udp and stamp and abs(self._stamp - stamp - period) > min(_GAP * period, _GAP_SECONDS)
+        return bool(gap or (bits != self._changing).any())
 
     def _fits(self, frame: Frame) -> bool:
         size = 2 * self._layout.size if self._layout and self._configured else None

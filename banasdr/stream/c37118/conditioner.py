@@ -1,13 +1,15 @@
 """The frames of one configuration through a `Stream`, and back into frames."""
 
+import logging
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from banasdr.errors import InputError
 from banasdr.flags import Flag, Reason
 from banasdr.io.c37118.data import Layout, Words
 from banasdr.io.c37118.framing import Frame, Kind
@@ -18,6 +20,7 @@ from banasdr.io.declared import obey_status
 from banasdr.io.options import ReadOptions
 from banasdr.io.readings import HUGE, given_markers
 from banasdr.io.status import STAT
+from banasdr.selection import find_channels
 from banasdr.series.axes import Codes, Mask, Values
 from banasdr.stream.c37118.timing import Slot
 from banasdr.stream.emission import Frames
@@ -25,6 +28,8 @@ from banasdr.stream.live import Stream
 
 _BATCH = 32
 _DELAYS_KEPT = 10_000
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -59,13 +64,33 @@ class Conditioner:
         options: ReadOptions,
         put: Callable[[Repaired], None],
         tally: Tally,
+        leave_empty: Sequence[str] = (),
+        first: bool = True,
     ) -> None:
+        """Only in the `first` configuration is it an error that an option names no channel."""
         self.layout, self._options, self._put, self._tally = layout, options, put, tally
         channels = channels_of(layout)
         names = [channel.name for channel in channels]
-        chosen = set(select(options.channels, names) or range(len(names))) - set(select(options.pass_through, names))
+
+        def found(patterns: Sequence[str], find: Callable[[list[str]], Iterable[int]]) -> set[int]:
+            hits: set[int] = set()
+            for pattern in patterns:
+                try:
+                    hits.update(find([pattern]))
+                except InputError:
+                    if first:
+                        raise
+                    log.warning("%r names no channel of the new configuration", pattern)
+            return hits
+
+        chosen = found(options.channels, lambda one: select(one, names)) if options.channels else set(range(len(names)))
+        chosen -= found(options.pass_through, lambda one: select(one, names))
         self._measured, self._markers = np.array(sorted(chosen), int), given_markers(options)
-        self._start = lambda: start([channels[at] for at in self._measured], float(layout.config.rate))
+        self._fed = self._measured if chosen else np.zeros(1, int)
+        """A stream needs a channel to keep its lag, even if none is to be repaired."""
+        fed = [channels[at] for at in self._fed]
+        empty = [fed[at].name for at in found(leave_empty, lambda one: find_channels(one, fed, "leave_empty"))]
+        self._start = lambda: start(fed, float(layout.config.rate), **({"leave_empty": empty} if empty else {}))
         self._stream, self._mender = self._start(), Mender(layout)
         self._blank = layout.bodies(self._mender.blank)[0]
         self._held: deque[Slot] = deque()
@@ -110,7 +135,7 @@ class Conditioner:
     def _push(self, slots: list[Slot]) -> None:
         if slots:
             self._held += slots
-            self._emit(self._stream.push(self._read(self._words(slots))[0][:, self._measured]))
+            self._emit(self._stream.push(self._read(self._words(slots))[0][:, self._fed]))
             now = time.monotonic()
             self._tally.delays += (now - slot.since for slot in slots)
 
@@ -157,5 +182,5 @@ class Conditioner:
         judged, parts = ~(late[:, None] & ~np.isnan(values[:, self._measured])), []
         for kept, part in zip((values, values, values, 0, 0, 0), ready[1:], strict=True):
             parts.append(wide := np.full(values.shape, kept, part.dtype))
-            wide[:, self._measured] = np.where(judged, part, wide[:, self._measured])
+            wide[:, self._measured] = np.where(judged, part[:, : len(self._measured)], wide[:, self._measured])
         return Frames(ready.start, *parts)

@@ -43,10 +43,11 @@ class Relay:
         outputs: Sequence[Output],
         server: Server | None = None,
         pace: Pace | None = None,
+        leave_empty: Sequence[str] = (),
     ) -> None:
         self._start, self._options, self._outputs, self._server, self._pace = start, options, outputs, server, pace
         self._parts: tuple[Timing, Conditioner] | None = None
-        self.tally = Tally()
+        self._leave_empty, self.tally = leave_empty, Tally()
 
     def run(self, selector: BaseSelector, client: Client, stop: Event, report_every: float = REPORT_EVERY) -> None:
         """Until `stop` is set. What is held then goes out."""
@@ -86,8 +87,11 @@ class Relay:
     def _configure(self, layout: Layout) -> None:
         config = layout.config
         if not self._parts or _uncounted(self._parts[1].layout.config) != _uncounted(config):
+            first = self._parts is None
             self.finish()
-            conditioner = Conditioner(layout, self._start, self._options, self._put, self.tally)
+            conditioner = Conditioner(
+                layout, self._start, self._options, self._put, self.tally, self._leave_empty, first
+            )
             self._parts = Timing(config, self.tally.counts, self._pace), conditioner
             sizes = plural(len(config.pmus), "PMU"), plural(len(layout.fields), "channel"), float(config.rate)
             log.info("configuration: %s with %s at %g/s: %s", *sizes, listing(layout.stations))
@@ -105,7 +109,10 @@ class Relay:
     def _report(self) -> str:
         """The counts are since the start, and the delays since the last report."""
         tally = self.tally
-        parts = [", ".join([plural(tally.frames, "frame"), *(f"{n:,} {what}" for what, n in (+tally.counts).items())])]
+        counts = (
+            plural(n, what[:-1]) if what == "fresh starts" else f"{n:,} {what}" for what, n in (+tally.counts).items()
+        )
+        parts = [", ".join([plural(tally.frames, "frame"), *counts])]
         parts.append("cells: " + ", ".join(f"{tally.cells[flag]:,} {flag.name.lower()}" for flag in Flag))
         if tally.delays:
             median, high, most = 1e3 * np.quantile(tally.delays, [0.5, 0.99, 1])
