@@ -112,12 +112,12 @@ def test_what_cannot_be_read_is_refused(tmp_path, parts, cause):
 
 
 def test_a_table_becomes_a_device(tmp_path):
-    rows = [f"2024-01-31T12:00:{k / 25:05.2f}Z,345.5,0.25,2.5,50.01,7.5,1.5,{0x2000 * (k == 2)}" for k in range(30)]
+    rows = [f"2024-01-31T12:00:{k / 25:05.2f}Z,345.5,0.25,2.5,50.01,7.5,1.5,{0x2A43 * (k == 2)}" for k in range(30)]
     rows[5:7] = ["2024-01-31T12:00:00.20Z,,,,,,,0"]
     head = "time,A_L1:vm [kV],A_L1:va [rad],A_L2:im,A:f,A_L1:p,B:vm,A:stat"
     (tmp_path / "in.csv").write_text("\n".join([head, *rows, ""]))
     configs, frames = zip(*frames_of(open_export(tmp_path / "in.csv"), 3), strict=True)
-    assert list(map(stat_of, frames[:7])) == [0, 0, 0x2000, 0, 0, 0x8000, 0]
+    assert list(map(stat_of, frames[:7])) == [0, 0, 0x2A43, 0, 0, 0x8000, 0]
     assert (len(frames), configs[0].pmus[0].nominal) == (29, 50)
     again = banasdr.read(saved(tmp_path / "o.bin", seal(3, configs[0].pack(), idcode=3), *(f.pack() for f in frames)))
     np.testing.assert_array_equal(again.time, banasdr.read(tmp_path / "in.csv").time)

@@ -209,3 +209,10 @@ def test_a_named_channel_may_go_after_the_first_configuration(option, caplog):
     assert "'S1:f' names no channel" in caplog.text
     last = text.getvalue().splitlines()[-1].split(",")
     np.testing.assert_allclose(np.array(last[2:9], float), readings(2), rtol=1e-6)
+
+
+def test_a_source_faster_than_its_configuration_is_warned_of(caplog):
+    timing = Timing(Config.parse(Frame.parse(config(rate=RATE // 2))), Counter())
+    for time, frame in steady(range(60)):
+        list(timing.arrive(Frame.parse(frame), time))
+    assert caplog.text.count("do not fit the configured rate of 25/s") == 1

@@ -13,14 +13,17 @@ from banasdr.defaults import DEFAULT_RATE
 from banasdr.errors import InputError
 from banasdr.flags import Reason
 from banasdr.io.c37118.config import Config, Format, Pmu, encode_name
-from banasdr.io.c37118.data import Layout
+from banasdr.io.c37118.data import UNDEFINED, Layout
 from banasdr.io.c37118.framing import Frame, Kind
 from banasdr.io.export import Export
+from banasdr.io.rows import RowReader
 from banasdr.io.status import STAT
-from banasdr.io.time.grid import SECOND
+from banasdr.io.time.grid import SECOND, Ints
 
 _FLOAT_POLAR = Format.POLAR | Format.FLOAT_PHASORS | Format.FLOAT_ANALOGS | Format.FLOAT_FREQUENCY
 _PMU_ERROR, _SYNC_LOST = 0x4000, 0x2000
+_CARRIED = 0x0BFF
+"""The bits of STAT that the readings do not show: the trigger and its reason, "modified", and the clock's quality."""
 _NONE = -1
 """Stands for the channel of a field that the recording lacks."""
 
@@ -43,6 +46,8 @@ def frames_of(export: Export, idcode: int) -> Iterator[tuple[Config, Frame]]:
     present = np.zeros(export.frames, bool)
     for file in export.files:
         present[file.frame[file.frame >= 0]] = True
+    readers = [RowReader(file.source, file.frame) for file in export.files]
+    block_of = np.array([list(stations).index(channel.station) for channel in channels])
     for start, values, reasons in export.blocks():
         values = np.where(order == _NONE, np.nan, values[:, order] * factors[order])
         values[:, layout.angle] -= 360 * np.round(values[:, layout.angle] / 360)
@@ -51,11 +56,25 @@ def frames_of(export: Export, idcode: int) -> Iterator[tuple[Config, Frame]]:
         layout.encode(words, values, np.ones(values.shape, bool))
         cases = [~layout.any_of_block(~np.isnan(values)), *map(layout.any_of_block, (doubted & ~layout.angle, doubted))]
         words[:, layout.stat_at] = np.select(cases, [STAT.absent, _PMU_ERROR, _SYNC_LOST])
+        for covered, stat in _stat_words(export, readers, start, start + len(values)):
+            words[:, layout.stat_at[np.unique(block_of[covered])]] |= (stat[:, None] & _CARRIED).astype(np.uint16)
         rows = np.flatnonzero(present[start : start + len(values)])
         for instant, body in zip(
             export.grid.nanoseconds(start + rows).tolist(), layout.bodies(words[rows]), strict=True
         ):
             yield config, config.stamped(Frame(Kind.DATA, idcode, body), Fraction(origin + instant, SECOND))
+
+
+def _stat_words(export: Export, readers: list[RowReader], start: int, stop: int) -> Iterator[tuple[Ints, Ints]]:
+    """For each STAT column, the channels that it covers and its words in these frames."""
+    first = 0
+    for file, reader in zip(export.files, readers, strict=True):
+        if columns := [stat for stat in file.layout.status if stat.bits == STAT]:
+            table = reader.take(start, stop)[0]
+            for stat in columns:
+                words = stat.decode(table.column(stat.column))
+                yield first + np.array(stat.channels, int), np.where(words == UNDEFINED, 0, words)
+        first += len(file.layout.channels)
 
 
 def _data_rate(rate: float) -> int:

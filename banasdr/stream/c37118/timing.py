@@ -3,6 +3,7 @@
 The host's clock only measures how long ago a frame came. It is never compared with a stamp.
 """
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -22,6 +23,9 @@ _NEW_CLOCK = 0.5
 _MEMORY = 10.0
 """Seconds for which a frame is known again."""
 _MOST_JITTER, _HALF_LIFE = 2.0, 1.0
+_MANY_STRAYS = 10
+
+log = logging.getLogger(__name__)
 
 
 class Slot(NamedTuple):
@@ -178,5 +182,7 @@ class Timing:
         yield None
 
     def _forget_strays(self) -> None:
+        if self._counts["stray"] < _MANY_STRAYS <= self._counts["stray"] + len(self._strays):
+            log.warning("frames are being dropped: their stamps do not fit the configured rate of %g/s", self._rate)
         self._counts["stray"] += len(self._strays)
         self._strays = []
