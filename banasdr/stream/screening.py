@@ -50,6 +50,8 @@ class StreamScreen:
         self._errors = deque([-_CONTEXT] * (count := _RIFE + len(stations) // _PER_ERROR), count)
         """The last frames with a gross error."""
         self._inspected = self._reconsidered = 0
+        self._read_at = np.zeros(len(stations), int)
+        """The last inspected frame in which each channel had a reading."""
         self._suspects: np.ndarray | None = None
         self._look: Look | None = None
         self.unmodelled = 0
@@ -125,6 +127,7 @@ class StreamScreen:
                 causes.append(moved.nonzero()[0])
         if self._settings.bad_data == "off":
             return None, tracker.error(history) if tracker else None
+        self._bridge(position, row)
         if (stuck := self._stuck(row, repeated)) is not None and len(stuck):
             causes.append(stuck)
         # Errors and events both widen the model's variance, and then the next error is no surprise.
@@ -136,6 +139,19 @@ class StreamScreen:
         if not causes or (len(suspects := np.concatenate(causes)) and self._judged_until[suspects].min() > position):
             return None, error
         return np.flatnonzero(np.isin(self._station, self._station[suspects])), error
+
+    def _bridge(self, position: int, row: int) -> None:
+        """A stall that goes on after a gap keeps its verdict, so that the gap is not filled towards it."""
+        history, seen = self._history, ~np.isnan(self._history.raw[row])
+        if np.count_nonzero(back := seen & (self._read_at < position - 1)):
+            at = np.flatnonzero(back & (self._read_at >= position - _CONTEXT))
+            last = row - position + self._read_at[at], at
+            dead = (history.raw[last] == history.raw[row, at]) & (history.doubt[last] >= CLEARLY_BAD)
+            dead &= _is_stall(history.reason[last])
+            for verdicts in (history.doubt, history.reason):
+                verdicts[row, at[dead]] = verdicts[last][dead]
+            history.good[row, at[dead]] = np.nan
+        self._read_at[seen] = position
 
     def _stuck(self, row: int, repeated: np.ndarray) -> np.ndarray | None:
         """The channels of still stations that are due a screening. One already judged dead keeps its verdict."""

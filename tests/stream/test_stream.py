@@ -386,3 +386,11 @@ def test_a_blackout_in_a_fault_gets_no_wild_fill(shared, start, lag):
     data, current = truth.copy(), truth.columns.get_loc("Remote_a:im")
     data.iloc[start : start + 30] = np.nan
     assert run(data, lag).repaired[:, current].max() < 2 * truth.iloc[:, current].max()
+
+
+def test_a_frame_that_is_lost_among_zeros_is_not_filled_towards_them():
+    truth = ambient()[:260]
+    data = truth.copy()
+    data.iloc[170:, 5:] = 0
+    data.iloc[220] = np.nan
+    assert np.abs(errors(run(data, 30), truth)[170:, 5]).max() < 1
