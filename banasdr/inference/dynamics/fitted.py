@@ -71,9 +71,9 @@ LAW_STRAIN, ROCOF_STRAIN, PHASE_STRAIN = 0.0011, 0.003, 0.3
 """A PMU's filter lets a quick change through unevenly, so this share of its square is added to a tie's variance."""
 
 # A stream's blend, which `--stream LAG` fits
-LIVE_ALONE_DOUBT, LIVE_REVISED_DOUBT, LIVE_WALK_DOUBT = 3.0, 0.2, 2.7
+LIVE_ALONE_DOUBT, LIVE_REVISED_DOUBT, LIVE_WALK_DOUBT = 3.0, 0.03, 2.7
 """Multiply the variance by which a vote counts, where those of the links and the modes count as they are."""
-LIVE_AGEING, LIVE_ALONE_AGEING, LIVE_REVISED_AGEING = 1.0, 0.77, 1.0
+LIVE_AGEING, LIVE_ALONE_AGEING, LIVE_REVISED_AGEING = 1.0, 0.77, 1.6
 """So do these powers of a cell's depth in its gap."""
 LIVE_WALK_AGEING, LIVE_WALK_ANGLE_AGEING = 0.27, 0.7
 """The same for the random walk. An angle's has both."""
