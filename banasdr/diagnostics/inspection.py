@@ -148,7 +148,7 @@ def screened(export: Export, workers: Workers, take: Callable[..., object]) -> I
     meter = Meter(export.channels, export.grid.rate, seconds_at(export, 0), timed=export.rate is not None)
     segments = (Segment.raw(*block) for block in export.blocks())
     for segment in judged(
-        segments, export.channels, export.grid.rate, workers, screening=export.frames >= MIN_READINGS
+        segments, export.channels, export.grid.rate, workers, screening=export.frames >= MIN_READINGS, depth=1.5
     ):
         take(*meter.add(segment))
         yield segment

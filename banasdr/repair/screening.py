@@ -25,14 +25,18 @@ def judged(
     workers: Workers,
     reject: Sequence[Rejection] = (),
     screening: bool = True,
+    depth: float = 0.5,
 ) -> Iterator[Segment]:
-    """Raw segments, with the cause and doubt of each cell. Without `screening`, only what is rejected is bad."""
+    """Raw segments, with the cause and doubt of each cell. Without `screening`, only what is rejected is bad.
+
+    `depth` tasks a worker are in flight. Few suffice while fits keep the workers busy.
+    """
     tasks = (
         (Segment.cut(parts, core), (parts, core, channels, rate, reject) if screening else None)
         for parts, core in with_margins(segments, screened_at_once(channels), CONTEXT)
     )
     stalls = OpenStalls(channels)
-    for segment, verdicts in workers.map(_screen, tasks, depth=0.5):
+    for segment, verdicts in workers.map(_screen, tasks, depth):
         doubt, cause = verdicts or (np.zeros(segment.values.shape, kind) for kind in (np.float32, np.uint8))
         if screening:
             stalls.carry(segment.values, doubt, cause)

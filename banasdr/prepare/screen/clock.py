@@ -21,6 +21,7 @@ _LEAST = 0.01
 """Radians: the 1% of total vector error that a PMU is allowed."""
 _HELD = 0.25
 """Of the turn: the most that a magnitude, or the angle between voltage and current, may move."""
+_SPARSEST = 8
 _TURN = 2 * np.pi
 
 
@@ -46,6 +47,8 @@ def find_clock_faults(values: np.ndarray, fleet: Fleet) -> Iterator[ClockFault]:
             if start >= done and stop - start > 1:
                 view = slice(max(start - LONGEST, 0), stop + LONGEST)
                 core = slice(start - view.start, stop - view.start)
+                if not _may_stand_out(angles[:, view], pmu, core):
+                    continue
                 flows = _flows(values[members, view], members, fleet)
                 if found := _measure(angles[:, view], pmu, core, flows, fleet.having("ia")[members].any()):
                     done = view.start + found[1]
@@ -75,6 +78,31 @@ def _flows(values: np.ndarray, members: np.ndarray, fleet: Fleet) -> np.ndarray:
     return np.vstack([shortest(between - robust.hold(between)[:, -1:], _TURN), np.log(abs(values[size]) + 1e-200)])
 
 
+def _turn(angles: np.ndarray, pmu: int, core: slice) -> tuple[np.ndarray, float, float]:
+    """How far it stands off the PMU that it follows most closely: in each frame, beside `core`, and in it."""
+    time = np.arange(angles.shape[1])
+    flanks = time < core.start * 0.75, time >= core.stop + (len(time) - core.stop) * 0.25
+    if min(flank.sum() for flank in flanks) < SETTLING:
+        return time, np.inf, 0
+    apart = angles[pmu] - np.delete(angles, pmu, axis=0).astype(float)
+    apart = shortest(apart - robust.hold(apart[:, flanks[0]])[:, -1:], _TURN)
+    left, right = (robust.median(apart[:, flank])[:, None] for flank in flanks)
+    apart -= left + (right - left) * np.interp(time, [time[flank].mean() for flank in flanks], [0, 1])
+    noises = robust.quantiles(abs(apart[:, flanks[0] | flanks[1]]), 0.9)[0] + abs(right - left)[:, 0] / 2
+    noises[np.isnan(noises + robust.median(apart[:, core]))] = np.inf
+    turn = apart[noises.argmin()]
+    return turn, noises.min(), float(robust.median(abs(turn[core])))
+
+
+def _may_stand_out(angles: np.ndarray, pmu: int, core: slice) -> bool:
+    """Most excursions are ordinary swings, and a few frames of each show that."""
+    step = min((core.stop - core.start) // 3, _SPARSEST)
+    if step < 3:
+        return True
+    _, noise, height = _turn(angles[:, ::step], pmu, slice(-(-core.start // step), -(-core.stop // step)))
+    return not height < 1.5 * noise < np.inf
+
+
 def _measure(
     angles: np.ndarray, pmu: int, core: slice, flows: np.ndarray, currents: bool
 ) -> tuple[int, int, bool] | None:
@@ -82,27 +110,16 @@ def _measure(
 
     With no `currents` to show that the flows held, only a jump is worth a doubt.
     """
-    time = np.arange(angles.shape[1])
-    flanks = time < core.start * 0.75, time >= core.stop + (len(time) - core.stop) * 0.25
-    if min(flank.sum() for flank in flanks) < SETTLING:
-        return None
-    apart = angles[pmu] - np.delete(angles, pmu, axis=0).astype(float)
-    apart = shortest(apart - robust.hold(apart[:, flanks[0]])[:, -1:], _TURN)
-    left, right = (robust.median(apart[:, flank])[:, None] for flank in flanks)
-    apart -= left + (right - left) * np.interp(time, [time[flank].mean() for flank in flanks], [0, 1])
-    noises = robust.quantiles(abs(apart[:, flanks[0] | flanks[1]]), 0.9)[0] + abs(right - left)[:, 0] / 2
-    noises[np.isnan(noises + robust.median(apart[:, core]))] = np.inf
-    turn, noise = apart[noises.argmin()], noises.min()
-    height = robust.median(abs(turn[core]))
+    (turn, noise, height), frames = _turn(angles, pmu, core), angles.shape[1]
     if not height > max(_LEAST, 3 * noise):
         return None
     off = spans(robust.hold(abs(turn)) > max(1.5 * noise, _LEAST / 4), SETTLING)
     off = off[(off[:, 1] > core.start) & (off[:, 0] < core.stop)]
     start, stop = int(off.min()), int(off.max())
-    inside, beside = slice(start, stop), np.r_[max(start - 30, 0) : start, stop : min(stop + 30, len(time))]
+    inside, beside = slice(start, stop), np.r_[max(start - 30, 0) : start, stop : min(stop + 30, frames)]
     moved = abs(robust.median(flows[:, inside]) - robust.median(flows[:, beside]))
     jitter = np.diff(robust.quantiles(flows[:, beside], 0.25, 0.75), axis=0)[0] / 2  # it may swing, or be idle noise
-    if not start or stop == len(time) or (moved > _HELD * height + jitter).any():
+    if not start or stop == frames or (moved > _HELD * height + jitter).any():
         return None
     readings = turn[inside][turn[inside] == turn[inside]]
     level = robust.median(readings)
