@@ -129,10 +129,12 @@ def simulated():
 def speed(folder):
     from benchmarks import scale
 
-    path = scale.write(scale.simulated(60, 100), folder / "hour.csv")
-    plain = min(scale.measure("read_csv", "-c", f"import pandas; pandas.read_csv({str(path)!r})")[0] for _ in range(3))
-    ours = min(scale.measure("inspect", "-m", "banasdr", "inspect", path)[0] for _ in range(3))
-    print(f"{ours / plain:.2f} x read_csv")
+    for name in ("dropouts", "typical"):
+        path = scale.write(scale.MIXES[name](scale.ambient(60, 100)).round(5), folder / "hour.csv")
+        read = "-c", f"import pandas; pandas.read_csv({str(path)!r})"
+        plain = min(scale.measure("read_csv", *read)[0] for _ in range(3))
+        ours = min(scale.measure("inspect", "-m", "banasdr", "inspect", path)[0] for _ in range(3))
+        print(f"{name}: {ours / plain:.2f} x read_csv")
 
 
 def main():

@@ -13,6 +13,7 @@ processes, and their memory is the peak of the sum over all workers.
 """
 
 import argparse
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -99,9 +100,12 @@ def write(data: pd.DataFrame, path: Path, copies: int = 1) -> Path:
 def measure(label: str, *arguments: object) -> tuple[float, float]:
     start, peak, cpu = time.perf_counter(), 0.0, {}
     process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    while process.poll() is None:
+    for tick in itertools.count():
+        if process.poll() is not None:
+            break
         with suppress(psutil.Error):
-            family = [process, *process.children(recursive=True)]
+            if tick % 10 == 0:  # the search is slow, and would take its time from the job
+                family = [process, *process.children(recursive=True)]
             peak = max(peak, sum(member.memory_info().rss for member in family) / 1e6)
             cpu |= {member.pid: sum(member.cpu_times()[:2]) for member in family}
         time.sleep(0.05)
