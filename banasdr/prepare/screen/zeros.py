@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
 
 from banasdr.channels import beside, is_mains
 from banasdr.flags import Reason
@@ -46,7 +45,7 @@ def _unwrapped(values: np.ndarray, fleet: Fleet) -> np.ndarray:
     """A frequency that truly gets there has other readings close by."""
     apart = abs(values[rows := fleet.having("f")] - _WRAPPED)
     if (wrapped := apart < 1e-4).any():
-        wrapped &= ~maximum_filter1d((apart < 0.5) & ~wrapped, 2 * REACH + 1)
+        wrapped &= robust.moving_sum((apart < 0.5) & ~wrapped, REACH) == 0
         values = values.copy()
         values[rows] = np.where(wrapped, 0, values[rows])
     return values
