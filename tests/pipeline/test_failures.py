@@ -57,9 +57,10 @@ def test_writing_over_an_output_keeps_its_permissions_and_its_link(path, tmp_pat
 @pytest.mark.parametrize(
     "output", ["-o out.csv", "-o out.parquet", "-o out.xlsx", "-o out.nc", "-o out.csv.gz --save r.nc"]
 )
-def test_a_full_disk_gives_one_line_and_no_partial_file(output, path, tmp_path, capsys):
+def test_a_full_disk_gives_one_line_and_no_partial_file(output, path, tmp_path, capsys, monkeypatch):
     import resource
 
+    monkeypatch.setattr("sys.dont_write_bytecode", True)  # a library's .pyc would be cut short, and stay so
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (60_000 if "save" in output else 20_000, before[1]))
     try:
