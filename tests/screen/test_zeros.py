@@ -18,3 +18,17 @@ def test_a_frequency_that_runs_up_to_there_is_no_zero(judge, ambient):
     frame["A:f"] += np.clip(np.arange(600) - 300, 0, 30) / 5
     frame.loc[328, "A:f"] = 65.536
     assert not judge(frame).bad.any()
+
+
+@pytest.mark.parametrize("fault", ["zeros", "frozen", "spike"])
+def test_one_step_of_a_coarse_channel_is_no_witness(judge, ambient, fault):
+    frame = ambient()
+    frame["B:f"] = 60 + 0.001 * (np.arange(600) // 50 % 4)
+    own = frame.columns.str.startswith("A:")
+    if fault == "spike":
+        frame.loc[400, "A:vm"] += 5
+    else:
+        frame.iloc[400:, own] = 0.0 if fault == "zeros" else frame.iloc[399, own].to_numpy()
+    assert judge(frame).bad[400, 0]
+    frame.loc[400:, "B:f"] -= 0.05
+    assert not judge(frame).bad[400, 0]

@@ -151,8 +151,13 @@ class Veto:
             before, after = (np.fmax.reduce(np.where(side, size, np.nan), axis=1) for side in (early, late))
             # What follows may be an aftermath, so it counts only where little came before.
             usual = np.where(np.count_nonzero(early, axis=1) > SIDE // 4, before, np.fmax(before, after))
-            step = np.nan_to_num(quantum(Around(*(each[:, : SIDE - SETTLING] for each in near))), posinf=0)
-            stirs.append(robust.largest(np.where(early | late, 0, size)) / (np.fmax(usual, step) + 1e-200))
+            step = quantum(Around(*(each[:, : SIDE - SETTLING] for each in near)))
+            if (flat := np.isinf(step)).any():  # a coarse channel may rest for seconds between two of its steps
+                far = self._good.across(self._cells.name(channels[flat], frame), REACH)
+                far.delta[(far.lag + frame >= start - SETTLING - 1) & (far.lag + frame <= stop + SETTLING)] = np.nan
+                step[flat] = quantum(far)
+            least = np.fmax(usual, np.nan_to_num(step, posinf=0))
+            stirs.append(robust.largest(np.where(early | late, 0, size)) / (least + 1e-200))
         return np.max(stirs, axis=0)
 
 
