@@ -1,7 +1,7 @@
 """One fill from the votes of the tracker's priors and of a random walk, as a file's is from its own votes.
 
-The walk always has a vote, and cannot run away. A prior loses its say as its variance grows, and has none once it
-leaves what the readings make plausible. So the blend is stable whatever dynamics were learned.
+The walk always has a vote. A prior loses its say as its variance grows, and has none once it leaves what the readings
+make plausible, as even a stable one may when it carries on the slope of a fault.
 """
 
 from collections.abc import Sequence

@@ -11,6 +11,7 @@ from banasdr.inference.dynamics.learning import Learner
 from banasdr.inference.dynamics.losses import Losses
 from banasdr.inference.dynamics.revision import Prior
 from banasdr.inference.dynamics.smoother import Smoother
+from banasdr.inference.dynamics.stability import stabilised
 from banasdr.inference.dynamics.views import LIVE, MODES
 from banasdr.repair.settings import Settings
 from banasdr.series.angles import periods, unwrap
@@ -145,7 +146,10 @@ class Refitter:
                 learner.warm_up(MODES)
                 yield
             for view in views:
-                learned.append(Prior(view, learner.dynamics(view) if view.is_joint else learner.alone(view).dynamics))
+                dynamics = learner.dynamics(view) if view.is_joint else learner.alone(view).dynamics
+                if len(groups) > MOST_REVISED:  # in an event, a narrow stream needs its model sooner
+                    yield
+                learned.append(Prior(view, stabilised(dynamics, learner.filled)))
                 yield
             priors.append(learned)
             fills.append(learner.filled)

@@ -118,7 +118,7 @@ class Smoother:
         self.revised: list[tuple[int, LostCells]] = []
         """Those as the last step left them, with the ones that it settled."""
         self.failed: set[int] = set()
-        """Groups that diverged, as unstable dynamics do in a long gap. They fill nothing from then on."""
+        """Groups whose numbers ran out of range, as on readings of no grid. They fill nothing from then on."""
         self._predict()
 
     def step(self, error: np.ndarray) -> None:
