@@ -9,7 +9,7 @@ import numpy as np
 from banasdr.errors import InputError
 from banasdr.io.file import ExportFile
 from banasdr.io.time.fit import MOST_INVENTED, STEADY_STEPS, check_gaps
-from banasdr.io.time.grid import NO_TIME, SECOND, Grid, Ints, usual_rate
+from banasdr.io.time.grid import ABSENT, NO_TIME, SECOND, Grid, Ints, usual_rate
 
 LONGEST_JUMP = 600.0
 """Seconds. No rows are restored across a longer gap: the stream starts afresh, as when the clock is set back."""
@@ -18,84 +18,84 @@ _LATEST = 1.0
 _FOLLOW = 0.05
 """The share of a stamp's distance from the grid by which the grid follows a drifting clock."""
 
-UNSTAMPED, STRAY = "without a time stamp dropped", "with a stray time stamp dropped"
-REPEATED, ABSENT = "with a repeated or late time stamp dropped", "absent, read as gaps"
+_DROPPED = {
+    "unstamped": "without a time stamp dropped",
+    "stray": "with a stray time stamp dropped",
+    "repeated": "with a repeated or late time stamp dropped",
+}
 JUMPED = "where the clock jumped, and the stream started afresh"
 RETIMED = "where the rate changed, and the stream started afresh"
 _FASTER_STEPS = 6
 """So many like steps in a row, each shorter than a frame, show a higher rate."""
 
 
-class Dropped(NamedTuple):
-    row: int
-    reason: str
-
-
 class Place(NamedTuple):
     row: int
-    absent: Ints
+    dropped: str = ""
+    """Why it has no frame, if so."""
+    absent: Ints = np.zeros(0, np.int64)
     """The instants of the frames that are absent before it."""
-    afresh: float
-    """The rate at which the stream must start afresh, or 0."""
+    afresh: float = 0
+    """The rate at which the stream must start afresh, if it must."""
 
 
 class Placer:
     """A row that is not the next one waits for the row after it, which tells a gap from a stray stamp."""
 
-    def __init__(self, file: ExportFile) -> None:
+    def __init__(self, file: ExportFile, counts: Counter[str]) -> None:
         clock, lag = file.stamps[0]
         self._grid, self._step, self._period = file.grid, lag.step, clock.spellings[0].period
         self._offset, self._shift, self._next = int(lag.drift[-1]), 0, 0
-        self.waiting: tuple[int, int] | None = None
-        """The number and the stamp of the row that waits."""
-        self.counts: Counter[str] = Counter()
-        self.refusal: InputError | None = None
-        """Why the grid can no longer be believed. No row is placed after that."""
-        self._given, self._last = file.options.rate is not None, NO_TIME
+        self._given, self._last, self._counts = file.options.rate is not None, NO_TIME, counts
         self._steps, self._frames = deque[float](maxlen=MOST_INVENTED + 1), deque[int](maxlen=1000)
         """The latest run of like steps that are not one frame long, in frames; and the latest frames that had a row."""
+        self.waiting: tuple[int, int] | None = None
+        """The number and the stamp of the row that waits. In the next call it is row 0."""
+        self.refusal: InputError | None = None
+        """Why the grid can no longer be believed. No row is placed after that."""
 
-    def place(self, row: int, stamp: int) -> Iterator[Place | Dropped]:
-        for place in self._place(row, stamp) if self.refusal is None else ():
-            if self.refusal is None:
-                yield place
+    def place(self, stamps: list[int]) -> list[Place]:
+        places, self.waiting = list[Place](), self.waiting and (0, self.waiting[1])
+        try:
+            for row, stamp in enumerate(stamps, bool(self.waiting)):
+                for place in self._place(row, stamp):
+                    # Like steps are a lower rate, which is soon followed.
+                    if len(place.absent) and not self._given and len(self._steps) < 2:
+                        check_gaps(np.array(self._frames), self._grid.rate)
+                    places.append(place)
+        except InputError as error:
+            self.refusal = error
+        return places
 
-    def _place(self, row: int, stamp: int) -> Iterator[Place | Dropped]:
+    def finish(self) -> list[Place]:
+        if self.waiting and 0 < self._ahead(self.waiting[1]) <= LONGEST_JUMP * self._grid.rate:
+            return [self._accept(0, self.waiting[1])]
+        return [self._drop(0, "stray")] if self.waiting else []
+
+    def _place(self, row: int, stamp: int) -> Iterator[Place]:
         if stamp == NO_TIME:
-            yield self._drop(row, UNSTAMPED)
+            yield self._drop(row, "unstamped")
             return
         ahead, late = self._ahead(stamp), -_LATEST * self._grid.rate
         if late <= ahead < 0 or (self.waiting and ahead and stamp == self.waiting[1] and not self._is_coarse()):
-            yield self._drop(row, REPEATED)
+            yield self._drop(row, "repeated")
             return
-        if self.waiting:
-            waiting, self.waiting = self.waiting, None
-            jump = self._ahead(waiting[1])
+        if waiting := self.waiting:
+            self.waiting, jump = None, self._ahead(waiting[1])
             if ahead == 0 and jump == 1:  # the two were swapped
                 yield from (self._accept(row, stamp), self._accept(*waiting))
                 return
-            if 0 < jump <= ahead or jump <= ahead < late:
-                yield self._accept(*waiting)
-                ahead = self._ahead(stamp)
-            else:
-                yield self._drop(waiting[0], STRAY)
-        if ahead == 0:
-            yield self._accept(row, stamp)
-        elif late <= ahead < 0:
-            yield self._drop(row, REPEATED)
+            followed = 0 < jump <= ahead or jump <= ahead < late
+            yield self._accept(*waiting) if followed else self._drop(waiting[0], "stray")
+            ahead = self._ahead(stamp)
+        if late <= ahead <= 0:
+            yield self._drop(row, "repeated") if ahead else self._accept(row, stamp)
         else:
             self.waiting = row, stamp
 
-    def finish(self) -> Iterator[Place | Dropped]:
-        waiting, self.waiting = self.waiting, None
-        if waiting and 0 < self._ahead(waiting[1]) <= LONGEST_JUMP * self._grid.rate:
-            yield self._accept(*waiting)
-        elif waiting:
-            yield self._drop(waiting[0], STRAY)
-
-    def _drop(self, row: int, why: str) -> Dropped:
-        self.counts[why] += 1
-        return Dropped(row, {UNSTAMPED: "unstamped", STRAY: "stray", REPEATED: "repeated"}[why])
+    def _drop(self, row: int, why: str) -> Place:
+        self._counts[_DROPPED[why]] += 1
+        return Place(row, why)
 
     def _is_coarse(self) -> bool:
         return self._step * self._grid.rate > 1.001 * SECOND
@@ -136,24 +136,19 @@ class Placer:
             second, rest = divmod(stamp - self._offset, SECOND)
             self._grid = Grid(afresh, 0, second * SECOND)
             self._next, self._shift, ahead = round(rest * afresh / SECOND), 0, 0
-            self.counts[RETIMED] += 1
+            self._counts[RETIMED] += 1
         elif not 0 <= ahead <= LONGEST_JUMP * self._grid.rate:
             self._next, ahead, afresh = self._next + ahead, 0, self._grid.rate
-            self.counts[JUMPED] += 1
+            self._counts[JUMPED] += 1
         if afresh:
             self._shift += self._distance(stamp) if abs(self._distance(stamp)) > self._step else 0
             self._steps.clear()
             self._frames.clear()
-        self.counts[ABSENT] += ahead
+        self._counts[ABSENT] += ahead
         absent = self._grid.nanoseconds(self._next + np.arange(ahead)) + self._shift
         self._next += ahead
         if abs(distance := self._distance(stamp)) > self._step:
             self._shift += int(_FOLLOW * distance)
         self._frames.append(self._next)
         self._next, self._last = self._next + 1, stamp
-        if ahead and not self._given and len(self._steps) < 2:  # like steps are a lower rate, which is soon followed
-            try:
-                check_gaps(np.array(self._frames), self._grid.rate)
-            except InputError as error:
-                self.refusal = error
-        return Place(row, absent, afresh)
+        return Place(row, "", absent, afresh)

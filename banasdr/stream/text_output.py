@@ -2,22 +2,24 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
+from banasdr.errors import InputError
 from banasdr.flags import Flag
 from banasdr.io.cells import FORMULA_STARTS, as_text
-from banasdr.io.changes import ChangeLog, Changes, ignore
+from banasdr.io.changes import ChangeLog, ignore
 from banasdr.io.digits import Digits
 from banasdr.io.file import ExportFile
 from banasdr.io.formats.text import join_rows
-from banasdr.io.mending import Written, mend
+from banasdr.io.mending import mend
 from banasdr.stream.emission import Frames
 from banasdr.stream.live import Stream
-from banasdr.stream.noting import noted
-from banasdr.stream.text_input import TextRows
+from banasdr.stream.noting import Tally, noted
+from banasdr.stream.text_input import LineReader, TextRows
 
 _TURN, _SURELY_DEGREES = 6.3, 10
 
@@ -26,26 +28,38 @@ class TextRepair:
     """Holds each row's text for as long as the stream holds its frame."""
 
     def __init__(
-        self,
-        file: ExportFile,
-        nothing: TextRows,
-        start: Callable[..., Stream],
-        write: Callable[[str], None],
-        log: ChangeLog | None,
+        self, file: ExportFile, start: Callable[..., Stream], write: Callable[[str], None], log: ChangeLog | None
     ) -> None:
+        self._start, self._write, self._log, self._tally = start, write, log, Tally()
+        self._log_edits = log.add_edits if log else ignore
+        self._reader = LineReader(file, self._log_edits, self._tally.counts)
         self._file = replace(file, stamps=(), constants={})  # absent rows come with theirs
-        self._held, self._start, self._write, self._log = nothing, start, write, log
-        self._channels = file.layout.channels
+        self._held, self._channels = TextRows.absent(file, file.source.head[:0]), file.layout.channels
         self._rate, self._stream = file.grid.rate, start(self._channels, file.grid.rate)
         self._digits = Digits(*(part.max(axis=1) for part in Digits.each(file.layout.sample)))
-        self._radians = [
-            j for j, channel in enumerate(self._channels) if file.radians_guessed and channel.unit == "rad"
-        ]
+        self._radians = [j for j, each in enumerate(self._channels) if file.radians_guessed and each.unit == "rad"]
         self._beyond_for = 0
-        self.frames, self.cells = 0, np.zeros(len(Flag), int)
-        """How many have been written, and how many with each flag."""
 
-    def take(self, batches: Iterable[TextRows | float]) -> None:
+    def run(self, arrivals: Iterable[list[str]]) -> Tally:
+        """Whatever ends the input, the frames before it are written, unless it struck in the middle of a step."""
+        self._write(self._file.source.dialect.preamble or "")
+        sound = True
+        try:
+            for lines in filter(None, arrivals):
+                sound = False
+                for batches in self._reader.read(lines):
+                    self._take(batches)
+                sound = True
+        except InputError:
+            sound = True
+            raise
+        finally:
+            if sound:
+                self._take(self._reader.finish())
+                self._put(self._stream.flush())
+        return self._tally
+
+    def _take(self, batches: Iterable[TextRows | float]) -> None:
         """A rate starts the stream afresh."""
         ready = []
         for batch in chain.from_iterable(map(self._check_unit, batches)):
@@ -57,9 +71,6 @@ class TextRepair:
                 ready.append(self._stream.push(batch.values))
         if ready:  # writing costs much the same for one row as for many
             self._put(Frames(0, *(np.concatenate(parts) for parts in list(zip(*ready, strict=True))[1:])))
-
-    def finish(self) -> None:
-        self._put(self._stream.flush())
 
     def _check_unit(self, batch: TextRows | float) -> Iterator[TextRows | float]:
         """Small angles in the opening rows pass for radians. If they then stay past a turn, start afresh in degrees."""
@@ -81,31 +92,20 @@ class TextRepair:
         batch, self._held = self._held.cut(0, count), self._held.cut(count)
         changed = np.ascontiguousarray(Flag.KEPT.value != frames.flags.T)
         # A fill goes by the most digits that its column has had so far.
-        seen = (
-            np.maximum(np.maximum.accumulate(own), before)
-            for own, before in zip(Digits.each(batch.values), self._digits, strict=True)
-        )
-        digits, log = Digits(*seen), self._log.add_edits if self._log else ignore
-        self._digits = Digits(*(part[-1] for part in digits))
-        table, written = mend(
-            self._file, batch.table, self.frames, batch.present, digits.round(frames.repaired).T, changed, log
-        )
+        pairs = zip(Digits.each(batch.values), self._digits, strict=True)
+        digits = Digits(*(np.maximum(np.maximum.accumulate(own), before) for own, before in pairs))
+        self._digits, first = Digits(*(part[-1] for part in digits)), self._tally.frames
+        fills = digits.round(frames.repaired).T
+        table, written = mend(self._file, batch.table, first, batch.present, fills, changed, self._log_edits)
         if self._log:
-            self._log.add(self._changes(batch, frames, written))
+            old, new = (np.where(changed, each, batch.values.T).T for each in (written.old, written.new))
+            changes = noted(frames._replace(start=first), batch.reasons, old, new, partial(self._times, batch.table))
+            self._log.add(changes._replace(text=written.texts(changes.frame - first, changes.channel)))
         self._write(join_rows(table, self._file.source.dialect))
-        self.frames += count
-        self.cells += np.bincount(frames.flags.ravel(), minlength=len(Flag))
+        self._tally.add(frames.flags)
 
-    def _changes(self, batch: TextRows, frames: Frames, written: Written) -> Changes:
-        """The cells that are changed, empty or doubted."""
-        reasons, doubt = noted(frames, batch.reasons)
-        at = row, column = np.nonzero(reasons)
-        times = [" ".join(batch.table.column(k)[each].as_py() or "" for k in self._file.layout.time) for each in row]
-        time = pa.array(
-            [as_text(time) if time.lstrip("+-")[:1] in FORMULA_STARTS else time for time in times], pa.string()
-        )
-        old, new = (np.where(frames.flags == Flag.KEPT.value, batch.values, each.T)[at] for each in written[:2])
-        lower, upper, text = frames.lower[at], frames.upper[at], written.texts(row, column)
-        return Changes(
-            self.frames + row, time, column, frames.flags[at], reasons[at], old, new, lower, upper, doubt[at], text
+    def _times(self, table: pa.Table, rows: np.ndarray) -> pa.Array:
+        times = [" ".join(table.column(k)[row].as_py() or "" for k in self._file.layout.time) for row in rows]
+        return pa.array(
+            [as_text(time) if time.lstrip("+-")[:1] in FORMULA_STARTS else time for time in times], "string"
         )

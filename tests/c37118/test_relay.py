@@ -31,7 +31,7 @@ class Run:
         relay = Relay(start, options or ReadOptions(), outputs, pace=Pace(lag, WAIT, max_gap) if served else None)
         relay.take([Layout(Config.parse(Frame.parse(config(forms))))], 0)
         for time, frame in [*sorted(arrivals, key=lambda pair: pair[0]), (until, None)]:
-            while (deadline := relay._parts[0].deadline) < time:
+            while (deadline := relay.deadline) < time:
                 self.now = max(deadline, self.now)
                 relay.take([], self.now)
             if frame:

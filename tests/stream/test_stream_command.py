@@ -204,6 +204,14 @@ def test_a_lower_rate_is_followed_and_bunched_stamps_end_the_stream(stream):
     assert status == 2 and "--rate" in err.splitlines()[-1]
 
 
+def test_no_row_goes_out_past_the_one_at_which_the_grid_is_refused(stream):
+    frames = [*range(40), *(first + k for first in range(60, 400, 40) for k in (0, 2, 3))]
+    lines = ["t,A:vm,note\n", *(f"{frame / 30:.3f},1.5,{frame}x\n" for frame in frames)]
+    status, out, _ = stream(lines)
+    kept = [line for line in out if line in lines]
+    assert status == 2 and 40 < len(kept) < len(lines) and kept == lines[: len(kept)]
+
+
 def test_an_event_is_not_copied_and_a_dropped_row_is_listed(stream, tmp_path):
     lines = [
         f"{line[:-1]},{'state' if row == 0 else 'TRIP' if row == 52 else 'calm'}\n"

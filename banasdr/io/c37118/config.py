@@ -43,21 +43,9 @@ class Pmu:
     def nominal(self) -> float:
         return 50.0 if self.fnom & 1 else 60.0
 
-    def width(self, floats: Format) -> int:
-        """The 16-bit words that a number of this kind takes."""
-        return 2 if self.format & floats else 1
-
-    @property
-    def words(self) -> int:
-        """The 16-bit words of its block in a data frame."""
-        pairs = len(self.phasors) * self.width(Format.FLOAT_PHASORS) + self.width(Format.FLOAT_FREQUENCY)
-        return 1 + 2 * pairs + len(self.analogs) * self.width(Format.FLOAT_ANALOGS) + len(self.digitals)
-
     def pack(self) -> bytes:
-        counts, units = (
-            map(len, (self.phasors, self.analogs, self.digitals)),
-            self.phasors + self.analogs + self.digitals,
-        )
+        counts = len(self.phasors), len(self.analogs), len(self.digitals)
+        units = self.phasors + self.analogs + self.digitals
         head = struct.pack(">16s5H", self.station, self.idcode, self.format, *counts)
         return head + b"".join(self.names) + struct.pack(f">{len(units)}I2H", *units, self.fnom, self.changes)
 
@@ -77,7 +65,7 @@ class Config:
                 f"the configuration has {float(self.rate):g} frames a second and a time base of {self.ticks}: "
                 f"the rate must be above 0, and past neither the time base nor {MAX_RATE}"
             )
-        if (size := EMPTY + max(len(self.pack()), self.body_size)) > MAX_SIZE:
+        if (size := EMPTY + len(self.pack())) > MAX_SIZE:  # a data frame is smaller, as it has no names
             raise InputError(f"so many channels need a frame of {size:,} bytes, past the limit of {MAX_SIZE:,}")
 
     @classmethod
@@ -116,11 +104,6 @@ class Config:
     def ticks(self) -> int:
         """The counts of FRACSEC in a second."""
         return self.time_base & COUNT
-
-    @property
-    def body_size(self) -> int:
-        """Of a data frame."""
-        return 2 * sum(pmu.words for pmu in self.pmus)
 
     def time_of(self, frame: Frame) -> Fraction:
         """Seconds since 1970."""

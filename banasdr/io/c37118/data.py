@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from banasdr.channels import Channel
 from banasdr.io.c37118.config import COUNT, Config, Format, Pmu, decode_name
 from banasdr.io.digits import Packing
 from banasdr.naming import describe, unique
@@ -21,51 +24,64 @@ _ABSENT, _CHANGE = 0x8000, 0x0400
 _DEGREES = math.degrees(1)
 
 
-class Field(NamedTuple):
-    """One reading. It is stored as (value - offset) / scale."""
+class Column(NamedTuple):
+    """One number of a data frame. It is stored as (value - offset) / scale."""
 
     name: str
-    quantity: str
-    unit: str
-    width: int
-    """One word for an integer, and two for a float."""
+    role: str
+    """As in a `Source`: "channel" for a reading, "status" for STAT, and "other" for a digital word."""
+    dtype: str = "u2"
+    quantity: str = ""
+    unit: str = ""
     scale: float = 1.0
     offset: float = 0.0
     rectangular: bool = False
     """A magnitude and its angle are then stored as a real and an imaginary part, both with the magnitude's scale."""
+    block: int = 0
+    at: int = 0
+    """Its first word."""
+
+    @property
+    def packing(self) -> Packing:
+        return Packing(np.dtype(self.dtype), self.scale, self.offset, -_ABSENT if self.dtype == "i2" else math.nan)
 
 
 class Layout:
-    """Where a configuration puts each reading. Phasors are magnitude and degrees, whatever their form on the wire."""
+    """Where a configuration puts each number. Phasors are magnitude and degrees, whatever their form on the wire."""
 
     def __init__(self, config: Config, known: dict[tuple[str, int], str] | None = None) -> None:
         """`known` carries the stations from one configuration to the next, so that namesakes keep their numbers."""
         self.config, self.stations = config, _stations(config, {} if known is None else known)
-        blocks = [list(_fields(*pair)) for pair in zip(config.pmus, self.stations, strict=True)]
-        names = iter(unique(field.name for block in blocks for field in block))
-        self.fields = [field._replace(name=next(names)) for block in blocks for field in block]
-        self.pmu = np.repeat(np.arange(len(blocks)), list(map(len, blocks)))
-        """The block of each field."""
+        found = [(k, column) for k, pmu in enumerate(config.pmus) for column in _columns(pmu, self.stations[k])]
+        self.columns, self.size = list[Column](), 0
+        for (block, column), name in zip(found, unique(column.name for _, column in found), strict=True):
+            self.columns.append(column._replace(name=name, block=block, at=self.size))
+            self.size += 2 if column.dtype == "f4" else 1
+        self.fields = [column for column in self.columns if column.role == "channel"]
+        _, role, *_, blocks, at = map(np.array, zip(*self.columns, strict=True))
+        self.stat_at, self.digital_at, self._at = (at[role == each] for each in ("status", "other", "channel"))
+        self.pmu, self.digital_pmu = blocks[role == "channel"], blocks[role == "other"]
+        """The block of each field, and of each digital word."""
         self._firsts = np.flatnonzero(np.diff(self.pmu, prepend=-1))
-        starts = np.cumsum([0, *(pmu.words for pmu in config.pmus)])
-        self.stat_at, self.size = starts[:-1], int(starts[-1])
-        self.digital_pmu = np.repeat(np.arange(len(blocks)), [len(pmu.digitals) for pmu in config.pmus])
-        self.digital_at = np.concatenate(
-            [np.arange(end - len(pmu.digitals), end) for pmu, end in zip(config.pmus, starts[1:], strict=True)]
-        )
-        _, quantity, _, width, self._scale, self._offset, rectangular = map(np.array, zip(*self.fields, strict=True))
-        before = np.cumsum(width) - width
-        self._at = self.stat_at[self.pmu] + 1 + before - before[self._firsts][self.pmu]
-        self.angle, magnitude = np.isin(quantity, ("va", "ia")), np.isin(quantity, ("vm", "im"))
-        self._floats, self._integers = np.flatnonzero(width == 2), np.flatnonzero(width == 1)
-        self._unsigned = (magnitude & ~rectangular)[self._integers]
+        _, _, dtype, quantity, _, self._scale, self._offset, paired, *_ = map(np.array, zip(*self.fields, strict=True))
+        self.angle = np.isin(quantity, ("va", "ia"))
+        self._floats, self._integers = np.flatnonzero(dtype == "f4"), np.flatnonzero(dtype != "f4")
+        self._unsigned = dtype[self._integers] == "u2"
         # Phasors by the field of their magnitude, which that of their angle follows.
-        self._rectangular, self._polar_integers, self._rectangular_integers = (
-            np.flatnonzero(magnitude & which)
-            for which in (rectangular, ~rectangular & (width == 1), rectangular & (width == 1))
-        )
+        self._rectangular, self._polar_integers = np.flatnonzero(paired & ~self.angle), np.flatnonzero(dtype == "u2")
         self._joined = np.union1d(self._rectangular, self._polar_integers)
         """The phasors whose two parts can be absent only together."""
+
+    def channels(self) -> tuple[Channel, ...]:
+        """One for each field, as a file of these frames has them."""
+        names, _, _, types, units, *_ = zip(*self.fields, strict=True)
+        described = zip(describe(names, units, types), self.pmu, strict=True)
+        return tuple(replace(channel, station=self.stations[block]) for channel, block in described)
+
+    def order(self) -> list[int]:
+        """Where each column is, among a frame's readings followed by its words."""
+        readings = count()
+        return [next(readings) if each.role == "channel" else len(self.fields) + each.at for each in self.columns]
 
     def words(self, bodies: Iterable[bytes]) -> Words:
         return np.frombuffer(b"".join(bodies), ">u2").reshape(-1, self.size).astype(np.uint16)
@@ -93,7 +109,7 @@ class Layout:
             stored[:, self._integers] = np.where(self._unsigned, counts, counts.view(np.int16))
             absent = np.zeros(stored.shape, bool)
             absent[:, self._integers] = counts == _ABSENT
-            polar, both = self._polar_integers, self._rectangular_integers
+            polar, both = self._polar_integers, self._rectangular
             absent[:, polar] = absent[:, polar + 1]
             absent[:, both] = absent[:, both + 1] = absent[:, both] & absent[:, both + 1]
             stored[absent] = np.nan
@@ -133,17 +149,6 @@ class Layout:
         )
         words[frame, self._at[field]] = np.where(np.isnan(counts), _ABSENT, counts).astype(np.int32) & 0xFFFF
 
-    def packing(self, index: int) -> Packing | None:
-        """How a field rounds its numbers, unless it shares them with another."""
-        field = self.fields[index]
-        if field.rectangular:
-            return None
-        if field.width == 2:
-            return Packing(np.dtype(np.float32), field.scale)
-        if field.quantity in ("vm", "im"):
-            return Packing(np.dtype(np.uint16), field.scale)
-        return Packing(np.dtype(np.int16), field.scale, field.offset, -_ABSENT)
-
 
 def _stations(config: Config, known: dict[tuple[str, int], str]) -> list[str]:
     keys = [(decode_name(pmu.station) or f"PMU {pmu.idcode}", pmu.idcode) for pmu in config.pmus]
@@ -154,23 +159,26 @@ def _stations(config: Config, known: dict[tuple[str, int], str]) -> list[str]:
     return [names[at] for at in range(len(keys))]
 
 
-def _fields(pmu: Pmu, station: str) -> Iterator[Field]:
-    names, width = map(decode_name, pmu.names), pmu.width(Format.FLOAT_PHASORS)
+def _columns(pmu: Pmu, station: str) -> Iterator[Column]:
+    """In the order of the wire."""
+    yield Column(f"{station}:stat", "status")
+    names, floats = map(decode_name, pmu.names), pmu.format & Format.FLOAT_PHASORS
     phasors = unique(next(names) or f"phasor {k + 1}" for k in range(len(pmu.phasors)))
     for name, phunit in zip(phasors, pmu.phasors, strict=True):
         kind, unit = ("i", "A") if phunit >> 24 & 1 else ("v", "V")
-        scale, turn = (1.0, _DEGREES) if width == 2 else ((phunit & COUNT) / 1e5 or 1.0, _DEGREES / 1e4)
-        rectangular = not pmu.format & Format.POLAR
-        yield Field(f"{station}_{name}:{kind}m", f"{kind}m", unit, width, scale, 0, rectangular)
-        yield Field(
-            f"{station}_{name}:{kind}a", f"{kind}a", "deg", width, scale if rectangular else turn, 0, rectangular
-        )
-    floats = (width := pmu.width(Format.FLOAT_FREQUENCY)) == 2
-    yield Field(f"{station}:f", "f", "Hz", width, *((1, 0) if floats else (1e-3, pmu.nominal)))
-    yield Field(f"{station}:rocof", "rocof", "Hz/s", width, 1 if floats else 1e-2)
+        dtype, scale, turn = ("f4", 1.0, _DEGREES) if floats else ("i2", (phunit & COUNT) / 1e5 or 1.0, _DEGREES / 1e4)
+        size = Column(f"{station}_{name}:{kind}m", "channel", dtype, f"{kind}m", unit, scale)
+        angle = Column(f"{station}_{name}:{kind}a", "channel", dtype, f"{kind}a", "deg", turn)
+        if pmu.format & Format.POLAR:
+            yield from (size if floats else size._replace(dtype="u2"), angle)
+        else:
+            yield from (part._replace(scale=scale, rectangular=True) for part in (size, angle))
+    dtype, step, nominal = ("f4", 1.0, 0.0) if pmu.format & Format.FLOAT_FREQUENCY else ("i2", 1e-3, pmu.nominal)
+    yield Column(f"{station}:f", "channel", dtype, "f", "Hz", step, nominal)
+    yield Column(f"{station}:rocof", "channel", dtype, "rocof", "Hz/s", 1 if dtype == "f4" else 1e-2)
+    dtype = "f4" if pmu.format & Format.FLOAT_ANALOGS else "i2"
     for k in range(len(pmu.analogs)):  # ANUNIT means what its user says, so an analog stays as it was sent
         name = next(names) or f"analog {k + 1}"
         quantity = describe([name])[0].quantity
-        yield Field(
-            f"{station}_{name}", quantity if quantity in ("p", "q") else "other", "", pmu.width(Format.FLOAT_ANALOGS)
-        )
+        yield Column(f"{station}_{name}", "channel", dtype, quantity if quantity in ("p", "q") else "other")
+    yield from (Column(f"{station}:digital{k + 1}", "other") for k in range(len(pmu.digitals)))

@@ -6,8 +6,6 @@ from binascii import crc_hqx
 from enum import IntEnum
 from typing import NamedTuple
 
-from banasdr.errors import InputError
-
 PREFIX = struct.Struct(">BBHHII")
 EMPTY = PREFIX.size + 2
 """The size of a frame with no body."""
@@ -60,11 +58,6 @@ class Frame(NamedTuple):
 
 def command(order: Command, idcode: int, soc: int = 0) -> bytes:
     return Frame(Kind.COMMAND, idcode, order.to_bytes(2), soc).pack()
-
-
-def check_idcode(name: str, idcode: int) -> None:
-    if not 1 <= idcode <= 65534:
-        raise InputError(f"{name} must be from 1 to 65534, not {idcode}")
 
 
 class Splitter:

@@ -1,9 +1,9 @@
 """A file of raw frames, end to end, sorted into the data frames of one stream and all the rest."""
 
 from collections import Counter
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,15 +18,14 @@ _ANNOUNCED = 60
 _PACKET_CAPTURES = {bytes.fromhex(magic) for magic in ("a1b2c3d4", "d4c3b2a1", "a1b23c4d", "4d3cb2a1", "0a0d0d0a")}
 
 
-@dataclass(frozen=True)
-class Recording:
-    idcode: int
-    frames: list[Frame]
-    """Every frame of the file."""
-    rows: list[int]
-    """Which of them are data frames that can be read."""
+class Recording(NamedTuple):
+    data: list[Frame]
+    """The data frames that can be read."""
     layouts: list[Layout]
-    """One for each row. Those of like configurations are the same object."""
+    """One for each of them. Those of like configurations are the same object."""
+    places: list[int]
+    """Where they stand among the file's frames."""
+    others: dict[int, Frame]
     notes: tuple[str, ...]
     skipped: int
     """Bytes that are in no frame."""
@@ -69,15 +68,15 @@ def read_recording(path: Path, wanted: str | None = None) -> Recording:
     if not configs:
         raise InputError("it has no configuration frame CFG-2, without which its data frames cannot be read")
     fitted = _fit({at: f for at, f in own if f.kind == Kind.DATA and f.version in VERSIONS}, configs)
-    rows, layouts = list(fitted), list(fitted.values())
-    if not rows:
+    if not fitted:
         raise InputError("none of its data frames fits its configuration")
     notes = []
     if splitter.skipped:
         notes.append(f"{plural(splitter.skipped, 'byte')} in {plural(splitter.corrupt, 'place')} are in no good frame")
-    if misfits := streams[idcode] - len(rows):
+    if misfits := streams[idcode] - len(fitted):
         notes.append(f"{plural(misfits, 'data frame')} not read, as the configuration does not fit")
-    return Recording(idcode, frames, rows, layouts, tuple(notes), splitter.skipped)
+    data, others = [frames[at] for at in fitted], {at: frame for at, frame in enumerate(frames) if at not in fitted}
+    return Recording(data, list(fitted.values()), list(fitted), others, tuple(notes), splitter.skipped)
 
 
 def _fit(data: dict[int, Frame], configs: dict[int, Layout]) -> dict[int, Layout]:

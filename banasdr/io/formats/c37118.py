@@ -1,5 +1,7 @@
 """Raw IEEE C37.118 frames, end to end, as a client received them."""
 
+import heapq
+from dataclasses import replace
 from fractions import Fraction
 from itertools import groupby
 from pathlib import Path
@@ -11,11 +13,11 @@ import pyarrow as pa
 from banasdr.errors import InputError
 from banasdr.io import cells
 from banasdr.io.c37118.config import COUNT
-from banasdr.io.c37118.data import Layout
+from banasdr.io.c37118.data import Column, Layout
 from banasdr.io.c37118.mending import Mender
 from banasdr.io.c37118.recording import Recording, read_recording
-from banasdr.io.c37118.table import Column, columns_of, header_of
 from banasdr.io.changes import Edits, remark
+from banasdr.io.header import Header
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 from banasdr.io.status import STAT
@@ -32,35 +34,36 @@ _LEAP = 0x30 << 24
 def read(path: Path, options: ReadOptions) -> Source:
     """Where the configuration changes, the table has the columns of every one."""
     recording = read_recording(path, options.sheet)
-    layouts, count = list(dict.fromkeys(recording.layouts)), len(recording.rows)
+    layouts, count = list(dict.fromkeys(recording.layouts)), len(recording.data)
     if len(rates := {float(layout.config.rate) for layout in layouts}) > 1 and not options.rate:
         told = " and ".join(f"{rate:g}/s" for rate in sorted(rates))
         raise InputError(f"the rate changes: it has stretches at {told}. Give the highest with --rate to fill the rest")
-    columns: dict[str, Column] = {}
-    numbers: dict[str, np.ndarray] = {}
+    columns, numbers, stations = dict[str, Column](), dict[str, np.ndarray](), [""]
     for layout in layouts:
         rows = np.flatnonzero([own is layout for own in recording.layouts])
-        words = layout.words(recording.frames[recording.rows[row]].body for row in rows)
-        values = layout.decode(words)
-        for column in columns_of(layout):
-            if columns.setdefault(column.name, column) is column:
-                numbers[column.name] = np.full(count, np.nan)
-            numbers[column.name][rows] = (values if column.role == "channel" else words)[:, column.at]
-    arrays = [pa.array(_times(recording), pa.timestamp("ns", "UTC"))]
+        words = layout.words(recording.data[row].body for row in rows)
+        series = [*layout.decode(words).T, *words.T]
+        for column, at in zip(layout.columns, layout.order(), strict=True):
+            if column.name not in columns:
+                columns[column.name], numbers[column.name] = column, np.full(count, np.nan)
+                stations.append(layout.stations[column.block])
+            numbers[column.name][rows] = series[at]
+    arrays, packings = [pa.array(_times(recording), pa.timestamp("ns", "UTC"))], {}
     for name, column in columns.items():
+        if column.role == "channel" and not column.rectangular and len(layouts) == 1:
+            packings[len(arrays)] = column.packing
         array = pa.array(numbers.pop(name), from_pandas=True)
         arrays.append(array if column.role == "channel" else array.cast(pa.int32()))
-    numbered = list(enumerate(columns.values(), 1))
-    packings = {k: layouts[0].packing(c.at) for k, c in numbered if c.role == "channel" and len(layouts) == 1}
+    names, roles, _, types, units, *_ = zip(Column("time", "time"), *columns.values(), strict=True)
     changes = [f"it has {len(layouts)} configurations, whose channels are matched by name"] if len(layouts) > 1 else []
     return Source(
         path,
         "c37118",
-        header_of(list(columns.values())),
+        replace(Header.of(names, units, types, tuple(stations)), tags=tuple(stations)),
         cells.table_of(arrays),
         notes=(*recording.notes, *changes),
-        roles={0: "time"} | {k: column.role for k, column in numbered},
-        packing={k: packing for k, packing in packings.items() if packing},
+        roles=dict(enumerate(roles)),
+        packing=packings,
         attributes={"configuration frame": ""},
         rate=max(rates),
     )
@@ -68,7 +71,7 @@ def read(path: Path, options: ReadOptions) -> Source:
 
 def check(target: "Target") -> None:
     layouts = dict.fromkeys(read_recording(target.source.path, target.file.options.sheet).layouts)
-    if len({frozenset(column.name for column in columns_of(layout)) for layout in layouts}) > 1:
+    if len({frozenset(column.name for column in layout.columns) for layout in layouts}) > 1:
         raise InputError(f"cannot write {target.path}: the channels change, so choose .csv or .parquet")
     if len({layout.config.rate for layout in layouts} | {target.file.options.rate} - {None}) > 1:
         raise InputError(f"cannot write {target.path}: its frames would not be at their configuration's rate")
@@ -78,7 +81,7 @@ def revise(target: "Target", revision: "Revision") -> None:
     """A restored frame is like the one before it. Whatever is no data frame stays before the one that it led."""
     recording, origin = read_recording(target.source.path, target.file.options.sheet), revision.origin
     like = origin[np.maximum.accumulate(np.where(origin < 0, np.argmax(origin >= 0), np.arange(len(origin))))]
-    frames = [recording.frames[recording.rows[row]] for row in like]
+    frames = [recording.data[row] for row in like]
     times, before = revision.table.column(0).cast(pa.int64()).to_numpy(), _times(recording)
     for row in np.flatnonzero(origin < 0):
         config = recording.layouts[like[row]].config
@@ -90,13 +93,9 @@ def revise(target: "Target", revision: "Revision") -> None:
         bodies = _mended(layout, [frames[row].body for row in rows], rows, revision, target)
         for row, body in zip(rows, bodies, strict=True):
             frames[row] = frames[row]._replace(body=body)
-    others = sorted(set(range(len(recording.frames))) - set(recording.rows), reverse=True)
+    placed = heapq.merge(recording.others.items(), zip(np.take(recording.places, like), frames, strict=True))
     with target.only.open("wb") as file:
-        for frame, row in zip(frames, like, strict=True):
-            while others and others[-1] < recording.rows[row]:
-                file.write(recording.frames[others.pop()].pack())
-            file.write(frame.pack())
-        file.writelines(recording.frames[at].pack() for at in reversed(others))
+        file.writelines(frame.pack() for _, frame in placed)
     if recording.skipped:
         target.log(remark("bytes in no frame", "dropped", "format", plural(recording.skipped, "byte")))
 
@@ -104,28 +103,26 @@ def revise(target: "Target", revision: "Revision") -> None:
 def _mended(layout: Layout, bodies: list[bytes], rows: Ints, revision: "Revision", target: "Target") -> list[bytes]:
     mender, words = Mender(layout), layout.words(bodies)
     words[revision.origin[rows] < 0] = mender.blank
-    place = {name: k for k, name in enumerate(revision.source.header.names)}
-    old = layout.decode(words)
-    new = np.column_stack([cells.parse(revision.table.column(place[f.name]).take(rows))[0] for f in layout.fields])
-    changed = (new != old) & ~np.isin(revision.origin[rows], target.file.apart.rows)[:, None]  # empty cells too
-    stat = [revision.table.column(place[f"{station}:stat"]).take(rows) for station in layout.stations]
+    listed = dict(zip(revision.source.header.names, revision.table[rows[0] : rows[-1] + 1].columns, strict=True))
+    new = np.column_stack([cells.parse(listed[field.name])[0] for field in layout.fields])
+    apart = np.isin(revision.origin, target.file.apart.rows)
+    changed = (new != layout.decode(words)) & ~apart[rows, None]  # empty cells too
+    stat = [listed[column.name] for column in layout.columns if column.role == "status"]
     invalid = np.column_stack([own.fill_null(STAT.absent).to_numpy() & STAT.invalid > 0 for own in stat])
     # A block that is valid again holds nothing but fills, even where one equals the number that it had.
     changed |= ((words[:, layout.stat_at] & STAT.absent > 0) & ~invalid)[:, layout.pmu]
     mender.mend(words, new, changed)
-    for column in (column for column in columns_of(layout) if column.role != "channel"):
-        listed = revision.table.column(place[column.name]).take(rows)
-        stored = pa.array(words[:, column.at], listed.type)
-        if (moved := cells.differ(listed, stored)).any():
-            apart = np.isin(revision.origin, target.file.apart.rows)
+    for column in (column for column in layout.columns if column.role != "channel"):
+        old = listed[column.name]
+        if (moved := cells.differ(old, stored := pa.array(words[:, column.at], old.type))).any():
             frames = (rows - np.cumsum(apart)[rows])[moved]
-            target.log(Edits(column.name, "marked", "format", frames, listed.filter(moved), stored.filter(moved)))
+            target.log(Edits(column.name, "marked", "format", frames, old.filter(moved), stored.filter(moved)))
     return layout.bodies(words)
 
 
 def _times(recording: Recording) -> Ints:
     """Nanoseconds. An added leap second repeats a SOC, so the frames from there on lie a second after their stamps."""
-    soc, fracsec = np.array([recording.frames[at][3:5] for at in recording.rows], np.int64).T
+    soc, fracsec = np.array([(frame.soc, frame.fracsec) for frame in recording.data], np.int64).T
     ticks = np.array([layout.config.ticks for layout in recording.layouts])
     times = soc * SECOND + ((fracsec & COUNT) * SECOND + ticks // 2) // ticks
     leaps = (

@@ -1,1 +1,1 @@
-"""A stream between a PMU and a PDC: `client`, `timing`, `conditioner`, and then `server` or `outputs`."""
+"""A stream between a PMU and a PDC: `client`, `timing`, `relay`, and then `server` or `outputs`."""

@@ -6,6 +6,7 @@ import socket
 import time
 from collections import Counter, deque
 from contextlib import suppress
+from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE, BaseSelector
 
 import numpy as np
@@ -14,7 +15,7 @@ from banasdr.errors import InputError
 from banasdr.io.c37118.config import Config
 from banasdr.io.c37118.data import Layout
 from banasdr.io.c37118.framing import MAX_SIZE, VERSIONS, Command, Frame, Kind, Splitter, command
-from banasdr.stream.c37118.network import Address
+from banasdr.stream.c37118.network import Address, receive
 
 SILENCE = 5.0
 """Seconds, beyond a frame period, after which a connection that brings no data is made again."""
@@ -43,23 +44,22 @@ class Client:
         self._places, self._udp_port = deque(source.resolve()), udp_port
         self._tcp: socket.socket | None = None
         self._udp: socket.socket | None = None
-        self._splitter, self._ready, self._held = Splitter(), list[Layout | Frame](), deque[Frame]()
+        self._splitter, self._ready, self._held = Splitter(), list[Layout | Frame](), deque[Frame](maxlen=MOST_HELD)
         self._layout: Layout | None = None
         self._open = self._configured = self._turned_on = False
         self._stations, self._changing, self._stamp = dict[tuple[str, int], str](), np.zeros(0, bool), 0.0
         self._unanswered, self._patience = False, _HOLD
         self._retry, self._pause, self._complaints = 0.0, _FIRST_PAUSE, set[str]()
-        self._heard = self._asked = self._hold_until = 0.0
+        self._heard = self._asked = self._hold_until = self._period = 0.0
         if source.scheme == "udp" or udp_port is not None:
             self._bind()
 
     def take(self, now: float) -> list[Layout | Frame]:
-        period = 1 / float(self._layout.config.rate) if self._layout else 0
-        wanting = self._held or self._unanswered or now - self._heard > _ASK_EVERY + period
+        wanting = self._held or self._unanswered or now - self._heard > _ASK_EVERY + self._period
         if not (self._open or self._tcp):
             if now >= self._retry:
                 self._connect(now)
-        elif now - self._heard > SILENCE + period:
+        elif now - self._heard > SILENCE + self._period:
             unread = "it sends data, but no CFG-2 that fits" if self._held else ""
             self._drop(unread or ("it sends no data" if self._configured else f"no answer for the id {self._idcode}"))
         elif self._open and wanting and now - self._asked > (_ANSWER if now < self._hold_until else _ASK_EVERY):
@@ -68,13 +68,13 @@ class Client:
             log.warning("%s: no answer to a request for CFG-2; reading on with the last one", self._source)
             self._patience = _ANSWER  # a device that never answers must not hold the output up each time
         if self._held and now >= self._hold_until:
-            self._release()
+            self._release(keep=True)
         ready, self._ready = self._ready, []
         return ready
 
     def close(self) -> None:
         self._send(Command.DATA_OFF)
-        self._discard(len(self._held))
+        self._counts["unreadable"] += len(self._held)
         for own in filter(None, (self._tcp, self._udp)):
             self._selector.unregister(own)
             own.close()
@@ -94,7 +94,7 @@ class Client:
             udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _UDP_BUFFER)
         udp.setblocking(False)
         self._udp = udp
-        self._selector.register(udp, EVENT_READ, self._read_datagrams)
+        self._selector.register(udp, EVENT_READ, partial(self._read_datagrams, udp))
 
     def _connect(self, now: float) -> None:
         self._heard = now
@@ -104,7 +104,7 @@ class Client:
         family, place = self._places[0]
         try:
             self._tcp = socket.socket(family)
-            self._selector.register(self._tcp, EVENT_WRITE, self._connected)
+            self._selector.register(self._tcp, EVENT_WRITE, partial(self._connected, self._tcp))
             self._tcp.setblocking(False)
             self._tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with suppress(BlockingIOError):
@@ -112,13 +112,11 @@ class Client:
         except OSError as error:
             self._drop(error.strerror or str(error))
 
-    def _connected(self, _events: int) -> None:
-        if self._tcp is None:
-            return
-        if code := self._tcp.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+    def _connected(self, tcp: socket.socket, _events: int) -> None:
+        if code := tcp.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             self._drop(os.strerror(code))
             return
-        self._selector.modify(self._tcp, EVENT_READ, self._read_stream)
+        self._selector.modify(tcp, EVENT_READ, partial(self._read_stream, tcp))
         self._configured = False  # it may have been restarted to change that
         self._greet(time.monotonic())
 
@@ -145,30 +143,22 @@ class Client:
             self._tcp.close()
             self._receive(self._splitter, b"", final=True)
             self._release()
-            self._discard(len(self._held))
         if why not in self._complaints:
             log.warning("%s: %s; trying again until it answers", self._source, why)
         self._tcp, self._open, self._complaints = None, False, self._complaints | {why}
         self._retry, self._pause = time.monotonic() + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
         self._places.rotate(-1)
 
-    def _read_stream(self, _events: int) -> None:
+    def _read_stream(self, tcp: socket.socket, _events: int) -> None:
         try:
-            data = self._tcp.recv(MAX_SIZE) if self._tcp else b""
-        except BlockingIOError:
-            return
+            self._receive(self._splitter, receive(tcp, MAX_SIZE))
         except OSError as error:
             self._drop(error.strerror or str(error))
-            return
-        if data:
-            self._receive(self._splitter, data)
-        else:
-            self._drop("it closed the connection")
 
-    def _read_datagrams(self, _events: int) -> None:
+    def _read_datagrams(self, udp: socket.socket, _events: int) -> None:
         for _ in range(_DATAGRAMS):
             try:
-                data, sender = self._udp.recvfrom(MAX_SIZE)  # type: ignore[union-attr]
+                data, sender = udp.recvfrom(MAX_SIZE)
             except OSError:
                 return
             if sender[0] == self._places[0][1][0]:
@@ -199,7 +189,7 @@ class Client:
             self._configured = False
             return
         if self._layout is None or config != self._layout.config:
-            self._layout = Layout(config, self._stations)
+            self._layout, self._period = Layout(config, self._stations), 1 / float(config.rate)
             self._ready.append(self._layout)
             if len(self._changing) != len(config.pmus):
                 self._changing = np.zeros(len(config.pmus), bool)
@@ -209,7 +199,6 @@ class Client:
             self._send(Command.DATA_ON)
         self._configured, self._turned_on, self._unanswered, self._hold_until = True, True, False, 0.0
         self._release()
-        self._discard(len(self._held))
 
     def _take_data(self, frame: Frame, now: float) -> None:
         if self._layout and self._fits(frame):
@@ -221,17 +210,16 @@ class Client:
                 self._ask(now)
             if now >= self._hold_until:
                 self._release()
-                self._discard(len(self._held))
                 self._ready.append(frame)
                 return
         elif self._configured and not self._held and now - self._asked > _ANSWER:
             self._ask(now)
+        self._counts["unreadable"] += len(self._held) == MOST_HELD
         self._held.append(frame)
-        self._discard(len(self._held) - MOST_HELD)
 
     def _may_have_changed(self, layout: Layout, frame: Frame) -> bool:
         """A new configuration may leave the size as it was."""
-        bits, stamp, period = self._changing, self._stamp, 1 / float(layout.config.rate)
+        bits, stamp, period = self._changing, self._stamp, self._period
         self._changing, self._stamp = layout.changing(frame.body, bits), float(layout.config.time_of(frame))
         gap = self._udp and stamp and abs(self._stamp - stamp - period) > min(_GAP * period, _GAP_SECONDS)
         return bool(gap or (bits != self._changing).any())
@@ -240,11 +228,12 @@ class Client:
         size = 2 * self._layout.size if self._layout and self._configured else None
         return len(frame.body) == size and frame.version in VERSIONS
 
-    def _release(self) -> None:
-        self._ready += [frame for frame in self._held if self._fits(frame)]
-        self._held = deque(frame for frame in self._held if not self._fits(frame))
-
-    def _discard(self, count: int) -> None:
-        for _ in range(count):
-            self._held.popleft()
-            self._counts["unreadable"] += 1
+    def _release(self, keep: bool = False) -> None:
+        """Pass on the held frames that fit. The others wait on, or are given up."""
+        for frame in [self._held.popleft() for _ in range(len(self._held))]:
+            if self._fits(frame):
+                self._ready.append(frame)
+            elif keep:
+                self._held.append(frame)
+            else:
+                self._counts["unreadable"] += 1

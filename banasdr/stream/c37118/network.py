@@ -53,6 +53,16 @@ class Address(NamedTuple):
         return sorted(((family, place) for family, *_, place in found), key=lambda pair: pair[0] != socket.AF_INET)
 
 
+def receive(connection: socket.socket, most: int) -> bytes:
+    """What has come, which may be nothing. The connection's end is an `OSError`, however it came about."""
+    try:
+        if data := connection.recv(most):
+            return data
+    except BlockingIOError:
+        return b""
+    raise ConnectionError("it closed the connection")
+
+
 def poll(selector: selectors.BaseSelector, seconds: float = _LONGEST_WAIT) -> None:
     """Wait for sockets that are ready, and call what each was registered with."""
     for key, events in selector.select(min(max(seconds, 0), _LONGEST_WAIT)):

@@ -1,18 +1,22 @@
 """The end that faces PDCs: a device on a TCP port. It never waits for a client."""
 
 import logging
+import math
 import socket
 import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE, BaseSelector
+from threading import Event
 
 from banasdr import __version__
 from banasdr.errors import InputError
 from banasdr.io.c37118.config import Config
 from banasdr.io.c37118.framing import Command, Frame, Kind, Splitter
-from banasdr.stream.c37118.network import Address, poll
+from banasdr.naming import plural
+from banasdr.stream.c37118.network import Address, poll, receive
+from banasdr.stream.placing import LONGEST_JUMP
 
 MAX_CLIENTS = 16
 MAX_COMMAND = 1024
@@ -24,25 +28,20 @@ MAX_BACKLOG, MAX_BEHIND = 1 << 24, 5.0
 MAX_IDLE = 10.0
 """Seconds that a client may stay with its data off and no command."""
 _SEND_BUFFER, _FAREWELL = 1 << 16, 1.0
+_ASKED: dict[int, Kind] = {Command.SEND_HEADER: Kind.HEADER, Command.SEND_CFG1: Kind.CFG1, Command.SEND_CFG2: Kind.CFG2}
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(eq=False)
 class _Peer:
-    socket: socket.socket
-    name: str
-    spoke: float
-    splitter: Splitter = field(default_factory=lambda: Splitter(MAX_COMMAND))
-    backlog: bytearray = field(default_factory=bytearray)
-    behind_since: float | None = None
-    streaming: bool = False
-    awaited: set[Kind] = field(default_factory=set)
-    """The configurations that it asked for before there was one."""
-    second: int = 0
-    commands: int = 0
-    """How many it has sent in that second."""
-    misaddressed: bool = False
+    def __init__(self, connection: socket.socket, name: str) -> None:
+        self.socket, self.name, self.splitter, self.backlog = connection, name, Splitter(MAX_COMMAND), bytearray()
+        self.spoke, self.behind_since = time.monotonic(), math.inf
+        self.streaming = self.misaddressed = False
+        self.awaited: set[Kind] = set()
+        """The configurations that it asked for before there was one."""
+        self.second = self.commands = 0
+        """How many it has sent in that second."""
 
 
 class Server:
@@ -66,10 +65,6 @@ class Server:
         """Those whose data is on."""
         return sum(peer.streaming for peer in self._peers)
 
-    @property
-    def behind(self) -> bool:
-        return any(peer.backlog for peer in self._peers)
-
     def configure(self, config: Config) -> None:
         """A client whose data is on gets a new configuration unasked, ahead of the first frame that needs it."""
         known, body = self._bodies.get(Kind.CFG2), config.pack()
@@ -86,37 +81,67 @@ class Server:
         for peer in [peer for peer in self._peers if peer.streaming]:
             self._send(peer, data)
 
+    def play(self, frames: Iterable[tuple[Config, Frame]], speed: float, stop: Event) -> None:
+        """At the pace of their stamps, from when a client turns the data on, but no faster than the clients read."""
+
+        def wait(until: float, busy: Callable[[], bool]) -> bool:
+            poll(self._selector, 0)
+            while not stop.is_set() and ((left := until - time.monotonic()) > 0 or busy()):
+                poll(self._selector, left if left > 0 else 1)
+                self.tend(time.monotonic())
+            return not stop.is_set()
+
+        known, sent = None, 0
+        for config, frame in frames:
+            if known is None:
+                self.configure(known := config)
+                wait(0, lambda: not self.clients)
+                due, latest = time.monotonic(), config.time_of(frame)
+            step = float(config.time_of(frame) - latest)
+            if step > 0 or step < -0.5:  # a frame out of order goes at once, and a jump of the clock takes no time
+                due, latest = due + step / speed * (0 < step <= LONGEST_JUMP), config.time_of(frame)
+            if not wait(due, self._is_behind):
+                break
+            if config is not known:
+                self.configure(known := config)
+            self.publish([frame])
+            sent += 1
+        log.info("%s after %s", "ended" if wait(0, self._is_behind) else "stopped", plural(sent, "frame"))
+
     def tend(self, now: float) -> None:
         for peer in list(self._peers):
-            if peer.behind_since is not None and now - peer.behind_since > MAX_BEHIND:
-                self._drop(peer, "it is too slow")
+            if now - peer.behind_since > MAX_BEHIND:
+                self._remove(peer, "it is too slow")
             elif not (peer.streaming or peer.awaited) and now - peer.spoke > MAX_IDLE:
-                self._drop(peer, "it is silent")
+                self._remove(peer, "it is silent")
 
     def close(self) -> None:
         """Clients get a moment to take what is left."""
         self._selector.unregister(self._listener)
         self._listener.close()
         end = time.monotonic() + _FAREWELL
-        while self.behind and time.monotonic() < end:
+        while self._is_behind() and time.monotonic() < end:
             poll(self._selector)
-        for peer in list(self._peers):
-            with suppress(OSError):  # closing with unread bytes would reset the connection, and lose those unsent
+        for peer in self._peers:
+            self._selector.unregister(peer.socket)
+            with peer.socket, suppress(OSError):  # unread bytes would reset the connection, and lose those unsent
                 peer.socket.recv(_SEND_BUFFER)
-            self._remove(peer)
+
+    def _is_behind(self) -> bool:
+        return any(peer.backlog for peer in self._peers)
 
     def _accept(self, _events: int) -> None:
         try:
             connection, place = self._listener.accept()
         except OSError:
             return
-        peer = _Peer(connection, f"client {place[0]}:{place[1]}", time.monotonic())
+        peer = _Peer(connection, f"client {place[0]}:{place[1]}")
         if len(self._peers) >= MAX_CLIENTS:
             if not (idle := [other for other in self._peers if not other.streaming]):
                 log.warning("%s is refused: there are %d already", peer.name, MAX_CLIENTS)
                 connection.close()
                 return
-            self._drop(min(idle, key=lambda other: other.spoke), "it is silent, and another needs its place")
+            self._remove(min(idle, key=lambda other: other.spoke), "it is silent, and another needs its place")
         connection.setblocking(False)
         with suppress(OSError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -130,41 +155,26 @@ class Server:
             self._send(peer, b"")
         if events & EVENT_READ and peer in self._peers:
             try:
-                data = peer.socket.recv(MAX_COMMAND)
-            except BlockingIOError:
-                return
+                self._hear(peer, receive(peer.socket, MAX_COMMAND))
             except OSError:
-                data = b""
-            if data:
-                self._hear(peer, data)
-            else:
-                log.info("%s left", peer.name)
                 self._remove(peer)
 
     def _hear(self, peer: _Peer, data: bytes) -> None:
         frames, now = peer.splitter.feed(data), time.monotonic()
         peer.second, peer.commands = int(now), len(frames) + peer.commands * (peer.second == int(now))
         if peer.commands > MAX_COMMANDS or peer.splitter.skipped > MAX_COMMAND:
-            self._drop(peer, "it is babbling")
+            self._remove(peer, "it is babbling")
             return
-        for frame in frames:
-            if frame.kind == Kind.COMMAND and frame.idcode == self._idcode:
-                peer.spoke = now
-                self._obey(peer, int.from_bytes(frame.body[:2]))
-            elif frame.kind == Kind.COMMAND and not peer.misaddressed:
+        for frame in (frame for frame in frames if frame.kind == Kind.COMMAND):
+            if frame.idcode == self._idcode:
+                peer.spoke, order = now, int.from_bytes(frame.body[:2])
+                if order in _ASKED:
+                    self._answer(peer, _ASKED[order])
+                elif order in (Command.DATA_OFF, Command.DATA_ON):
+                    peer.streaming = order == Command.DATA_ON
+            elif not peer.misaddressed:
                 peer.misaddressed = True
                 log.warning("%s asks for the id %d, but this is %d", peer.name, frame.idcode, self._idcode)
-
-    def _obey(self, peer: _Peer, order: int) -> None:
-        match order:
-            case Command.DATA_OFF | Command.DATA_ON:
-                peer.streaming = order == Command.DATA_ON
-            case Command.SEND_HEADER:
-                self._answer(peer, Kind.HEADER)
-            case Command.SEND_CFG1:
-                self._answer(peer, Kind.CFG1)
-            case Command.SEND_CFG2:
-                self._answer(peer, Kind.CFG2)
 
     def _answer(self, peer: _Peer, kind: Kind) -> None:
         if kind in self._bodies:
@@ -177,25 +187,20 @@ class Server:
             return
         peer.backlog += data
         try:
-            del peer.backlog[: peer.socket.send(peer.backlog)]
-        except BlockingIOError:
-            pass
+            with suppress(BlockingIOError):
+                del peer.backlog[: peer.socket.send(peer.backlog)]
         except OSError:
-            log.info("%s left", peer.name)
             self._remove(peer)
             return
         if len(peer.backlog) > MAX_BACKLOG:
-            self._drop(peer, "it is too slow")
-        elif bool(peer.backlog) != (peer.behind_since is not None):
-            peer.behind_since = time.monotonic() if peer.backlog else None
+            self._remove(peer, "it is too slow")
+        elif bool(peer.backlog) != (peer.behind_since < math.inf):
+            peer.behind_since = time.monotonic() if peer.backlog else math.inf
             events = EVENT_READ | EVENT_WRITE * bool(peer.backlog)
             self._selector.modify(peer.socket, events, partial(self._serve, peer))
 
-    def _drop(self, peer: _Peer, why: str) -> None:
-        log.warning("%s is dropped: %s", peer.name, why)
-        self._remove(peer)
-
-    def _remove(self, peer: _Peer) -> None:
+    def _remove(self, peer: _Peer, why: str = "") -> None:
+        log.log(logging.WARNING if why else logging.INFO, "%s %s", peer.name, f"is dropped: {why}" if why else "left")
         self._peers.remove(peer)
         self._selector.unregister(peer.socket)
         peer.socket.close()

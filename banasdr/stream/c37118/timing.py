@@ -29,13 +29,14 @@ log = logging.getLogger(__name__)
 
 
 class Slot(NamedTuple):
-    """A place on the grid. They come in order, but for the second of a frame that was given up and then came."""
+    """A place on the grid. They come in order, but for those that are `late`: given up before, and then come."""
 
     number: int
     time: Fraction
     frame: Frame | None
     since: float
     """When it came, or was due."""
+    late: bool = False
 
 
 class Pace(NamedTuple):
@@ -51,7 +52,7 @@ class Timing:
     """Yields slots, and None wherever the stream must start afresh. With no `pace`, silence yields nothing."""
 
     def __init__(self, config: Config, counts: Counter[str], pace: Pace | None = None) -> None:
-        self._config, self._counts, self._pace = config, counts, pace
+        self.config, self._counts, self._pace = config, counts, pace
         self._rate = rate = float(config.rate)
         longest = min(pace.max_gap, LONGEST_JUMP) if pace else LONGEST_JUMP
         self._flowing = int(longest * rate + 1e-9) + pace.lag if pace else 0
@@ -59,28 +60,28 @@ class Timing:
         self._longest = max(int(max(longest, 1) * rate), self._flowing)
         # A frame that is given up can still take its place within the lag, so the lag counts towards the wait.
         self._grace = max(pace.wait - pace.lag / rate, min(0.25 / rate, pace.wait)) if pace else WAIT
-        self._phase: Fraction | None = None
-        self._next = self._newest = 0
+        self._phase, self._next, self._newest = Fraction(0), 0, 0
         self._came, self._jitter = 0.0, WAIT
         """When the newest frame came, and the most that recent ones were behind their time."""
-        self._waiting: dict[int, Slot] = {}
-        self._seen: dict[int, int] = {}
-        self._strays: list[Slot] = []
+        self._waiting, self._seen, self._strays = dict[int, Slot](), dict[int, int](), list[Slot]()
 
     @property
     def deadline(self) -> float:
         """When `expire` has work."""
         if len(self._strays) >= _OVERTAKEN:  # the clock may have jumped, and then no frame is missing
             return self._strays[-1].since + 1 / self._rate + WAIT
-        if self._phase is None or not (self._waiting or self._next <= self._newest + self._flowing):
+        if not self._seen or not (self._waiting or self._next <= self._newest + self._flowing):
             return math.inf
         return self._due(self._next) + max(self._grace, 1.5 * self._jitter)
 
     def arrive(self, frame: Frame, now: float) -> Iterator[Slot | None]:
-        time = self._config.time_of(frame)
-        if self._phase is None:
-            self._start(time, now)
-        number = round(time * self._config.rate - (self._phase or 0))
+        time = self.config.time_of(frame)
+        position = time * self.config.rate
+        if not self._seen:  # frames fall on whole periods, but for the few devices that keep another phase
+            self._next = round(position)
+            self._phase = position - self._next if abs(position - self._next) > 0.1 else Fraction(0)
+            self._newest, self._came = self._next - 1, now - 1 / self._rate
+        number = round(position - self._phase)
         slot, skipped = Slot(number, time, frame, now), number - self._newest - 1
         early = skipped - _OVERTAKEN > (now - self._came + min(self._jitter, _NEW_CLOCK)) * self._rate
         if self._seen.get(number) == hash(frame):
@@ -108,13 +109,6 @@ class Timing:
             yield from self._settle()
         yield from self._release(1)
 
-    def _start(self, time: Fraction, now: float) -> None:
-        """Frames fall on whole periods, but for the few devices that keep another phase."""
-        position = time * self._config.rate
-        self._next = round(position)
-        self._phase = position - self._next if abs(position - self._next) > 0.1 else Fraction(0)
-        self._newest, self._came, self._seen = self._next - 1, now - 1 / self._rate, {}
-
     def _due(self, number: int) -> float:
         return self._came + (number - self._newest) / self._rate
 
@@ -123,7 +117,6 @@ class Timing:
             self._forget_strays()
         if slot.number - self._newest - 1 > self._longest:
             yield from self._afresh(slot)
-            yield from self.arrive(slot.frame, slot.since)  # type: ignore[arg-type]
             return
         self._seen[slot.number] = hash(slot.frame)
         while (oldest := next(iter(self._seen))) < slot.number - _MEMORY * self._rate - 1:
@@ -133,7 +126,7 @@ class Timing:
             self._jitter = min(max(slot.since - self._due(slot.number), faded), _MOST_JITTER)
             self._newest, self._came = slot.number, slot.since
         if slot.number < self._next:
-            yield slot
+            yield slot._replace(late=True)
         else:
             self._waiting[slot.number] = slot
             yield from self._release(_OVERTAKEN)
@@ -148,7 +141,7 @@ class Timing:
 
     def _give_up(self) -> Slot:
         number, self._next = self._next, self._next + 1
-        return Slot(number, (number + (self._phase or 0)) / self._config.rate, None, self._due(number))
+        return Slot(number, (number + self._phase) / self.config.rate, None, self._due(number))
 
     def _stray(self, slot: Slot) -> Iterator[Slot | None]:
         if self._strays and not 0 < abs(slot.number - self._strays[-1].number) <= max(self._rate, _OVERTAKEN):
@@ -167,19 +160,16 @@ class Timing:
 
     def _follow(self) -> Iterator[Slot | None]:
         (first, *rest), self._strays = sorted(self._strays, key=lambda slot: slot.number), []
-        if first.number <= self._newest:
-            yield from self._afresh(first)
-            rest.insert(0, first)
-        else:
-            yield from self._accept(first)
+        yield from self._afresh(first) if first.number <= self._newest else self._accept(first)
         for slot in rest:
             yield from self.arrive(slot.frame, max(slot.since, self._came))  # type: ignore[arg-type]
 
-    def _afresh(self, slot: Slot) -> Iterator[Slot | None]:
+    def _afresh(self, first: Slot) -> Iterator[Slot | None]:
         yield from self._release(1)
         self._counts["fresh starts"] += 1
-        self._start(slot.time, slot.since)
+        self._seen.clear()
         yield None
+        yield from self.arrive(first.frame, first.since)  # type: ignore[arg-type]
 
     def _forget_strays(self) -> None:
         if self._counts["stray"] < _MANY_STRAYS <= self._counts["stray"] + len(self._strays):
