@@ -145,7 +145,7 @@ def test_blocks_and_stretches_change_no_finding(monkeypatch):
     data = sicken(data, "dead", "Bus4", rng, 0.2)
     whole = findings(data, screening=False)
     monkeypatch.setattr(health, "_STRETCH", 70)
-    monkeypatch.setattr(health, "_CELLS", 1)
+    monkeypatch.setattr(health.vitals, "_CELLS", 1)
     meter, examiner = health.Meter(describe(data.columns), 10, 0), health.Examiner()
     for start in range(0, len(data), 333):
         examiner.add(*meter.add(Segment.raw(start, data.to_numpy()[start : start + 333])))

@@ -9,11 +9,11 @@ import numpy as np
 
 from banasdr.channels import Channel
 from banasdr.naming import listing
-from banasdr.prepare.health import drifts, frequencies, inputs, shifts
-from banasdr.prepare.health.areas import Timing
-from banasdr.prepare.health.chart import LASTING, Chart, Habit, Kind, Symptom
+from banasdr.prepare.health import clocks, frequencies, inputs
+from banasdr.prepare.health.areas import find_areas
+from banasdr.prepare.health.chart import Chart, Habit, Kind, Symptom
 from banasdr.prepare.health.steps import find_steps
-from banasdr.prepare.health.vitals import Vitals, measure
+from banasdr.prepare.health.vitals import LASTING, Meter, Vitals
 from banasdr.prepare.segment import Segment
 from banasdr.series.angles import shortest
 
@@ -21,8 +21,6 @@ __all__ = ["LASTING", "Examiner", "Finding", "Meter", "Vitals", "find_sick"]
 
 _STRETCH, _MARGIN = 600, 60
 """Seconds that are examined at once, and seen on either side of them."""
-_CELLS = 200_000
-"""Measured at once."""
 
 
 class Finding(NamedTuple):
@@ -33,41 +31,6 @@ class Finding(NamedTuple):
     """Seconds, on the recording's own clock."""
     evidence: str
     channels: tuple[str, ...]
-
-
-class Meter:
-    """Turns a recording's consecutive segments into vitals. `origin` is the time of frame 0, in seconds.
-
-    Unless it is `timed`, its rate is a guess, and so its angles' slopes say nothing.
-    """
-
-    def __init__(self, channels: Sequence[Channel], rate: float, origin: float, timed: bool = True) -> None:
-        self._channels = [each if timed or not each.period else Channel(each.name) for each in channels]
-        self._rate, self._origin, self._second, self._held = rate, origin, 0, list[Segment]()
-        self._length = max(round(_CELLS / len(channels) / rate), LASTING)
-        self._idle = rate < 1 or all(each.quantity == "other" for each in self._channels)
-
-    def add(self, segment: Segment) -> list[Vitals]:
-        if not self._held:
-            self._second = math.floor(self._origin + (segment.start + 0.5) / self._rate)
-        self._held += [] if self._idle else [segment]
-        return self._until(math.floor(self._origin + (segment.stop - 3) / self._rate) - self._length + 1, math.inf)
-
-    def finish(self) -> list[Vitals]:
-        end = math.ceil(self._origin + (self._held[-1].stop - 0.5) / self._rate) if self._held else 0
-        return self._until(end, end)
-
-    def _until(self, latest: int, end: float) -> list[Vitals]:
-        """The pieces that begin before the `latest` second."""
-        pieces = []
-        while self._held and self._second < latest:
-            seconds = range(self._second, int(min(self._second + self._length, end)))
-            first, stop = (round((second - self._origin) * self._rate) for second in (seconds.start, seconds.stop))
-            view = Segment.join([each.rows(first - 2, stop + 2) for each in self._held])
-            with np.errstate(all="ignore"):
-                pieces.append(measure(view, self._channels, self._rate, self._origin, seconds))
-            self._second, self._held = seconds.stop, [each for each in self._held if each.stop > stop - 2]
-        return pieces
 
 
 class Examiner:
@@ -100,10 +63,8 @@ class Examiner:
         near = [piece.during(start - _MARGIN, stop + _MARGIN) for piece in self._pieces]
         vitals = Vitals.join([piece for piece in near if piece.stop > piece.first])
         chart = examine(vitals, self._habits)
-        for channel, live in zip(chart.channels, chart.live, strict=True):
-            if live.any():
-                held = math.nan if live[-1] else self._habits[channel].stuck_at
-                self._habits[channel] = self._habits[channel]._replace(lived=True, stuck_at=held)
+        for habit, live in zip(chart.habits, chart.live, strict=True):
+            habit.lived, habit.stuck_at = habit.lived or live.any(), math.nan if live[-1] else habit.stuck_at
         self._symptoms += [
             each for each in chart.symptoms if each.start < stop and (each.start if each.step else each.stop) >= start
         ]
@@ -121,12 +82,12 @@ def examine(vitals: Vitals, habits: defaultdict[Channel, Habit]) -> Chart:
             inputs.find_stuck(chart)
             inputs.find_stale(chart)
             inputs.find_noisy(chart)
-            for area in (areas := Timing(chart).areas):
+            for area in (areas := find_areas(chart)):
                 frequencies.find_signs(area)
-                shifts.find_shifts(area)
+                clocks.find_shifts(area)
                 frequencies.find_biases(area)
-                drifts.find_drifts(area)
-                drifts.find_slips(area)
+                clocks.find_drifts(area)
+                clocks.find_slips(area)
             find_steps(chart, areas)
     return chart
 

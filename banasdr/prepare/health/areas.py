@@ -14,68 +14,26 @@ QUORUM = 3
 
 
 class Area:
-    """PMUs that share a frequency. The voters, one to a station, say what it is."""
+    """PMUs that share a frequency. Those with `votes`, one to a station, say what it is."""
 
-    def __init__(self, timing: "Timing", pmus: np.ndarray, voters: np.ndarray) -> None:
-        self.timing, self.chart, self.pmus, self.voters = timing, timing.chart, pmus, voters
-        stations = self.chart.fleet.station
-        self.rows = np.flatnonzero(np.isin(stations, stations[timing.lead[pmus]]))
+    def __init__(self, chart: Chart, pulse: np.ndarray, hertz: np.ndarray, pmus: np.ndarray, votes: np.ndarray) -> None:
+        self.chart, self.votes, self.pulse, self.hertz = chart, votes, pulse, hertz
+        """Hertz off nominal, by a frequency or an angle's slope: (channel, tick) and (channel, second)."""
+        self.frequency, self.angle, self.lead = pmus
+        """For each PMU, the channels that tell its time, and the better of them. Row -1 stands for no channel."""
+        self.members = np.isin(chart.fleet.station, chart.fleet.station[self.lead])
 
-    def consensus(self, series: np.ndarray, quorum: int = QUORUM) -> np.ndarray:
-        """Of (voter, time) values: their median, where there are enough."""
-        middle = robust.quantiles(series.T.copy(), 0.499, 0.501).sum(axis=0) / 2
-        return np.where((series == series).sum(axis=0) >= quorum, middle, np.nan)
+    def grid(self) -> np.ndarray:
+        """The frequency in each second."""
+        return consensus(_told(self.hertz, self.frequency[self.votes], self.angle[self.votes]))
+
+    def turning(self, quorum: int = QUORUM) -> np.ndarray:
+        """The same by the angles alone."""
+        return consensus(self.hertz[self.angle[self.votes]], quorum)
 
     def holds(self, row: int, start: int, stop: int) -> bool:
         """Whether an angle wanders with a quorum of the area's, and so is on the same grid."""
-        span = slice(max(start, 0), stop)
-        return follows(
-            self.timing.hertz[row, span], self.consensus(self.timing.hertz[self.timing.angle[self.voters], span])
-        )
-
-    @cached_property
-    def standing(self) -> np.ndarray:
-        """(channel of `rows`, second): an angle against the area's, in unwrapped radians, or a logarithm."""
-        chart, rows, lead = self.chart, self.rows, self.timing.angle[self.voters]
-        fleet, standing = chart.fleet, np.log(np.where(chart.live[rows], abs(chart.level[rows]), np.nan))
-        standing[fleet.having("f", "rocof")[rows]] = np.nan
-        angles = rows[fleet.angle[rows]]
-        leads = np.searchsorted(angles, lead[lead >= 0])
-        if not len(leads):
-            standing[fleet.angle[rows]] = np.nan
-            return standing
-        turns = chart.track(angles) / fleet.period[angles, None].astype(np.float32)
-        common = self.consensus(shortest(np.diff(turns[leads], prepend=np.nan), 1.0), 1)
-        turns = (turns - np.nan_to_num(common).cumsum(dtype=float)).reshape(len(angles), -1, TICKS)
-        some = np.fmax.reduce(turns, axis=-1)
-        level = some + robust.median(shortest(turns - some[..., None], 1.0))
-        # The common angle loses count in a blackout, and wanders a little. The voters' own levels put that right.
-        moves = shortest(robust.steps(level[leads]), 1.0)
-        moves[:, 1:][np.isnan(level[leads, :-1]) & (level[leads, :-1] == level[leads, :-1]).any(axis=0)] = np.nan
-        level -= np.nan_to_num(self.consensus(moves, 1)).cumsum()
-        path = np.nan_to_num(shortest(robust.steps(level), 1.0)).cumsum(axis=1)
-        standing[fleet.angle[rows]] = 2 * np.pi * (path + 0 * level)
-        return standing
-
-
-class Timing:
-    def __init__(self, chart: Chart) -> None:
-        self.chart, fleet = chart, chart.fleet
-        self.pulse = np.full((len(chart.channels) + 1, chart.seconds * TICKS), np.nan, np.float32)
-        """(channel, tick): hertz off nominal, by a frequency or by an angle's slope. Row -1 stands for no channel."""
-        angles, hertz = np.flatnonzero(fleet.angle), np.flatnonzero(fleet.having("f"))
-        self.pulse[angles] = chart.pulse(angles)
-        self.pulse[hertz] = chart.track(hertz) - chart.nominal[hertz, None]
-        self.hertz = robust.mean(self.pulse.reshape(len(self.pulse), -1, TICKS))
-        """The same by the second."""
-        self.frequency, self.angle = _pmus(chart)
-        """For each PMU, the channels that tell its time."""
-        self.lead = np.where(self.angle < 0, self.frequency, self.angle)
-        self.areas = self._areas()
-
-    def told(self, pmus: np.ndarray) -> np.ndarray:
-        reading = self.hertz[self.frequency[pmus]]
-        return np.where(reading == reading, reading, self.hertz[self.angle[pmus]])
+        return follows(self.hertz[row, max(start, 0) : stop], self.turning()[max(start, 0) : stop])
 
     def blank(self, rows: np.ndarray, start: int, stop: int) -> None:
         self.chart.blank(rows, start, stop)
@@ -90,35 +48,70 @@ class Timing:
             rows = rows[[fleet.channels[row].terminal == fleet.channels[lead].terminal for row in rows]]
         return np.r_[lead, rows[rows != lead]]
 
-    def _areas(self) -> list[Area]:
-        """An archive may span several grids. A PMU that is like no others is examined against the largest."""
-        pmus, stations = np.arange(len(self.lead)), [self.chart.channels[row].station for row in self.lead]
-        votes = np.array([not station or stations.index(station) == pmu for pmu, station in enumerate(stations)], bool)
-        low, middle, high = robust.quantiles(told := self.told(pmus), 0.05, 0.5, 0.95)[..., None]
-        wander = np.nan_to_num(told.clip(low, high) - middle)
-        wander /= np.linalg.norm(wander, axis=1, keepdims=True)
-        alike, cores, left = wander @ wander.T > 0.7, [], np.ones(len(pmus), bool)
-        while left.any() and (counts := (alike & left & votes).sum(axis=1) * left).max() >= QUORUM:
-            cores.append(alike[counts.argmax()] & left)
-            left &= ~cores[-1]
-        home = np.zeros(len(pmus), int)
-        for number, core in enumerate(cores):
-            home[np.isin(stations, np.array(stations)[core & votes]) & (home == 0)] = number
-        found = [
-            Area(self, pmus[home == k], pmus[(home == k) & core & votes]) for k, core in enumerate(cores or [left])
-        ]
-        return [area for area in found if len(area.pmus)]
+    @cached_property
+    def standing(self) -> np.ndarray:
+        """(channel, second): a member's angle against the area's, in unwrapped radians, or else its logarithm."""
+        chart, fleet = self.chart, self.chart.fleet
+        sized = self.members & ~fleet.angle & ~fleet.having("f", "rocof")
+        standing = np.log(np.where(chart.live & sized[:, None], abs(chart.level), np.nan))
+        angles = np.flatnonzero(self.members & fleet.angle)
+        if not len(leads := np.searchsorted(angles, self.angle[self.votes & (self.angle >= 0)])):
+            return standing
+        turns = chart.turns(angles)
+        common = consensus(shortest(np.diff(turns[leads], prepend=np.nan), 1.0), 1)
+        turns = (turns - np.nan_to_num(common).cumsum(dtype=float)).reshape(len(angles), -1, TICKS)
+        some = np.fmax.reduce(turns, axis=-1)
+        level = some + robust.median(shortest(turns - some[..., None], 1.0))
+        # The common angle loses count in a blackout, and wanders a little. The voters' own levels put that right.
+        moves = shortest(robust.steps(level[leads]), 1.0)
+        moves[:, 1:][np.isnan(level[leads, :-1]) & (level[leads, :-1] == level[leads, :-1]).any(axis=0)] = np.nan
+        level -= np.nan_to_num(consensus(moves, 1)).cumsum()
+        path = np.nan_to_num(shortest(robust.steps(level), 1.0)).cumsum(axis=1)
+        standing[angles] = 2 * np.pi * (path + 0 * level)
+        return standing
+
+
+def consensus(series: np.ndarray, quorum: int = QUORUM) -> np.ndarray:
+    """Of (voter, time) values: their median, where there are enough."""
+    middle = robust.quantiles(series.T.copy(), 0.499, 0.501).sum(axis=0) / 2
+    return np.where((series == series).sum(axis=0) >= quorum, middle, np.nan)
+
+
+def find_areas(chart: Chart) -> list[Area]:
+    """An archive may span several grids. A PMU that is like no others is examined against the largest."""
+    pulse = np.full((len(chart.channels) + 1, chart.seconds * TICKS), np.nan, np.float32)
+    angles, readings = np.flatnonzero(chart.fleet.angle), np.flatnonzero(chart.fleet.having("f"))
+    pulse[angles], pulse[readings] = chart.pulse(angles), chart.track(readings) - chart.nominal[readings, None]
+    hertz, pmus = robust.mean(pulse.reshape(len(pulse), -1, TICKS)), _pmus(chart)
+    stations = [chart.channels[lead].station for lead in pmus[-1]]
+    votes = np.array([not station or stations.index(station) == pmu for pmu, station in enumerate(stations)], bool)
+    low, middle, high = robust.quantiles(told := _told(hertz, *pmus[:2]), 0.05, 0.5, 0.95)[..., None]
+    wander = np.nan_to_num(told.clip(low, high) - middle)
+    wander /= np.linalg.norm(wander, axis=1, keepdims=True)
+    alike, cores, left = wander @ wander.T > 0.7, [], np.ones(len(stations), bool)
+    while left.any() and (counts := (alike & left & votes).sum(axis=1) * left).max() >= QUORUM:
+        cores.append(alike[counts.argmax()] & left & votes)
+        left &= ~alike[counts.argmax()]
+    home = np.zeros(len(stations), int)
+    for number, core in enumerate(cores):
+        home[np.isin(stations, np.array(stations)[core]) & (home == 0)] = number
+    found = ((home == number, core) for number, core in enumerate(cores or [votes]))
+    return [Area(chart, pulse, hertz, pmus[:, own], core[own]) for own, core in found if own.any()]
+
+
+def _told(hertz: np.ndarray, frequency: np.ndarray, angle: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(hertz[frequency]), hertz[angle], hertz[frequency])
 
 
 def _pmus(chart: Chart) -> np.ndarray:
-    """Each frequency with its voltage's angle, and the angle of each station that has none. -1 for what one lacks."""
-    fleet, pairs, readings = chart.fleet, list[tuple[int, int]](), chart.live.sum(axis=1)
+    """Each frequency with its voltage's angle, and the angle of each station that has none; as in an `Area`."""
+    fleet, pmus, readings = chart.fleet, list[tuple[int, int, int]](), chart.live.sum(axis=1)
     volts, hertz = fleet.having("va") & fleet.angle & (readings > 0), fleet.having("f")
     for members in fleet.stations:
         angles = members[volts[members]].tolist()
-        nameless = not chart.channels[members[0]].station
+        anyones = angles if chart.channels[members[0]].station or hertz[members].sum() <= 1 else []
         for row in members[hertz[members]].tolist() or [-1]:
             own = [k for k in angles if chart.channels[k].terminal == chart.channels[row].terminal and row >= 0]
-            anyones = [] if nameless and hertz[members].sum() > 1 else angles
-            pairs.append((row, max(own or anyones or [-1], key=readings.__getitem__)))
-    return np.array([pair for pair in pairs if max(pair) >= 0], int).reshape(-1, 2).T
+            angle = max(own or anyones or [-1], key=readings.__getitem__)
+            pmus.append((row, angle, row if angle < 0 else angle))
+    return np.array([pmu for pmu in pmus if max(pmu) >= 0], int).reshape(-1, 3).T

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from banasdr.channels import Channel, is_mains
-from banasdr.prepare.health.vitals import TICKS, Vitals
+from banasdr.prepare.health.vitals import LASTING, TICKS, Vitals
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.series import robust
 from banasdr.series.angles import shortest
@@ -20,8 +21,6 @@ Kind = Literal[
 ]  # fmt: skip
 Rows = Sequence[int] | np.ndarray
 
-LASTING = 10
-"""Seconds. What is briefer may be an event, and is the screen's to judge."""
 _IDLE = 0.015
 """Noise, as a share of a magnitude, above which there is nothing behind the input."""
 
@@ -40,7 +39,8 @@ class Symptom(NamedTuple):
     """It stands only if its channels never come to life."""
 
 
-class Habit(NamedTuple):
+@dataclass
+class Habit:
     """What a channel was like before the chart begins."""
 
     noise: float = np.inf
@@ -54,7 +54,7 @@ class Chart:
 
     def __init__(self, vitals: Vitals, habits: defaultdict[Channel, Habit]) -> None:
         self.first, self.channels, self.fleet = vitals.first, vitals.channels, Fleet(vitals.channels)
-        self.ticks, self.habits = vitals.ticks.copy(), habits
+        self.ticks, self.habits = vitals.ticks.copy(), [habits[channel] for channel in vitals.channels]
         self.low, self.level, self.high, self.noise, self.cuts = vitals.figures.copy()
         self.seconds, self.symptoms = self.level.shape[1], list[Symptom]()
         fleet, self.seen = self.fleet, self.level == self.level
@@ -79,29 +79,19 @@ class Chart:
         members = self.fleet.stations[self.fleet.station[row]]
         return members[self.fleet.having(*quantities)[members]]
 
-    def habit(self, row: int) -> Habit:
-        """With the finest step that the channel has shown."""
-        habit = self.habits[self.channels[row]]
+    def quantum(self, row: int) -> float:
+        """The finest step that a channel has shown."""
         values = np.unique(np.array([self.low[row], self.level[row], self.high[row]])[:, self.seen[row]])
-        return habit._replace(quantum=min(habit.quantum, np.diff(values).min(initial=np.inf)))
+        return min(self.habits[row].quantum, np.diff(values).min(initial=np.inf))
 
     def amount(self, row: int, value: float, digits: int = 6) -> str:
         channel = self.channels[row]
         return f"{value:.{digits}g} {channel.unit or ('Hz' if channel.quantity == 'f' else '')}".strip()
 
-    def note(
-        self,
-        kind: Kind,
-        rows: Rows,
-        start: float,
-        stop: float,
-        evidence: str,
-        step: float = 0,
-        unless_live: bool = False,
-    ) -> None:
+    def note(self, kind: Kind, rows: Rows, start: float, stop: float, evidence: str, **more: Any) -> None:
         channels = tuple(self.channels[row] for row in rows)
         span = self.first + float(start), self.first + float(stop)
-        self.symptoms.append(Symptom(channels[0].station, kind, *span, channels, evidence, float(step), unless_live))
+        self.symptoms.append(Symptom(channels[0].station, kind, *span, channels, evidence, **more))
 
     def blank(self, rows: Rows, start: int, stop: int) -> None:
         span = slice(max(start - 1, 0), stop + 1)
@@ -112,10 +102,12 @@ class Chart:
         part = self.ticks[rows, start:stop]
         return part.reshape(*part.shape[:-2], part.shape[-2] * TICKS)
 
+    def turns(self, rows: np.ndarray, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return self.track(rows, start, stop) / self.fleet.period[rows, None].astype(np.float32)
+
     def pulse(self, rows: np.ndarray, start: int = 0, stop: int | None = None) -> np.ndarray:
         """(channel, tick): the slopes of angles, in hertz."""
-        turns = self.track(rows, start, stop) / self.fleet.period[rows, None].astype(np.float32)
-        return shortest(np.diff(turns, prepend=np.float32(np.nan)), np.float32(1)) * TICKS
+        return shortest(np.diff(self.turns(rows, start, stop), prepend=np.float32(np.nan)), np.float32(1)) * TICKS
 
 
 def lasting(ayes: np.ndarray, noes: np.ndarray) -> Iterator[tuple[int, int, int]]:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from banasdr.prepare.health.areas import Area
-from banasdr.prepare.health.chart import LASTING, follows, lasting, spread
-from banasdr.prepare.health.shifts import FILTER, WAVE
-from banasdr.prepare.health.vitals import TICKS
+from banasdr.prepare.health.areas import Area, consensus
+from banasdr.prepare.health.chart import follows, lasting, spread
+from banasdr.prepare.health.clocks import FILTER, WAVE
+from banasdr.prepare.health.vitals import LASTING, TICKS
 from banasdr.series import robust
 from banasdr.series.angles import shortest
 
@@ -17,23 +17,19 @@ _FAR, _OTHER_UNIT = 4, 25
 
 def find_signs(area: Area) -> None:
     """An angle turns forwards when the frequency is above nominal."""
-    timing, chart = area.timing, area.chart
-    grid, witness = area.consensus(timing.told(area.voters)), np.full(timing.hertz.shape, np.nan)
-    witness[area.rows] = grid
-    for pmu in area.pmus:
-        rows, own = timing.clocked(pmu), timing.hertz[timing.frequency[pmu]]
+    chart, hertz, grid, witness = area.chart, area.hertz, area.grid(), np.full(area.hertz.shape, np.nan)
+    witness[:-1][area.members] = grid
+    for pmu, own in enumerate(hertz[area.frequency]):
+        rows = area.clocked(pmu)
         witness[rows[chart.fleet.angle[rows]]] = np.where(own == own, own, grid)
-    along, against = abs(timing.hertz - witness), abs(timing.hertz + witness)
+    along, against = abs(hertz - witness), abs(hertz + witness)
     for row, start, stop in lasting(against < along / 2, along < against / 2):
-        own, other = timing.hertz[row, start:stop], witness[row, start:stop]
+        own, other = hertz[row, start:stop], witness[row, start:stop]
         mirrored = follows(-own, other) and spread(own + other) < 0.3 * spread(own - other)
         # Against other PMUs, only slow changes count: one end of a grid swings against the other.
         swings = spread(other[2:] - other[:-2]) > max(spread(other), abs(robust.median(other)))
-        if (
-            mirrored
-            and not (swings and np.array_equal(other, grid[start:stop], equal_nan=True))
-            and not follows(own, grid[start:stop])
-        ):
+        opposed = swings and np.array_equal(other, grid[start:stop], equal_nan=True)
+        if mirrored and not opposed and not follows(own, grid[start:stop]):
             furthest = np.nanargmax(np.where(against < along / 2, along, np.nan)[row, start:stop])
             at = f"{1e3 * own[furthest]:+.1f} mHz off nominal where {1e3 * other[furthest]:+.1f} mHz is due"
             if chart.fleet.angle[row]:
@@ -42,19 +38,18 @@ def find_signs(area: Area) -> None:
                 chart.note("frequency_sign", [row], start, stop, f"is mirrored: it is {at}")
             right = np.flatnonzero(along[row] < against[row] / 2)  # near nominal, the sign does not show
             span = right[right < start].max(initial=0), right[right >= stop].min(initial=chart.seconds)
-            timing.blank(np.array([row]), *span)
+            area.blank(np.array([row]), *span)
 
 
 def find_biases(area: Area) -> None:
-    timing, chart = area.timing, area.chart
-    pmus = area.pmus[timing.frequency[area.pmus] >= 0]
-    if not len(pmus):
+    chart, rows = area.chart, area.frequency[area.frequency >= 0]
+    if not len(rows):
         return
-    reading, slope = timing.hertz[timing.frequency[pmus]], timing.hertz[timing.angle[pmus]]
-    grid, turning = area.consensus(timing.told(area.voters)), area.consensus(timing.hertz[timing.angle[area.voters]])
+    reading, slope = area.hertz[rows], area.hertz[area.angle[area.frequency >= 0]]
+    grid, turning = area.grid(), area.turning()
     own = (slope == slope).sum(axis=1) >= LASTING
     witness = np.where(own[:, None], slope, grid)
-    far = chart.level[timing.frequency[pmus]] - robust.median(chart.nominal[timing.frequency[pmus]])
+    far = chart.level[rows] - robust.median(chart.nominal[rows])
     far[(abs(far) < _FAR) | (abs(far) > _OTHER_UNIT)] = np.nan
     for pmu in np.flatnonzero((far == far).sum(axis=1) >= LASTING).tolist():
         # A slope is blind to a whole turn in a tick, so there only the other PMUs can tell.
@@ -62,7 +57,7 @@ def find_biases(area: Area) -> None:
         blind = abs(shortest(off, TICKS)) < 1
         if (abs(off - apart) < 1 and follows(far[pmu], grid)) if blind else follows(far[pmu], witness[pmu]):
             np.copyto(reading[pmu], far[pmu], where=far[pmu] == far[pmu])
-    common = area.consensus(reading - slope, 2)  # a wrong rate or unit, or a reference angle
+    common = consensus(reading - slope, 2)  # a wrong rate or unit, or a reference angle
     for sign in (1, -1):
         excess = sign * (reading - witness)
         for pmu, start, stop in lasting(excess > _BIAS, excess < _BIAS * 2 / 3):
@@ -75,9 +70,8 @@ def find_biases(area: Area) -> None:
             least = max(_BIAS if own[pmu] and np.isfinite(turning[span]).any() else _LONE_BIAS, lag / (stop - start))
             angle_errs = abs(robust.median((slope[pmu] - turning)[span])) > bias / 2
             angle_errs |= sign * robust.median(common[span]) > 0.75 * bias
-            row = timing.frequency[pmus[pmu]]
-            if steady and bias > max(least, chart.habit(row).quantum) and not angle_errs:
+            if steady and bias > max(least, chart.quantum(rows[pmu])) and not angle_errs:
                 against = "its own angle's slope" if own[pmu] and abs(bias - TICKS) > 1 else "the other PMUs"
                 size = f"{1e3 * bias:.1f} mHz" if bias < 1 else f"{bias:.3f} Hz"
                 evidence = f"reads {size} {'above' if sign > 0 else 'below'} {against}"
-                chart.note("frequency_bias", [row], start, stop, evidence)
+                chart.note("frequency_bias", [rows[pmu]], start, stop, evidence)

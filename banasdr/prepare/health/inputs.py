@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from banasdr.prepare.health.chart import LASTING, Chart, lasting, spread
-from banasdr.prepare.health.vitals import TICKS
+from banasdr.prepare.health.chart import Chart, lasting, spread
+from banasdr.prepare.health.vitals import LASTING, TICKS
 from banasdr.series import robust
 from banasdr.series.angles import shortest
 from banasdr.series.runs import find_runs
@@ -26,8 +26,8 @@ def find_dead(chart: Chart) -> None:
     hertz = (fleet.having("f") & ~(most > least))[:, None]
     absurd = hertz & (chart.low == chart.high) & (abs(chart.level - 55) > 10) & ~(unfed & (chart.level == 0))
     for row, start, stop in lasting(off & (volts | absurd), chart.live):
-        channel, level = chart.channels[row], float(robust.median(chart.level[row, start:stop]))
-        own, habit = [row] if volts[row] else chart.beside(row, "vm"), chart.habits[channel]
+        level, habit = float(robust.median(chart.level[row, start:stop])), chart.habits[row]
+        own = [row] if volts[row] else chart.beside(row, "vm")
         onset, beside = slice(max(start - 2, 0), start + 1), hertz[row, 0] and unfed[row, start]
         if hertz[row] and not beside:
             dead = level != 1  # per unit
@@ -37,14 +37,9 @@ def find_dead(chart: Chart) -> None:
         else:  # some PMUs give an absurd frequency on a dead bus too
             dead = not chart.live[own, :start].any() and (habit.stuck_at == 0 or (beside and not habit.lived))
         if dead:
-            chart.note(
-                "dead",
-                [row],
-                start,
-                stop,
-                f"reads {chart.amount(row, level, 5)}{', with no voltage' if beside else ''}",
-            )
-            chart.habits[channel] = habit._replace(stuck_at=0)
+            evidence = f"reads {chart.amount(row, level, 5)}{', with no voltage' if beside else ''}"
+            chart.note("dead", [row], start, stop, evidence)
+            habit.stuck_at = 0
     for row in np.flatnonzero(volts[:, 0] & ~chart.live.any(axis=1) & (off.sum(axis=1) >= LASTING)).tolist():
         nil, flows = not chart.peak[row], _flows(chart, row, 0, chart.seconds)
         hums = (fleet.length == row).sum() > 1 and chart.peak[row] < 10 * robust.median(chart.level[row])
@@ -78,7 +73,7 @@ def find_stuck(chart: Chart) -> None:
         held, rests = level[row, start], start + np.flatnonzero(still[row, start:stop])
         if len(rests) < max(LASTING, 4 * moving[row, start:stop].sum()) or not (held or chart.fleet.angle[row]):
             continue
-        start, stop, channel, habit = rests[0], rests[-1] + 1, chart.channels[row], chart.habit(row)
+        start, stop, channel, quantum = rests[0], rests[-1] + 1, chart.channels[row], chart.quantum(row)
         peers = (chart.fleet.quantity == chart.fleet.quantity[row]) & chart.live[:, start:stop].any(axis=1)
         peers[row] = False
         stirring = moving[peers, start + 1 : stop - 1].mean(axis=1) > 0.5
@@ -86,19 +81,19 @@ def find_stuck(chart: Chart) -> None:
             # Where its like rest too, all may have frozen. But a simulation lies flat, or settles.
             last = (chart.high - chart.low)[row, max(start - _SIDE, 0) : start]
             alone = 2 * stirring.sum() >= peers.sum() and (peers.any() or start > _SIDE or moving[:, start].any())
-            sudden = (last > 10 * habit.quantum).sum() > 1
-            stuck = (alone or sudden) and _was_restless(chart, row, start, stop, habit.quantum)
+            sudden = (last > 10 * quantum).sum() > 1
+            stuck = (alone or sudden) and _was_restless(chart, row, start, stop, quantum)
         else:  # it never moves, though its digits are fine enough to show the noise or the swings that its like have
             fine = _resolution(held) < 1e-4 * abs(held) and channel.quantity in ("vm", "va")
             if channel.quantity == "vm" and peers.any() and _dithers(chart.track(int(peers.argmax()))):
                 fine |= 1.5 * _resolution(held) < held * robust.median(spread(np.log(chart.level[peers, start:stop])))
             stuck = fine and 2 * stirring.sum() > peers.sum()
         if channel.quantity == "f":
-            stuck = stuck or _strays(chart, row, start, stop, min(habit.quantum, _resolution(held), 0.01))
-        if stuck or (held == habit.stuck_at != 0 and not moving[row, :start].any()):
+            stuck = stuck or _strays(chart, row, start, stop, min(quantum, _resolution(held), 0.01))
+        if stuck or (held == chart.habits[row].stuck_at != 0 and not moving[row, :start].any()):
             chart.note("stuck", [row], start, stop, f"stays at {chart.amount(row, held, 8)}")
             chart.blank([row], start, stop)
-            chart.habits[channel] = habit._replace(stuck_at=held)
+            chart.habits[row].stuck_at, chart.habits[row].quantum = held, quantum
 
 
 def find_stale(chart: Chart) -> None:
@@ -127,7 +122,7 @@ def _was_restless(chart: Chart, row: int, start: int, stop: int, quantum: float)
     if not blocks:
         return False
     edge = max(before[-_SIDE:], after[:_SIDE], key=len)
-    jitters = _dithers(chart.track(row).reshape(-1, TICKS)[np.r_[before[-LASTING:], after[:LASTING]]].ravel())
+    jitters = _dithers(chart.ticks[row, np.r_[before[-LASTING:], after[:LASTING]]].ravel())
     abrupt = (high[edge].max() - low[edge].min()) * length >= np.median(swings) / 2
     limited = any(
         (ends[side] == level).sum() > 2 and (sign * (ends[side] - level) <= 0).all()
@@ -167,9 +162,9 @@ def find_noisy(chart: Chart) -> None:
     noise[fleet.having("im")[:, None] & (chart.level < chart.peak[:, None] / 2)] = np.nan  # a light load is rough
     floor = np.array([_AUDIBLE.get(channel.quantity, np.inf) for channel in chart.channels])
     calm = robust.median(noise[:, : chart.seconds // 5 * 5].reshape(len(noise), -1, 5))
-    usual = np.fmin(robust.quantiles(calm, 0.05)[0], [chart.habits[each].noise for each in chart.channels])
-    for channel, each in zip(chart.channels, usual, strict=True):
-        chart.habits[channel] = chart.habits[channel]._replace(noise=each)
+    usual = np.fmin(robust.quantiles(calm, 0.05)[0], [habit.noise for habit in chart.habits])
+    for habit, each in zip(chart.habits, usual, strict=True):
+        habit.noise = each
     typical, limit = robust.median(noise), np.maximum(_NOISIER * usual, floor)
     phasors = ~chart.sizes | (np.bincount(fleet.length, minlength=len(noise)) > 1)  # a name alone may mislead
     for quantity in ("vm", "va", "f"):
@@ -178,7 +173,7 @@ def find_noisy(chart: Chart) -> None:
             limit[like] = np.minimum(limit[like], _APART * np.maximum(_NOISIER * peers, floor[like]))
     for row, start, stop in lasting(noise > limit[:, None], noise < limit[:, None] / 2):
         size, share = robust.median(np.array([chart.noise[row, start:stop], noise[row, start:stop]]))
-        rounding = 2 * size < 3 * chart.habit(row).quantum
+        rounding = 2 * size < 3 * chart.quantum(row)
         if not rounding and _is_own_noise(chart, row, start, stop, size):
             own = share > _NOISIER * usual[row] > 0
             ratio = share / (usual[row] if own else robust.median(typical[fleet.quantity == fleet.quantity[row]]))

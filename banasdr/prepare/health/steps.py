@@ -3,7 +3,8 @@
 import numpy as np
 
 from banasdr.prepare.health.areas import Area
-from banasdr.prepare.health.chart import LASTING, Chart
+from banasdr.prepare.health.chart import Chart
+from banasdr.prepare.health.vitals import LASTING
 from banasdr.series import robust
 from banasdr.series.angles import shortest
 
@@ -19,17 +20,17 @@ _SIDE = 3
 
 
 def find_steps(chart: Chart, areas: list[Area]) -> None:
-    fleet, home = chart.fleet, {row: area for area in areas for row in area.rows.tolist()}
     standing = np.log(np.where(chart.live & chart.sizes[:, None], chart.level, np.nan))
     for area in areas:
-        standing[area.rows] = area.standing
+        standing[area.members] = area.standing[area.members]
     least = np.array([_LEAST.get(channel.quantity, np.inf) for channel in chart.channels])
     leaps, done = robust.steps(standing), np.zeros(standing.shape, bool)
     for row, second in np.argwhere(abs(leaps) > least[:, None]):
         last = np.flatnonzero(np.isfinite(standing[row, :second]))[-1] + 1  # a PMU restarts to take a setting
         if done[row, second] or not _is_clean(chart, standing, row, last, second):
             continue
-        if not fleet.angle[row] or home[row].holds(row, last - 2 * LASTING, second + 2 * LASTING):
+        around = last - 2 * LASTING, second + 2 * LASTING
+        if not chart.fleet.angle[row] or any(area.members[row] and area.holds(row, *around) for area in areas):
             done[_judge(chart, standing, row, last, second), second] = True
 
 
@@ -84,9 +85,9 @@ def _judge(chart: Chart, standing: np.ndarray, row: int, last: int, second: int)
     if angle and watched.any():
         clock = len(rows) > 1 and made[own & fleet.angle & np.isfinite(change)].all()
         evidence = f"jumps by {np.degrees(step):+.1f}° against the other PMUs, and no magnitude feels it"
-        chart.note("time_shift" if clock else "angle_step", rows, second, chart.seconds, evidence, step)
+        chart.note("time_shift" if clock else "angle_step", rows, second, chart.seconds, evidence, step=step)
     elif watched.any() or (quantity == "vm" and abs(step) > _BEYOND_GRIDS):
         was, now = (chart.amount(row, level) for level in chart.level[row, sides])
         evidence = f"steps from {was} to {now}, by a factor of {np.exp(step):.4g}, and no other channel feels it"
-        chart.note("scale_step", rows, second, chart.seconds, evidence, step)
+        chart.note("scale_step", rows, second, chart.seconds, evidence, step=step)
     return rows
