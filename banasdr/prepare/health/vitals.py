@@ -62,9 +62,7 @@ class Meter:
     """
 
     def __init__(self, channels: Sequence[Channel], rate: float, origin: float, timed: bool = True) -> None:
-        self._columns = [
-            k for k, each in enumerate(channels) if each.quantity != "other" and (timed or not each.period)
-        ]
+        self._columns = [k for k, own in enumerate(channels) if own.quantity != "other" and (timed or not own.period)]
         self._channels = tuple(channels[k] for k in self._columns)
         self._rate, self._origin, self._second, self._held = rate, origin, 0, list[Segment]()
         self._length = max(round(_CELLS / len(channels) / rate), LASTING)

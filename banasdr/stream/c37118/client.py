@@ -74,7 +74,6 @@ class Client:
 
     def close(self) -> None:
         self._send(Command.DATA_OFF)
-        self._counts["unreadable"] += len(self._held)
         for own in filter(None, (self._tcp, self._udp)):
             self._selector.unregister(own)
             own.close()
