@@ -64,7 +64,7 @@ class Stream:
         self.lag: int = int(lag)
         empty = find_channels(leave_empty, self.channels, "leave_empty")
         settings = Settings(DynamicsEngine(), self.channels, rate, bad_data, (), empty, max_gap, max_outage)
-        # A refit takes at most four frames a group, and then replays its span.
+        # A refit takes at most ten frames a group, and then replays its span.
         self._history = History(LEARN_FROM + self.lag + 100 + len(found), len(found), self.lag)
         self._screen = StreamScreen(self._history, settings, self.lag)
         self._refitter = Refitter(self._history, settings, self.lag)

@@ -28,7 +28,9 @@ _FEWEST_MOVES = 8
 _DEEPEST, _REVISIONS = 60, 500
 """Frames for which the dynamics revise a fill, at most: in one group, and over all."""
 _FILTERS = 12
-"""Groups times priors that a stream follows, and one with more groups follows a shorter memory."""
+"""Groups times priors that a stream follows."""
+_SMALL = 14
+"""Channels of a group whose prior one push has time both to learn and to make stable."""
 _REFILLED = 16
 """The last frames, whose fills a new tracker replaces as it catches up."""
 _WORK = 60
@@ -137,7 +139,7 @@ class Refitter:
         yield
         found = split(readings[:, usable], [channels[index] for index in usable])
         groups = [Group(usable[each.channels], each.own) for each in found]
-        views = LIVE[: _FILTERS // len(groups)] or (LIVE[0].rough(),)
+        views = [view if len(groups) <= MOST_REVISED else view.rough() for view in LIVE[: _FILTERS // len(groups) or 1]]
         priors, fills = [], []
         for group in groups:
             yield
@@ -147,7 +149,7 @@ class Refitter:
                 yield
             for view in views:
                 dynamics = learner.dynamics(view) if view.is_joint else learner.alone(view).dynamics
-                if len(groups) > MOST_REVISED:  # in an event, a narrow stream needs its model sooner
+                if view.is_joint and len(group.channels) > _SMALL:
                     yield
                 learned.append(Prior(view, stabilised(dynamics, learner.filled)))
                 yield
