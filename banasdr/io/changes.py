@@ -91,9 +91,8 @@ class ChangeLog:
             if column is not None and cells.is_numeric(column):
                 columns[key] = cells.flat(column)
             elif column is not None and key == "old":
-                columns["text"] = pa.array(
-                    [None if cell is None else str(cell) for cell in column.to_pylist()], pa.string()
-                )
+                texts = [None if cell is None else str(cell) for cell in column.to_pylist()]
+                columns["text"] = pa.array(texts, pa.string())
         self._write(columns)
 
     def _write(self, columns: dict[str, object]) -> None:

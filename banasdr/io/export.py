@@ -72,15 +72,13 @@ class Export:
         readers, frames = [RowReader(file.source, file.frame) for file in self.files], frames or self.block_frames
         for first in range(start, self.frames, frames):
             pieces = []
-            for file, rows in zip(self.files, readers, strict=True):
+            for file, reader in zip(self.files, readers, strict=True):
                 with blame(file.source.path):
-                    table, origin = rows.take(first, min(first + frames, self.frames))
-                    pieces.append(file.decode(table))
+                    rows = reader.take(first, min(first + frames, self.frames))
+                    pieces.append(file.decode(rows.table))
                 for writer in file.writers:
-                    writer.offer(first, table, origin)
-            values, reasons = (
-                arrays[0] if len(arrays) == 1 else np.concatenate(arrays) for arrays in zip(*pieces, strict=True)
-            )
+                    writer.offer(first, rows)
+            values, reasons = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
             yield Block(first, np.ascontiguousarray(values.T), np.ascontiguousarray(reasons.T))
 
     @cached_property
@@ -113,12 +111,8 @@ class Export:
         """The times of these frames, as a typed column."""
         if self.rate is None:
             return pa.nulls(len(frames))
-        instants = self.grid.nanoseconds(frames)
-        return (
-            pa.array(instants, pa.timestamp("ns", self.zone or None))
-            if self.grid.dated
-            else pa.array(instants / SECOND)
-        )
+        instants, kind = self.grid.nanoseconds(frames), pa.timestamp("ns", self.zone or None)
+        return pa.array(instants, kind) if self.grid.dated else pa.array(instants / SECOND)
 
     def label(self, values: Values, start: int = 0) -> "xr.DataArray":
         """Give coordinates to an array, (time, channel), whose first row is the frame `start`."""
@@ -198,9 +192,8 @@ def _merge(files: list[ExportFile]) -> Export:
         for file, shift in zip(files, shifts, strict=True)
     ]
     notes = [f"{file.source.path.name}: {note}" for file in files for note in file.notes + file.row_counts]
-    return Export(
-        tuple(placed), grid, joint_channels(files), (*notes, f"{len(files)} files merged on {reach:,} frames")
-    )
+    notes.append(f"{len(files)} files merged on {reach:,} frames")
+    return Export(tuple(placed), grid, joint_channels(files), tuple(notes))
 
 
 def joint_channels(files: list[ExportFile]) -> tuple[Channel, ...]:

@@ -1,6 +1,6 @@
 """One file, with its rows placed on a time grid."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,25 +22,16 @@ from banasdr.io.header import COMMENT
 from banasdr.io.long_table import LongTable, pivot
 from banasdr.io.options import ReadOptions
 from banasdr.io.readings import BEYOND, markers, refine
-from banasdr.io.rows import Apart, RowReader
+from banasdr.io.rows import Apart, RowReader, holds_cells
 from banasdr.io.source import Source
 from banasdr.io.time.clock import Clock, find_counter, holds_stamps, read_clock
-from banasdr.io.time.grid import (
-    ABSENT,
-    NO_TIME,
-    SECOND,
-    Grid,
-    Ints,
-    Snapped,
-    check_size,
-    count_rows,
-    count_unstamped,
-    snap,
-)
+from banasdr.io.time.grid import ABSENT, NO_TIME, SECOND, Grid, Snapped, check_size, count_rows, count_unstamped, snap
 from banasdr.io.time.lag import Lag
 from banasdr.naming import listing
 
 _MOST_ODD = 200
+
+Clocks = tuple[tuple[Clock, Lag], ...]
 
 
 @dataclass(frozen=True)
@@ -48,12 +39,12 @@ class ExportFile:
     source: Source
     layout: Columns
     grid: Grid
-    frame: Ints
+    frame: NDArray[np.int64]
     """The frame of each row, or -1."""
     apart: Apart
     """The rows that have no frame, and pass through."""
     clock: Clock | None
-    stamps: tuple[tuple[Clock, Lag], ...]
+    stamps: Clocks
     """What spells the time of a restored row: the clock, and any further column that tells the time."""
     constants: dict[int, pa.Scalar]
     """The value of each column that passes through and is the same in every row."""
@@ -86,9 +77,8 @@ class ExportFile:
 
     @cached_property
     def apart_of_original(self) -> Apart:
-        return (
-            Apart.gather(self.long_table.source, self.long_table.frames(self.frame)) if self.long_table else self.apart
-        )
+        long_table = self.long_table
+        return Apart.gather(long_table.source, long_table.frames(self.frame)) if long_table else self.apart
 
     def parse(self, table: pa.Table, column: int) -> tuple[NDArray[np.float64], NDArray[np.bool_] | None]:
         return cells.parse(table.column(column), self.source.dialect.decimal, self.layout.cell_units.get(column, ""))
@@ -144,49 +134,36 @@ def open_file(source: Source, options: ReadOptions, opening: bool = False, like:
     if layout.time and not like and (wide := pivot(source, layout, times, _constants(steady, None), options)):
         source, layout, long_table = wide
         times, steady = _survey(source, layout)
-    layout, ranges, remarks, radians_guessed = like or Meaning.of(source, layout, options)
+    layout, ranges, remarks, guessed = like or Meaning.of(source, layout, options)
     clock, stamps = None, None
     if layout.time:
         stamps, clock = read_clock(source, layout.time, times, options)
         del times
         snapped = _snap(stamps, clock.dated, source, layout, options.rate or source.rate, opening)
-        spellers = [(clock, Lag.of(stamps, snapped)), *_echoes(source, layout, steady, snapped, options)]
+        clocks = ((clock, Lag.of(stamps, snapped)), *_echoes(source, layout, steady, snapped, options))
         notes = [*clock.notes, f"the rate is {snapped.grid.rate:.6g}/s" + ("" if options.rate else " (--rate)")]
     else:
-        snapped, spellers = _untimed(source, layout, times.num_rows, options)
+        snapped, clocks = _untimed(source, layout, times.num_rows, options)
         notes = ["no time column: rows are read as frames" + ("" if options.rate else ", at an unknown rate (--rate)")]
-    apart = Apart.gather(source, snapped.frame)
-    counts = _count_unstamped(source, layout, apart, stamps, len(snapped.frame))
-    notes = [*source.notes, *notes, *snapped.notes, *remarks]
-    if words := [layout.names[stat.column] for stat in layout.status]:
-        notes.append(f"STAT words (--status): {listing(words)}")
-    if passed := [
-        layout.names[k]
-        for k in layout.others
-        if layout.names[k] not in words and not (long_table and k in source.roles)
-    ]:
-        notes.append(f"not measurements, so passed through (--channels): {listing(passed)}")
+    grid, frame = snapped.grid, snapped.frame
+    apart, constants = Apart.gather(source, frame), _constants(steady, frame)
+    counts = (*_count_unstamped(source, layout, apart, stamps, len(frame)), *snapped.row_counts)
+    told = (*source.notes, *notes, *snapped.notes, *remarks, *_column_notes(layout, source.roles if long_table else ()))
     if source.rest:
         pa.default_memory_pool().release_unused()
     return ExportFile(
-        source,
-        layout,
-        snapped.grid,
-        snapped.frame,
-        apart,
-        clock,
-        tuple(spellers),
-        _constants(steady, snapped.frame),
-        ranges,
-        long_table,
-        options,
-        tuple(notes),
-        (*counts, *snapped.row_counts),
-        radians_guessed,
+        source, layout, grid, frame, apart, clock, clocks, constants, ranges, long_table, options, told, counts, guessed
     )
 
 
-Steady = dict[int, tuple[pa.Scalar, Ints]]
+def _column_notes(layout: Columns, silent: Container[int]) -> Iterator[str]:
+    if words := [layout.names[stat.column] for stat in layout.status]:
+        yield f"STAT words (--status): {listing(words)}"
+    if passed := [layout.names[k] for k in layout.others if layout.names[k] not in words and k not in silent]:
+        yield f"not measurements, so passed through (--channels): {listing(passed)}"
+
+
+Steady = dict[int, tuple[pa.Scalar, NDArray]]
 """The columns that hold one value in nearly every row: that value, and the rows that have another or none."""
 
 
@@ -209,14 +186,13 @@ def _survey(source: Source, layout: Columns) -> tuple[pa.Table, Steady]:
     return pa.concat_tables(times), steady
 
 
-def _constants(steady: Steady, frame: Ints | None) -> dict[int, pa.Scalar]:
+def _constants(steady: Steady, frame: NDArray | None) -> dict[int, pa.Scalar]:
     """A row of totals does not make a column vary, but a single comment does."""
-    return {
-        k: value for k, (value, odd) in steady.items() if not odd.size or (frame is not None and (frame[odd] < 0).all())
-    }
+    varying = {k for k, (_, odd) in steady.items() if odd.size and (frame is None or (frame[odd] >= 0).any())}
+    return {k: value for k, (value, _) in steady.items() if k not in varying}
 
 
-def _count_unstamped(source: Source, layout: Columns, apart: Apart, stamps: Ints | None, rows: int) -> list[str]:
+def _count_unstamped(source: Source, layout: Columns, apart: Apart, stamps: NDArray | None, rows: int) -> list[str]:
     table = apart.table if stamps is None else apart.table.filter(pa.array(stamps[apart.rows] == NO_TIME))
     held = [~np.isnan(cells.parse(table[k], source.dialect.decimal)[0]) for k in layout.measured if table.num_rows]
     return count_unstamped(int(np.any(held, axis=0).sum()), rows)
@@ -236,7 +212,7 @@ def _echoes(
             yield clock, Lag.of(stamps, snapped)
 
 
-def _snap(stamps: Ints, dated: bool, source: Source, layout: Columns, rate: float | None, opening: bool) -> Snapped:
+def _snap(stamps: NDArray, dated: bool, source: Source, layout: Columns, rate: float | None, opening: bool) -> Snapped:
     head = source.head[:SAMPLE_ROWS]
     order = np.argsort(stamps[: head.num_rows], kind="stable")
     repeats = np.flatnonzero((np.diff(stamps[order]) == 0) & (stamps[order][1:] != NO_TIME))
@@ -255,21 +231,18 @@ def _snap(stamps: Ints, dated: bool, source: Source, layout: Columns, rate: floa
     return snapped
 
 
-def _untimed(
-    source: Source, layout: Columns, rows: int, options: ReadOptions
-) -> tuple[Snapped, list[tuple[Clock, Lag]]]:
+def _untimed(source: Source, layout: Columns, rows: int, options: ReadOptions) -> tuple[Snapped, Clocks]:
     rate = options.rate or DEFAULT_RATE
     if not options.time and (found := find_counter(source, layout.others, rate)):
         frame, counter = found
         check_size(frames := int(frame[-1]) + 1, rows, rate)
         snapped = Snapped(Grid(rate, frames), frame, counter.notes, tuple(count_rows(frames - rows, ABSENT)))
-        return snapped, [(counter, Lag.of(snapped.grid.nanoseconds(frame), snapped))]
+        return snapped, ((counter, Lag.of(snapped.grid.nanoseconds(frame), snapped)),)
     frame = np.arange(rows)
     if source.rest is None:  # spreadsheets leave rows of bare separators below the data
-        used = np.any([cells.truth(column.is_valid()) for column in source.head.columns], axis=0)
-        frame[np.flatnonzero(used).max(initial=0) + 1 :] = -1
+        frame[np.flatnonzero(holds_cells(source.head)).max(initial=0) + 1 :] = -1
     if source.format == "text":
         lines = pa.concat_tables(source.chunks([0])).column(0)
         comments = cells.truth(pc.match_substring_regex(lines, f"^({COMMENT})"))
         frame = np.where(comments | (frame < 0), -1, frame - np.cumsum(comments))
-    return Snapped(Grid(rate, int(frame.max()) + 1), frame), []
+    return Snapped(Grid(rate, int(frame.max()) + 1), frame), ()

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from banasdr.io import cells
 from banasdr.io.changes import Edits, Log
+from banasdr.io.digits import Floats
 from banasdr.io.file import ExportFile
 
 Mask = NDArray[np.bool_]
-Floats = NDArray[np.float64]
 
 
 class Written(NamedTuple):
@@ -47,8 +47,9 @@ def mend(
     absent = ~present
     if absent.any():
         restored = restored_cells(file, file.grid.nanoseconds(start + np.flatnonzero(absent)), table, file.constants)
-        for k, column in restored.items():
-            columns[k] = cells.replace(columns[k], absent, column)
+        order = np.where(absent, len(absent) + np.cumsum(absent) - 1, np.arange(len(absent)))
+        for k, column in restored.items():  # Arrow can take from a column of any type, but not replace in it
+            columns[k] = pa.concat_arrays([*columns[k].chunks, column.cast(columns[k].type)]).take(order)
     emptied = np.tile(absent, (len(changed), 1)) if dialect.empty else np.zeros_like(changed)
     for stat in layout.status:
         own, column = list(stat.channels), table.column(stat.column)
@@ -62,22 +63,17 @@ def mend(
             columns[stat.column], old = cells.replace(column, marked, new), column.filter(pa.array(marked))
             if (moved := cells.differ(old, new)).any():
                 old = pa.array(words[marked], mask=cells.truth(old.is_null())).filter(moved)
-                frames = start + np.flatnonzero(marked)[moved]
-                log(
-                    Edits(layout.names[stat.column], "marked", "repair", frames, old, pa.array(stat.decode(new)[moved]))
-                )
+                frames, new = start + np.flatnonzero(marked)[moved], pa.array(stat.decode(new)[moved])
+                log(Edits(layout.names[stat.column], "marked", "repair", frames, old, new))
     written = Written(np.full(changed.shape, np.nan), np.full(changed.shape, np.nan), {})
     for j in np.flatnonzero((changed | emptied).any(1)):
         k, marked = layout.measured[j], changed[j] | emptied[j]
         unit, held = layout.cell_units.get(k, ""), columns[k].filter(pa.array(marked))
-        new = cells.spell(
-            np.where(changed[j, marked], values[j, marked], np.nan), held.type, dialect.decimal, dialect.empty, unit
-        )
+        fills = np.where(changed[j], values[j], np.nan)[marked]
+        new = cells.spell(fills, held.type, dialect.decimal, dialect.empty, unit)
         columns[k] = cells.replace(columns[k], marked, new)
         written.old[j, marked], text = cells.parse(held, dialect.decimal, unit)
-        written.new[j, marked] = (
-            np.where(changed[j], values[j], np.nan)[marked] if cells.is_text(new) else cells.parse(new)[0]
-        )
+        written.new[j, marked] = fills if cells.is_text(new) else cells.parse(new)[0]
         if text is not None and (text := text & changed[j, marked]).any():
             written.text[int(j)] = np.flatnonzero(marked)[text], cells.flat(held.filter(pa.array(text)))
     return cells.table_of(columns), written

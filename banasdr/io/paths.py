@@ -50,12 +50,6 @@ def format_of(path: Path) -> str:
     return known or ("c37118" if holds_frames(path) else "text")
 
 
-def is_recording(path: Path) -> bool:
-    """Among the files of a folder."""
-    suffix = path.suffix.lower()
-    return path.is_file() and (suffix in RECORDINGS or (suffix == ".bin" and holds_frames(path)))
-
-
 def find_inputs(
     names: Sequence[PathLike], output: PathLike | None = None, tell: Callable[[str], object] = lambda line: None
 ) -> dict[Path, Path]:
@@ -102,8 +96,11 @@ def _walk(folder: Path, barred: set[Path]) -> Iterator[Path]:
 
 def _is_wanted(path: Path) -> bool:
     """A folder that cannot be entered, or a link that leads nowhere, fails as a file does."""
-    lost = path.suffix.lower() in RECORDINGS and not path.exists()
-    return path.is_dir() or lost or (is_recording(path) and not stem(path).endswith(_OURS))
+    suffix = path.suffix.lower()
+    if path.is_dir() or (suffix in RECORDINGS and not path.exists()):
+        return True
+    recording = path.is_file() and (suffix in RECORDINGS or (suffix == ".bin" and holds_frames(path)))
+    return recording and not stem(path).endswith(_OURS)
 
 
 def _results_in(record: Path) -> list[Path]:

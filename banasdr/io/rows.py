@@ -1,6 +1,5 @@
 """A file's rows in the order of the grid. Each row is its frame's own, is merged into that one, or is kept apart."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from banasdr.errors import InputError
 from banasdr.io import cells
-from banasdr.io.changes import Edits
+from banasdr.io.changes import Edits, Log
 from banasdr.io.source import Source
 from banasdr.io.time.grid import Ints
 
@@ -28,6 +27,19 @@ class Rows(NamedTuple):
         tables, origins = zip(*parts, strict=True)
         return cls(pa.concat_tables(tables), np.concatenate(origins))
 
+    def cut(self, start: int, stop: int | None = None) -> "Rows":
+        return Rows(self.table[start:stop], self.origin[start:stop])
+
+
+Put = Callable[[Rows], object]
+
+
+def places_of(origin: Ints, count: int) -> Ints:
+    """Where each of a file's `count` rows lies among rows of these origins, or -1."""
+    places = np.full(count, -1)
+    places[origin[origin >= 0]] = np.flatnonzero(origin >= 0)
+    return places
+
 
 class Merge(NamedTuple):
     """Rows that share a frame with an earlier one. The tables have a row for each of them."""
@@ -42,9 +54,8 @@ class Merge(NamedTuple):
         yield Edits("", "merged", "repeated", self.frames)
         once = np.zeros(len(self.frames), bool)
         once[np.unique(self.frames, return_index=True)[1]] = True
-        for name, first, later, merged in zip(
-            names, self.first.columns, self.later.columns, self.merged.columns, strict=True
-        ):
+        for k, name in enumerate(names):
+            first, later, merged = self.first[k], self.later[k], self.merged[k]
             lost = cells.differ(later, merged) & cells.truth(later.is_valid())
             for mask, old in ((lost, later), (cells.differ(first, merged) & once, first)):
                 if mask.any():
@@ -64,33 +75,42 @@ class Apart:
 
     @classmethod
     def gather(cls, source: Source, frame: Ints) -> "Apart":
-        rows, tables, start = np.flatnonzero(frame < 0), [source.head[:0]], 0
-        for table in source.chunks() if rows.size else ():
-            tables.append(table.filter(pa.array(frame[start : start + table.num_rows] < 0)))
-            start += table.num_rows
-        table = pa.concat_tables(tables)
+        rows, tables, start = np.flatnonzero(frame < 0), [], 0
         if not rows.size:
-            return cls(table, rows)
-        used = np.any([cells.truth(column.is_valid()) for column in table.columns], axis=0)
-        table, rows = table.filter(pa.array(used)), rows[used]
-        heads = {_bare(row) for row in source.header.rows}
-        again = np.array([_bare(row) in heads for row in zip(*table[:10_000].to_pydict().values(), strict=True)], bool)
-        kept = ~np.r_[again, np.zeros(rows.size - again.size, bool)]
-        return cls(table.filter(pa.array(kept)), rows[kept], int(again.sum()))
+            return cls(source.head[:0], rows)
+        for table in source.chunks():
+            tables.append(table.filter(frame[start : start + table.num_rows] < 0))
+            start += table.num_rows
+        used = np.flatnonzero(holds_cells(table := pa.concat_tables(tables)))
+        heads, first = set(map(_bare, source.header.rows)), table.take(used[:10_000]).to_pydict().values()
+        kept = np.delete(used, [k for k, row in enumerate(zip(*first, strict=True)) if _bare(row) in heads])
+        return cls(table.take(kept), rows[kept], used.size - kept.size)
 
-    def among(self, rows: Rows, placed: Ints, first: bool, last: bool) -> Rows:
-        """Put each after the row that it followed. `placed` are all the rows that go out as frames, sorted."""
+    def among(self, put: Put, places: Ints, count: int) -> Put:
+        """Takes `count` rows in turn, and hands them on with each of its own after the row that it followed.
+
+        `places` says where each of the file's rows lies among those, or -1.
+        """
         if not self.rows.size:
-            return rows
-        before = np.searchsorted(placed, self.rows) - 1
-        order = np.argsort(rows.origin)
-        found = order[np.minimum(np.searchsorted(rows.origin, placed[before], sorter=order), order.size - 1)]
-        top, bottom = before < 0, before == placed.size - 1
-        here = np.select([top, bottom], [first, last], rows.origin[found] == placed[before])
-        after = np.select([top, bottom], [-1, order.size - 1], found)[here]
-        order = np.argsort(np.r_[np.arange(order.size), after], kind="stable")
-        table = pa.concat_tables([rows.table, self.table.filter(pa.array(here))])
-        return Rows(table.take(order), np.r_[rows.origin, self.rows[here]][order])
+            return put
+        found, leading = np.unique(places, return_index=True)
+        leading, done = np.sort(leading[found >= 0]), 0
+        before = np.r_[0, places[leading[:-1]] + 1, count][np.searchsorted(leading, self.rows)]
+
+        def put_among(rows: Rows) -> None:
+            nonlocal done
+            start, done = done, done + len(rows.origin)
+            here = np.flatnonzero(((before > start) | (start == 0)) & (before <= done))
+            order = np.insert(np.arange(done - start), before[here] - start, done - start + np.arange(here.size))
+            table, origin = Rows.join([rows, Rows(self.table.take(here), self.rows[here])])
+            put(Rows(table.take(order), origin[order]))
+
+        return put_among
+
+
+def holds_cells(table: pa.Table) -> np.ndarray:
+    """Which rows are not empty."""
+    return np.any([cells.truth(column.is_valid()) for column in table.columns], axis=0)
 
 
 def merge(table: pa.Table, rows: Ints, slots: Ints, count: int) -> tuple[Rows, Merge | None]:
@@ -110,34 +130,32 @@ def merge(table: pa.Table, rows: Ints, slots: Ints, count: int) -> tuple[Rows, M
 
 
 class RowReader:
-    """Reads a file's rows in the order of the grid, holding only those that a later frame still needs."""
+    """Reads a file's rows in the order of the grid, holding only those that a later frame still needs.
 
-    def __init__(self, source: Source, frame: Ints, on_merge: Callable[[Merge], object] | None = None) -> None:
-        order = np.argsort(frame, kind="stable")
-        self._order = order[np.count_nonzero(frame < 0) :]
+    `log` is told of the rows that are merged, by the `names` of their columns.
+    """
+
+    def __init__(self, source: Source, frame: Ints, log: Log | None = None, names: Sequence[str] = ()) -> None:
+        self._order = np.argsort(frame, kind="stable")[np.count_nonzero(frame < 0) :]
         self._frames = frame[self._order]
-        self._on_merge = on_merge if (np.diff(self._frames) == 0).any() else None
-        self._chunks = source.chunks()
-        self._held, self._first = source.head.slice(0, 0), 0
-        self._offers: deque[tuple[int, pa.Table, Ints]] = deque(maxlen=0 if self._on_merge else None)
+        self._log = log if (np.diff(self._frames) == 0).any() else None
+        self._chunks, self._names, self._decimal = source.chunks(), names, source.dialect.decimal
+        self._held, self._first = source.head[:0], 0
+        self._offered, self._offered_until = Rows(self._held, frame[:0]), 0
 
-    def offer(self, start: int, table: pa.Table, origin: Ints) -> None:
+    def offer(self, start: int, rows: Rows) -> None:
         """Keep what another reader has taken. If the next calls to `take` lag too far, they read the file instead."""
-        if self._offers and start != self._offers[-1][0] + len(self._offers[-1][2]):
-            self._offers.clear()
-        self._offers.append((start, table, origin))
-        while self._offers and (start - self._offers[0][0]) * table.num_columns > _OFFERED_CELLS:
-            self._offers.popleft()
+        if not self._log:  # merged rows are logged only as they are read
+            earlier = self._offered.cut(-_OFFERED_CELLS // rows.table.num_columns)
+            self._offered = Rows.join([earlier, rows]) if start == self._offered_until else rows
+            self._offered_until = start + len(rows.origin)
 
     def take(self, start: int, stop: int) -> Rows:
         """One row for each frame. Calls must move forward."""
-        offers = self._offers
-        while offers and offers[0][0] + len(offers[0][2]) <= start:
-            offers.popleft()
-        if offers and offers[0][0] <= start and stop <= offers[-1][0] + len(offers[-1][2]):
-            (first, *_), tables, origins = zip(*offers, strict=True)
-            span = slice(start - first, stop - first)
-            return Rows(pa.concat_tables(tables)[span], np.concatenate(origins)[span])
+        offered, first = self._offered, self._offered_until - len(self._offered.origin)
+        self._offered = offered.cut(max(stop - first, 0))
+        if first <= start and stop <= self._offered_until:
+            return offered.cut(start - first, stop - first)
         return self._read(start, stop)
 
     def _read(self, start: int, stop: int) -> Rows:
@@ -150,8 +168,9 @@ class RowReader:
         if rows.size == stop - start and (np.diff(frames) == 1).all() and (np.diff(rows) == 1).all():
             return Rows(table, rows)
         (table, origin), repeats = merge(table, rows - least, frames, stop - start)
-        if repeats and self._on_merge:
-            self._on_merge(repeats._replace(frames=repeats.frames + start))
+        if repeats and self._log:
+            for edits in repeats._replace(frames=repeats.frames + start).edits(self._names, self._decimal):
+                self._log(edits)
         return Rows(table, np.where(origin < 0, -1, origin + least))
 
     def _hold(self, low: int, high: int) -> None:

@@ -1,6 +1,5 @@
 """What a format is given to write, and what it must refuse because it could not hold it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,12 +13,9 @@ from banasdr.io import cells
 from banasdr.io.changes import Log, remark
 from banasdr.io.columns import Columns
 from banasdr.io.file import ExportFile
-from banasdr.io.rows import Rows
 from banasdr.io.source import Source
 from banasdr.io.time.grid import Ints
 from banasdr.naming import listing, plural
-
-Put = Callable[[Rows], object]
 
 _INTEGER = r"^(0|-?[1-9]\d{0,17}|[1-8]\d{18})$"
 """One that fits in 64 bits, and would be spelled the same again."""
@@ -54,32 +50,26 @@ class Target:
 
     @cached_property
     def _types(self) -> dict[int, pa.DataType]:
-        source, decimal = self.source, self.source.dialect.decimal
+        source, measured = self.source, set(self.layout.measured)
         text = {k for k, column in enumerate(source.head.columns) if cells.is_text(column)}
-        types = dict.fromkeys(filter(self._only_readings, text & set(self.layout.measured)), pa.float64())
+        fitting = {k: [pa.float64()] for k in text & measured if self._only_readings(k)}
         hexadecimal = {stat.column for stat in self.layout.status if stat.hexadecimal}
-        asked = sorted(text - types.keys() - hexadecimal) if source.format == "text" else []
-        integers, floats, used = set(asked) - set(self.layout.measured), set(asked), set()
+        asked = sorted(text - fitting.keys() - hexadecimal) if source.format == "text" else []
         for table in source.chunks(asked) if asked else ():
             for k, column in zip(asked, table.columns, strict=True):
-                if k in integers or k in floats:
+                if kinds := fitting.get(k, [pa.float64()] if k in measured else [pa.int64(), pa.float64()]):
                     column = pc.ascii_trim_whitespace(pc.unique(column).drop_null())
                     column = column.filter(pc.not_equal(column, source.header.names[k]))  # the header may come again
                     if len(column):
-                        used.add(k)
-                    if not cells.all_match(column, _INTEGER):
-                        integers.discard(k)
-                    if not _are_floats(column, decimal):
-                        floats.discard(k)
-        return types | dict.fromkeys(floats & used, pa.float64()) | dict.fromkeys(integers & used, pa.int64())
+                        fitting[k] = [kind for kind in kinds if _survives(column, kind, source.dialect.decimal)]
+        return {k: kinds[0] for k, kinds in fitting.items() if kinds}
 
     def _only_readings(self, column: int) -> bool:
         """Text in a channel is a marker, which the changes file lists, unless its row or its tag passes through."""
-        long_table, apart = self.file.long_table, self.file.apart
-        if long_table and self.layout is long_table.layout:
-            if long_table.mixed or self.layout.cell_units:
-                return False
-            apart = self.file.apart_of_original
+        long_table = self.file.long_table if self.source is not self.file.source else None
+        if long_table and (long_table.mixed or self.layout.cell_units):
+            return False
+        apart = self.file.apart_of_original if long_table else self.file.apart
         return cells.parse(apart.table.column(column), self.source.dialect.decimal)[1] is None
 
 
@@ -89,15 +79,15 @@ def _is_plain(kind: pa.DataType) -> bool:
     return not (binary or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType))
 
 
-def _are_floats(text: cells.Column, decimal: str) -> bool:
-    """Whether numbers would keep all that these cells say: no leading zero, and no digit past a double's."""
+def _survives(text: cells.Column, kind: pa.DataType, decimal: str) -> bool:
+    """Whether this type would keep all that the cells say: no leading zero, and no digit past a double's."""
+    if kind == pa.int64():
+        return cells.all_match(text, _INTEGER)
     values, words = cells.parse(text, decimal)
     if words is not None or pc.any(pc.match_substring_regex(text, r"^[+-]?0\d+$")).as_py():
         return False
-    digits, kept = (
-        pc.replace_substring_regex(each, r"[eE].*|\D", "") for each in (text, pa.array(values).cast(pa.string()))
-    )
-    digits, kept = (pc.ascii_trim(each, "0") for each in (digits, kept))
+    spellings = text, pa.array(values).cast(pa.string())
+    digits, kept = (pc.ascii_trim(pc.replace_substring_regex(each, r"[eE].*|\D", ""), "0") for each in spellings)
     return not cells.differ(digits, kept).any()
 
 
@@ -137,12 +127,11 @@ class Revision:
         """Whether rows were restored, merged or sorted."""
         return not np.array_equal(self.origin, np.arange(self.source.head.num_rows))
 
-    def changed(self, column: int) -> tuple[Ints, cells.Column]:
-        """The rows of the output in which a column is not what its origin was, and their cells."""
+    def differs(self, column: int) -> np.ndarray:
+        """In which rows of the output a column is not what its origin was."""
         old, new = self.source.head.column(column), self.table.column(column)
         old = old.take(pa.array(self.origin, mask=self.origin < 0)) if self.moved else old
-        rows = np.flatnonzero(cells.differ(old.cast(new.type), new))
-        return rows, new.take(rows)
+        return cells.differ(old.cast(new.type), new)
 
     def spread(self, array: np.ndarray, axis: int, blank: object) -> np.ndarray:
         """A copy of an array that runs along the input's rows, with the output's rows."""

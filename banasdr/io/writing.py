@@ -6,54 +6,36 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from banasdr.errors import InputError
 from banasdr.io.changes import Log, ignore, remark
+from banasdr.io.digits import Floats
 from banasdr.io.export import Export
 from banasdr.io.file import ExportFile, blame
 from banasdr.io.joined import join, joined_file
-from banasdr.io.mending import Written, mend
+from banasdr.io.mending import Mask, Written, mend
 from banasdr.io.paths import PathLike, atomic_path, check_outputs, output_files, output_format, output_suffix, stem
-from banasdr.io.rows import Merge, RowReader, Rows
+from banasdr.io.rows import Put, RowReader, Rows, places_of
 from banasdr.io.source import handler
-from banasdr.io.target import Put, Revision, Target, check_holds
+from banasdr.io.target import Revision, Target, check_holds
 
-
-class _FileWriter:
-    """Mends one file's rows, for an output of some format."""
-
-    def __init__(self, file: ExportFile, kind: str, log: Log) -> None:
-        self.file, self._log = file, log
-        self.rows = RowReader(file.source, file.frame, None if file.long_table else self._merged)
-        self._spelled = kind in ("text", "excel")
-        self._packing = file.source.packing if kind == file.source.format else {}
-
-    def mend(self, start: int, values: NDArray[np.float64], changed: NDArray[np.bool_]) -> tuple[Rows, Written]:
-        with blame(self.file.source.path):
-            table, origin = self.rows.take(start, start + len(values))
-        values, changed = values.T.copy(), np.ascontiguousarray(changed.T)
-        for j in np.flatnonzero(changed.any(axis=1)).tolist():
-            if packing := self._packing.get(self.file.layout.measured[j]):
-                values[j, changed[j]] = packing.nearest(values[j, changed[j]])
-            elif self._spelled:
-                values[j, changed[j]] = self.file.layout.digits(j).round(values[j, changed[j]])
-        table, written = mend(self.file, table, start, origin >= 0, values, changed, self._log)
-        return Rows(table, origin), written
-
-    def _merged(self, merge: Merge) -> None:
-        for edits in merge.edits(self.file.layout.names, self.file.source.dialect.decimal):
-            self._log(edits)
+_LONG_ROWS = 200_000
+"""A long table goes to its format so many rows at a time."""
 
 
 class Writer:
     """Takes the repaired frames of an export in order, in blocks of any length."""
 
-    def __init__(self, export: Export, files: Sequence[_FileWriter], sinks: Sequence[Put]) -> None:
-        self._export, self._files, self._sinks = export, files, sinks
+    def __init__(self, export: Export, kinds: Sequence[str], sinks: Sequence[Put], log: Log) -> None:
+        self._export, self._kinds, self._sinks, self._log = export, kinds, sinks, log
+        self.readers = [
+            RowReader(file.source, file.frame, None if file.long_table else log, file.layout.names)
+            for file in export.files
+        ]
         self.frames = 0
 
-    def write(self, repaired: ArrayLike, changed: ArrayLike) -> NDArray[np.float64]:
+    def write(self, repaired: ArrayLike, changed: ArrayLike) -> Floats:
         """Write the next frames. Only the cells marked in `changed` are taken from `repaired`; NaN empties one.
 
         Returns the numbers that those cells held, markers and invalid readings included, and NaN elsewhere.
@@ -63,20 +45,21 @@ class Writer:
     def put(self, repaired: ArrayLike, changed: ArrayLike) -> Written:
         """As `write`, but tells all that the changed cells held and now hold."""
         values, mask, export = np.asarray(repaired, float), np.asarray(changed, bool), self._export
-        if (
-            not values.shape == mask.shape == (len(values), len(export.channels))
-            or self.frames + len(values) > export.frames
-        ):
+        if not values.shape == mask.shape == (min(len(values), export.frames - self.frames), len(export.channels)):
             raise ValueError(f"blocks of shape {values.shape} and {mask.shape} do not fit the rest of the export")
         whole = Written(np.empty(values.T.shape), np.empty(values.T.shape), {})
         for low in range(0, len(values), export.block_frames):
             block, first, parts = slice(low, low + export.block_frames), 0, []
             start, self.frames = self.frames, self.frames + len(values[block])
-            for writer in self._files:
-                own = slice(first, first := first + len(writer.file.layout.measured))
-                rows, written = writer.mend(start, values[block, own], mask[block, own])
+            for file, kind, reader in zip(export.files, self._kinds, self.readers, strict=True):
+                own = slice(first, first := first + len(file.layout.measured))
+                with blame(file.source.path):
+                    table, origin = reader.take(start, self.frames)
+                fills, marked = values[block, own].T.copy(), np.ascontiguousarray(mask[block, own].T)
+                _round(fills, marked, file, kind)
+                table, written = mend(file, table, start, origin >= 0, fills, marked, self._log)
                 whole.paste(written, own, block)
-                parts.append(rows)
+                parts.append(Rows(table, origin))
             if len(parts) > len(self._sinks):
                 parts = [Rows(join(export, start, [rows.table for rows in parts]), np.arange(start, self.frames))]
             for put, rows in zip(self._sinks, parts, strict=True):
@@ -94,25 +77,24 @@ def open_writer(export: Export, path: PathLike | Sequence[PathLike], log: Log = 
         raise InputError("consecutive files are written only by `banasdr recover FILES -o FOLDER`")
     outputs = _output_paths(export, path)
     joined = len(outputs) < len(export.files)
-    kinds = [output_format(output, own) for output, own in zip(outputs, export.paths, strict=False)]
+    kinds = list(map(output_format, outputs, export.paths)) * (len(export.files) if joined else 1)
     if joined and kinds[0] in ("comtrade", "matlab", "c37118"):
         raise InputError(f"cannot write {outputs[0]}: merged files go to a folder, or to .csv, .parquet, .xlsx or .nc")
+    for file, kind in zip(export.files, kinds, strict=True):
+        with blame(file.source.path):
+            check_holds(file, kind, joined, log)
     with ExitStack() as renames, ExitStack() as handles:
-        files = []
-        for file, kind in zip(export.files, kinds * len(export.files) if joined else kinds, strict=True):
-            with blame(file.source.path):
-                check_holds(file, kind, joined, log)
-            files.append(_FileWriter(file, kind, log))
-            file.writers.append(files[-1].rows)
-            handles.callback(file.writers.remove, files[-1].rows)
         sinks = []
-        for file, output, kind in zip([joined_file(export)] if joined else export.files, outputs, kinds, strict=True):
+        for file, output, kind in zip([joined_file(export)] if joined else export.files, outputs, kinds, strict=False):
             parts = output_files(output, file.source.path)
             scratch = {suffix: renames.enter_context(atomic_path(part)) for suffix, part in parts.items()}
             gridded = kind == "netcdf" != file.source.format
             source, layout = (file.source, file.layout) if gridded else file.original
             sinks.append(handles.enter_context(_sink(Target(file, source, layout, output, scratch, log), kind)))
-        writer = Writer(export, files, sinks)
+        writer = Writer(export, kinds, sinks, log)
+        for file, reader in zip(export.files, writer.readers, strict=True):
+            file.writers.append(reader)
+            handles.callback(file.writers.remove, reader)
         yield writer
         if writer.frames != export.frames:
             raise ValueError(f"only {writer.frames} of {export.frames} frames were written")
@@ -128,57 +110,54 @@ def write(export: Export, repaired: ArrayLike, changed: ArrayLike, path: PathLik
         writer.write(repaired, changed)
 
 
+def _round(values: Floats, changed: Mask, file: ExportFile, kind: str) -> None:
+    """Make the changed values, (channel, frame), what their columns will hold in this format."""
+    for j in np.flatnonzero(changed.any(axis=1)).tolist():
+        if kind == file.source.format and (packing := file.source.packing.get(file.layout.measured[j])):
+            values[j, changed[j]] = packing.nearest(values[j, changed[j]])
+        elif kind in ("text", "excel"):
+            values[j, changed[j]] = file.layout.digits(j).round(values[j, changed[j]])
+
+
 def _output_paths(export: Export, path: PathLike | Sequence[PathLike]) -> list[Path]:
     """Where each file of an export goes. A folder takes them under their own names, and one file takes them all."""
     outputs = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
     if len(outputs) == 1 and outputs[0].is_dir():
         outputs = [outputs[0] / (stem(own) + output_suffix(own)) for own in export.paths]
-    if len(outputs) != 1 and len({output.resolve() for output in outputs}) != len(export.paths):
+    if len(outputs) != 1 and not len(outputs) == len({output.resolve() for output in outputs}) == len(export.paths):
         raise InputError(f"{len(export.paths)} files need as many different outputs, or one, or a folder that exists")
-    check_outputs(
-        [part for pair in zip(outputs, export.paths, strict=False) for part in output_files(*pair).values()],
-        export.paths,
-    )
+    check_outputs([part for parts in map(output_files, outputs, export.paths) for part in parts.values()], export.paths)
     return outputs
 
 
 @contextmanager
 def _sink(target: Target, kind: str) -> Iterator[Put]:
     """Takes a row for each frame, and gives the format every row of the output."""
-    file = target.file
-    if again := file.apart_of_original.headers:
-        target.log(remark("header", "merged", "repeated", f"{again} rows"))
+    file, apart, parts = target.file, target.file.apart_of_original, list[Rows]()
+    if apart.headers:
+        target.log(remark("header", "merged", "repeated", f"{apart.headers} rows"))
     with _format_sink(target, kind) as put:
         if file.long_table is None:
-            frames, placed = np.unique(file.frame if file.apart.rows.size else [], return_index=True)
-            placed, done = np.sort(placed[frames >= 0]), 0
-
-            def with_rows_apart(rows: Rows) -> None:
-                nonlocal done
-                start, done = done, done + len(rows.origin)
-                put(file.apart.among(rows, placed, start == 0, done == file.grid.frames))
-
-            yield with_rows_apart
+            yield apart.among(put, file.frame, file.grid.frames)
             return
-        parts: list[Rows] = []
         yield parts.append
         wide = Rows.join(parts)
         rows = file.long_table.restack(wide.table, file.frame, target.log)
         if target.source is file.source:
             put(wide)
             return
-        rows = file.apart_of_original.among(rows, np.sort(rows.origin[rows.origin >= 0]), True, True)
-        for start in range(0, len(rows.origin), 200_000):
-            put(Rows(rows.table[start : start + 200_000], rows.origin[start : start + 200_000]))
+        put = apart.among(put, places_of(rows.origin, target.source.head.num_rows), len(rows.origin))
+        for start in range(0, len(rows.origin), _LONG_ROWS):
+            put(rows.cut(start, start + _LONG_ROWS))
 
 
 @contextmanager
 def _format_sink(target: Target, kind: str) -> Iterator[Put]:
     """A format that holds more than a table revises a copy of the file. Others take rows as they come."""
-    module = handler(kind)
-    if kind == target.source.format and hasattr(module, "revise") and target.source.path.suffix.lower() != ".xls":
-        parts: list[Rows] = []
+    module, parts = handler(kind), list[Rows]()
+    if hasattr(module, "check"):
         module.check(target)
+    if kind == target.source.format and hasattr(module, "revise") and target.source.path.suffix.lower() != ".xls":
         yield parts.append
         module.revise(target, Revision(target.source, *Rows.join(parts)))
     else:

@@ -285,3 +285,17 @@ def test_comtrade_markers_and_a_date_that_can_only_be_month_first(revision, mark
     analog = "1,Freq,,,Hz,0.001,50,0,-9999,9999"
     data = io.read(save([f"Site,1{revision}", "1,1A,0D", analog, "50", "1", "50,6", start, start, "ASCII"], "in.cfg"))
     assert data.time[0] == np.datetime64("2024-03-14T10:00") and np.flatnonzero(data.isnull()).tolist() == [2]
+
+
+def test_matlab_version_4_is_written_as_itself(tmp_path, fill):
+    scipy.io.savemat(tmp_path / "in.mat", {"t": np.divide(FRAMES, 10), "vm": np.full(6, 1.25)}, format="4")
+    path = fill(io.open_export(tmp_path / "in.mat"), name="out.mat")
+    assert scipy.io.matlab.matfile_version(path)[0] == 0
+    assert scipy.io.loadmat(path)["vm"].ravel().tolist() == [1.25] * 8
+
+
+def test_restored_rows_get_their_durations(tmp_path, fill):
+    data = pd.DataFrame({"time": pd.to_timedelta(np.arange(8) * 40, "ms"), "A:vm": 1.25, "Delay": pd.Timedelta("1s")})
+    data.iloc[FRAMES].to_parquet(tmp_path / "in.parquet", index=False)
+    back = pd.read_parquet(fill(io.open_export(tmp_path / "in.parquet"), name="out.parquet"))
+    pd.testing.assert_frame_equal(back, data)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -14,21 +13,15 @@ import pyarrow.compute as pc
 
 from banasdr.errors import InputError
 from banasdr.io import cells
-from banasdr.io.formats.references import MOST_COLUMNS, MOST_ROWS
-from banasdr.io.formats.workbook import Sheet
+from banasdr.io.formats.workbook import MOST_COLUMNS, MOST_ROWS, Sheet
 from banasdr.io.header import SAMPLE_ROWS, Dialect, decimal_mark, find_header
 from banasdr.io.options import ReadOptions
+from banasdr.io.rows import Put
 from banasdr.io.source import Source, require
+from banasdr.io.target import Revision, Target
 
-if TYPE_CHECKING:
-    from banasdr.io.target import Put, Revision, Target
-
-_TIME_FORMATS = {
-    datetime: "yyyy-mm-dd hh:mm:ss.000",
-    date: "yyyy-mm-dd",
-    time: "hh:mm:ss.000",
-    timedelta: "[h]:mm:ss.000",
-}
+_FORMATS = {datetime: "yyyy-mm-dd hh:mm:ss.000", date: "yyyy-mm-dd", time: "hh:mm:ss.000", timedelta: "[h]:mm:ss.000"}
+_STATES = {"Hidden": "hidden", "VeryHidden": "veryHidden"}
 
 
 def read(path: Path, options: ReadOptions) -> Source:
@@ -44,26 +37,24 @@ def read(path: Path, options: ReadOptions) -> Source:
     table = cells.table_of(_column(column, mark) for column in zip(*data, strict=True))
     notes = (f"the table is on sheet {name!r} (--sheet)",) if len(sheets) > 1 else ()
     other = tuple(f"sheet {each!r}" for each, content in sheets.items() if each != name and content)
-    return Source(
-        path, "excel", header, table, dialect=Dialect(decimal=mark), sheet=name, notes=notes, other_data=other
-    )
+    dialect = Dialect(decimal=mark)
+    return Source(path, "excel", header, table, dialect=dialect, sheet=name, notes=notes, other_data=other)
 
 
-def check(target: "Target") -> None:
+def check(target: Target) -> None:
     file, header = target.file, target.source.header
-    rows = (
-        file.grid.frames * (len(file.long_table.columns) if file.long_table else 1) + file.apart_of_original.rows.size
-    )
+    tags = len(file.long_table.columns) if file.long_table else 1
+    rows = file.grid.frames * tags + file.apart_of_original.rows.size
     if rows + len(header.rows) > MOST_ROWS or len(header.names) > MOST_COLUMNS:
         raise InputError(f"a sheet holds {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns: write .csv or .parquet")
 
 
-def revise(target: "Target", revision: "Revision") -> None:
+def revise(target: Target, revision: Revision) -> None:
     source, layout = target.source, target.layout
     sheet = Sheet(source.path, source.sheet, len(source.header.rows), source.head.num_rows)
     changes: list[dict[int, object]] = [{} for _ in revision.origin]
     for k in range(source.head.num_columns):
-        rows, column = revision.changed(k)
+        column = revision.table.column(k).take(rows := np.flatnonzero(revision.differs(k)))
         values = column.to_pylist()
         # A column that mixes types is text here, but a new cell gets the usual type.
         if cells.is_text(column) and k not in layout.cell_units and (k in layout.measured or not sheet.holds_text(k)):
@@ -74,18 +65,16 @@ def revise(target: "Target", revision: "Revision") -> None:
 
 
 @contextmanager
-def sink(target: "Target") -> Iterator["Put"]:
+def sink(target: Target) -> Iterator[Put]:
     """A new workbook. That of an .xls also has the values of its other sheets."""
-    check(target)
     source, tables, book = target.source, list[pa.Table](), require("openpyxl", "excel").Workbook()
     yield lambda rows: tables.append(target.typed(rows.table))
     columns = [_values(column) for column in pa.concat_tables(tables).columns]
     own, top = source.sheet or "data", len(source.header.rows)
     contents, states = _sheets(source.path) if source.format == "excel" else ({own: list(source.header.rows)}, {})
     # One row of the table shows how each column is formatted.
-    contents[own][top:] = [
-        [next((cell if type(cell) in _TIME_FORMATS else 0 for cell in column if cell), 0) for column in columns]
-    ]
+    example = [next((cell if type(cell) in _FORMATS else 0 for cell in column if cell), 0) for column in columns]
+    contents[own][top:] = [example]
     book.remove(book.active)
     for name, content in contents.items():
         page = book.create_sheet(name)
@@ -94,7 +83,7 @@ def sink(target: "Target") -> Iterator["Put"]:
             for k, value in ((k, value) for k, value in enumerate(line, 1) if value != ""):
                 cell = page.cell(row, k, re.sub(r"[\0-\x08\x0b-\x1f]", " ", value) if isinstance(value, str) else value)
                 cell.data_type = "s" if isinstance(value, str) else cell.data_type  # never a formula
-                cell.number_format = _TIME_FORMATS.get(type(value), "General")
+                cell.number_format = _FORMATS.get(type(value), "General")
     book.active = next(page for page in book if page.sheet_state == "visible")
     book.save(template := io.BytesIO())
     rows = [dict(enumerate(row)) for row in zip(*columns, strict=True)]
@@ -106,14 +95,11 @@ def _sheets(path: Path) -> tuple[dict[str, list[Sequence[object]]], dict[str, st
     calamine = require("python_calamine", "excel")
     with path.open("rb") as file:
         book = calamine.CalamineWorkbook.from_filelike(file)
-    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
-    states = {str(calamine.SheetVisibleEnum.Hidden): "hidden", str(calamine.SheetVisibleEnum.VeryHidden): "veryHidden"}
-    rows = (
-        book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(skip_empty_area=False) for sheet in sheets
-    )
-    return dict(zip((sheet.name for sheet in sheets), rows, strict=True)), {
-        sheet.name: states.get(str(sheet.visible), "visible") for sheet in sheets
-    }
+    rows, states = {}, {}
+    for sheet in (sheet for sheet in book.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet):
+        rows[sheet.name] = book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(skip_empty_area=False)
+        states[sheet.name] = _STATES.get(str(sheet.visible).rpartition(".")[2], "visible")
+    return rows, states
 
 
 def _sample(rows: Sequence[Sequence[object]]) -> list[object]:

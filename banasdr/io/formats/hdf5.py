@@ -8,13 +8,30 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+_LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
+"""The attributes that tie arrays to their dimensions."""
+
 
 @contextmanager
-def revised(source: Path, target: Path) -> Iterator[h5py.File]:
-    """A copy to change. It is held in memory, because HDF5 crashes when a disk is full."""
-    buffer = io.BytesIO(source.read_bytes())
+def revised(source: Path, target: Path, arrays: dict[str, np.ndarray]) -> Iterator[h5py.File]:
+    """A copy to change, which at the end gets `arrays` by their paths.
+
+    It is held in memory, because HDF5 crashes when a disk is full.
+    """
+    buffer, anew = io.BytesIO(source.read_bytes()), {}
     with h5py.File(buffer, "r+") as file:
         yield file
+        for path, values in arrays.items():
+            dataset = file[path]
+            sizes = zip(dataset.maxshape, dataset.shape, values.shape, strict=True)
+            if dataset.shape != values.shape and all(most is None or old == new for most, old, new in sizes):
+                dataset.resize(values.shape)
+            if dataset.shape == values.shape and not _widens(dataset, values):
+                _write(dataset, values)
+            else:
+                anew[path] = _like(dataset, values)
+        if anew:
+            _replace(file, anew)
     target.write_bytes(buffer.getvalue())  # Python 3.12.1 crashes on collecting a view that a traceback holds
 
 
@@ -27,55 +44,26 @@ def datasets(group: h5py.Group, path: str = "") -> Iterator[tuple[str, h5py.Data
             yield f"{path}/{name}", item
 
 
-def store(file: h5py.File, arrays: dict[str, np.ndarray]) -> None:
-    """Replace arrays by their paths. One whose shape is fixed is made anew, and all that referred to it follows."""
-    anew = {}
-    for path, values in arrays.items():
-        dataset = file[path]
-        if dataset.shape != values.shape and all(
-            most is None or old == new
-            for most, old, new in zip(dataset.maxshape, dataset.shape, values.shape, strict=True)
-        ):
-            dataset.resize(values.shape)
-        if dataset.shape == values.shape and not _widens(dataset, values):
-            _write(dataset, values)
-        else:
-            anew[path] = values
-    if not anew:
-        return
+def _replace(file: h5py.File, anew: dict[str, h5py.Dataset]) -> None:
+    """Put arrays in the place of those with these paths. All that referred to one follows."""
     found = dict(datasets(file))
-    paths = {dataset.id: path for path, dataset in found.items()}
+    moved = {found[path].id: new.ref for path, new in anew.items()}
 
-    def named(reference: h5py.Reference) -> object:
-        path = paths.get(h5py.h5r.dereference(reference, file.id)) if reference else None
-        return path if path in anew else reference
+    def follow(reference: h5py.Reference) -> h5py.Reference:
+        return moved.get(h5py.h5r.dereference(reference, file.id), reference) if reference else reference
 
-    links = [
-        (path, name, dataset.attrs.get_id(name).dtype, _map(dataset.attrs[name], named))
-        for path, dataset in found.items()
-        for name in ("DIMENSION_LIST", "REFERENCE_LIST")
-        if name in dataset.attrs
-    ]
-    cells = {
-        path: _map(anew.get(path, dataset)[...], named)
-        for path, dataset in found.items()
-        if h5py.check_ref_dtype(dataset.dtype)
-    }
-    found |= {path: _like(found[path], values) for path, values in anew.items()}
+    for path, old in found.items():
+        new = anew.get(path, old)
+        for name in (name for name in _LINKS if name in old.attrs):
+            new.attrs.create(name, _map(old.attrs[name], follow), dtype=old.attrs.get_id(name).dtype)
+        if h5py.check_ref_dtype(new.dtype):
+            new[...] = _map(new[...], follow)
     for parent in {path.rpartition("/")[0] for path in anew}:
         group = file[parent or "/"]
         for name in list(group):  # all are linked again, to keep their order
-            item = found.get(f"{parent}/{name}") or group[name]
+            item = anew.get(f"{parent}/{name}") or group[name]
             del group[name]
             group[name] = item
-
-    def referred(path: object) -> h5py.Reference:
-        return found[path].ref if isinstance(path, str) else path
-
-    for path, name, dtype, value in links:
-        found[path].attrs.create(name, _map(value, referred), dtype=dtype)
-    for path, value in cells.items():
-        found[path][...] = _map(value, referred)
 
 
 def _widens(dataset: h5py.Dataset, values: np.ndarray) -> bool:
@@ -96,20 +84,14 @@ def _like(old: h5py.Dataset, values: np.ndarray) -> h5py.Dataset:
         properties.set_chunk(tuple(map(min, old.chunks, values.shape)))
     else:
         properties.set_layout(h5py.h5d.CONTIGUOUS)
-    most = tuple(
-        h5py.h5s.UNLIMITED if limit is None else new for limit, new in zip(old.maxshape, values.shape, strict=True)
-    )
-    space = h5py.h5s.create_simple(values.shape, most)
-    new = h5py.Dataset(
-        h5py.h5d.create(
-            old.file.id, None, h5py.h5t.IEEE_F64LE if _widens(old, values) else old.id.get_type(), space, properties
-        )
-    )
+    most = tuple(h5py.h5s.UNLIMITED if limit is None else values.shape[k] for k, limit in enumerate(old.maxshape))
+    kind = h5py.h5t.IEEE_F64LE if _widens(old, values) else old.id.get_type()
+    new = h5py.Dataset(h5py.h5d.create(old.file.id, None, kind, h5py.h5s.create_simple(values.shape, most), properties))
     _write(new, values)
     for name in old.attrs:
         own = old.attrs.get_id(name)
         copy = h5py.h5a.create(new.id, own.name, own.get_type(), own.get_space())
-        if own.shape is not None and name not in ("DIMENSION_LIST", "REFERENCE_LIST"):
+        if own.shape is not None and name not in _LINKS:
             value, kind = np.zeros(own.shape, own.dtype), None if own.dtype.hasobject else own.get_type()
             own.read(value, kind)
             copy.write(value, kind)

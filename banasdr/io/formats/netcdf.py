@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import compress
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +17,10 @@ from banasdr.io.export import labelled
 from banasdr.io.formats.netcdf_variables import Variable, store, variables_of
 from banasdr.io.header import Header, names_time
 from banasdr.io.options import ReadOptions
+from banasdr.io.rows import Put
 from banasdr.io.source import Source
+from banasdr.io.target import Revision, Target
 from banasdr.naming import listing, unique
-
-if TYPE_CHECKING:
-    from banasdr.io.target import Put, Revision, Target
 
 _FACTS = ("unit", "quantity", "station", "terminal")
 _UNDERSTOOD = {"units", "role", "coordinates", "calendar", "_FillValue", "scale_factor", "add_offset", "rate", "zone"}
@@ -37,26 +34,19 @@ def read(path: Path, options: ReadOptions) -> Source:
         used, matrices = {variable.path for variable in chosen}, sum(len(own.axes) == 2 for own in chosen)
         for variable in chosen:
             name, unit = variable.path[1:].replace("/", ":"), "" if variable.epoch else variable.text("units")
-            values, role = _along(variable, dimension, length), variable.text("role")
+            lanes, role = variable.lanes(variable.padded(dimension, length), dimension), variable.text("role")
+            columns += map(variable.column, lanes)
             if len(variable.axes) == 1:
                 heads.append((name, unit, "", ""))
-                columns.append(variable.column(values))
             else:
-                count, across = values.shape[1], next(axis for axis in variable.axes if axis != dimension)
+                count, across = len(lanes), next(axis for axis in variable.axes if axis != dimension)
                 paths = [across, *(f"{across.rpartition('/')[0]}/{key}" for key in _FACTS)]
-                labels, units, quantities, stations, _ = facts = [
-                    _labels(variables.get(each), across, count) for each in paths
-                ]
-                used |= set(compress(paths, facts))
-                for k, label in enumerate(labels or map(str, range(count))):
-                    told = (
-                        units[k] if units else unit,
-                        quantities[k] if quantities else "",
-                        stations[k] if stations else "",
-                    )
-                    heads.append((f"{label}:{name}" if matrices > 1 else label, *told))
-                columns += map(variable.column, values.swapaxes(0, 1))
-                role = "channel" if quantities else ""
+                facts = {path: _labels(variables.get(path), across, count) for path in paths}
+                labels, units, quantities, stations, _ = (facts[path] for path in paths)
+                names = [f"{label}:{name}" if matrices > 1 else label for label in labels or map(str, range(count))]
+                blank = [""] * count
+                heads += zip(names, units or [unit] * count, quantities or blank, stations or blank, strict=False)
+                used, role = used | set(filter(facts.get, facts)), "channel" if quantities else ""
             for k in range(len(packing), len(columns)):
                 packing[k] = Packing(np.dtype(float)) if variable.is_text else variable.packing
                 roles |= {k: role} if role in ("channel", "other", "status") else {}
@@ -72,29 +62,20 @@ def read(path: Path, options: ReadOptions) -> Source:
     )
 
 
-def check(target: "Target") -> None:
-    """Whatever a netCDF file held, it can hold again."""
-
-
-def revise(target: "Target", revision: "Revision") -> None:
-    options, arrays, column = target.file.options, {}, 0
+def revise(target: Target, revision: Revision) -> None:
+    options, arrays = target.file.options, {}
     with variables_of(target.source.path, options.encoding) as (variables, _):
         dimension, length, chosen = _table(variables, options.sheet)
-        for variable in variables.values() if revision.moved else ():
-            if dimension in variable.dimensions:
-                values = np.moveaxis(_along(variable, dimension, length), 0, variable.dimensions.index(dimension))
-                for axis in np.flatnonzero(np.array(variable.dimensions) == dimension).tolist():
-                    values = revision.spread(values, axis, variable.blank)
-                arrays[variable.path] = values
-        for variable in chosen:
-            axis = variable.dimensions.index(dimension)
-            for k in range(1 if len(variable.axes) == 1 else variable.shape[1 - axis]):
-                (rows, changed), column = revision.changed(column), column + 1
-                if rows.size:
-                    if variable.path not in arrays:
-                        arrays[variable.path] = np.moveaxis(_along(variable, dimension, length), 0, axis)
-                    where = rows if len(variable.axes) == 1 else (rows, k)
-                    np.moveaxis(arrays[variable.path], axis, 0)[where] = variable.stored(changed)
+        for own in [own for own in variables.values() if dimension in own.dimensions] if revision.moved else chosen:
+            arrays[own.path] = own.padded(dimension, length)
+            for axis in (k for k, name in enumerate(own.dimensions) if name == dimension and revision.moved):
+                arrays[own.path] = revision.spread(arrays[own.path], axis, own.blank)
+        lanes, changed = [(own, lane) for own in chosen for lane in own.lanes(arrays[own.path], dimension)], set()
+        for k, (own, lane) in enumerate(lanes):
+            if (rows := np.flatnonzero(revision.differs(k))).size:
+                lane[rows] = own.stored(revision.table.column(k).take(rows))
+                changed.add(own.path)
+        arrays = {path: values for path, values in arrays.items() if revision.moved or path in changed}
         fills = {path: variables[path].blank for path, own in arrays.items() if variables[path].needs_fill_value(own)}
     for path in fills:
         target.log(remark(f"{path[1:]}:_FillValue", "rewritten", "format"))
@@ -102,7 +83,7 @@ def revise(target: "Target", revision: "Revision") -> None:
 
 
 @contextmanager
-def sink(target: "Target") -> Iterator["Put"]:
+def sink(target: Target) -> Iterator[Put]:
     """The layout that `banasdr.read` gives, with the other columns as variables along time."""
     tables: list[pa.Table] = []
     yield lambda rows: tables.append(target.typed(rows.table))
@@ -139,22 +120,16 @@ def _table(variables: dict[str, Variable], only: str | None) -> tuple[str, int, 
         for axis, length in zip(own.axes, own.shape, strict=False):
             sizes[axis] += prod(own.shape) * (own in wanted if only else 1)
             lengths[axis] = max(lengths[axis], length)
-    times = {own.path for own in flat if len(own.axes) == 1 and (own.epoch or names_time(own.path.rpartition("/")[2]))}
-    timed = {variables[path].axes[0] for path in times} | {
-        axis for axis in sizes if names_time(axis.rpartition("/")[2])
-    }
+    times = {own.path for own in flat if len(own.axes) == 1 and (own.epoch or _is_time(own.path))}
+    timed = {variables[path].axes[0] for path in times} | set(filter(_is_time, sizes))
     dimension = max(+sizes or sizes, key=lambda axis: (axis in timed, sizes[axis], lengths[axis]))
     paths = {own.path for own in wanted} | times | {dimension}
     chosen = [own for own in flat if dimension in own.axes and own.path in paths]
     return dimension, lengths[dimension], sorted(chosen, key=lambda own: own.path != dimension)
 
 
-def _along(variable: Variable, dimension: str, length: int) -> np.ndarray:
-    """The stored values with time first. A variable may stop short of an unlimited dimension."""
-    values = np.moveaxis(variable.load(), variable.dimensions.index(dimension), 0)
-    if len(values) >= length:
-        return values
-    return np.concatenate([values, np.full((length - len(values), *values.shape[1:]), variable.blank, values.dtype)])
+def _is_time(path: str) -> bool:
+    return names_time(path.rpartition("/")[2])
 
 
 def _labels(variable: Variable | None, dimension: str, count: int) -> list[str]:
@@ -167,12 +142,7 @@ def _labels(variable: Variable | None, dimension: str, count: int) -> list[str]:
 def _attributes(variables: dict[str, Variable], own: dict[str, object]) -> dict[str, str]:
     """Those that no table has a place for."""
     owners = {"": own} | {f"{variable.path[1:]}:": variable.attributes for variable in variables.values()}
-    return {
-        owner + key: _shown(value)
-        for owner, each in owners.items()
-        for key, value in each.items()
-        if key not in _UNDERSTOOD
-    }
+    return {owner + key: _shown(each[key]) for owner, each in owners.items() for key in each if key not in _UNDERSTOOD}
 
 
 def _shown(value: object) -> str:

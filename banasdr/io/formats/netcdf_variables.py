@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import accumulate
 from pathlib import Path
 
 import h5py
@@ -16,14 +17,17 @@ import scipy.io
 from banasdr.errors import InputError
 from banasdr.io import cells
 from banasdr.io.digits import Packing
-from banasdr.io.formats import hdf5, netcdf_classic
-from banasdr.io.formats.netcdf_classic import attributes_of
+from banasdr.io.formats import hdf5
 from banasdr.io.time.grid import NO_TIME, to_nanoseconds
 from banasdr.naming import STATUS_WORDS, words
 
 _INTERNAL = re.compile(r"CLASS|NAME|\w+_LIST|_Netcdf4\w+|_NCProperties|_nc3_strict")
 _DEFAULT_FILL: dict[str, float] = {"i1": -127, "u1": 255, "i2": -32767, "u2": 65535, "i4": 1 - 2**31, "u4": 2**32 - 1}
 _DEFAULT_FILL |= {"i8": 2 - 2**63, "u8": 2**64 - 2, "f4": 9.969209968386869e36, "f8": 9.969209968386869e36}
+_CLASSIC_TYPES = {"i1": 1, "S1": 2, "i2": 3, "i4": 4, "f4": 5, "f8": 6}
+_DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
+
+Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +45,9 @@ class Variable:
 
     def text(self, name: str) -> str:
         value = self.attributes.get(name, "")
-        return (
-            value.decode(self.encoding)
-            if isinstance(value, bytes)
-            else ""
-            if isinstance(value, h5py.Empty)
-            else str(value)
-        )
+        if isinstance(value, bytes):
+            return value.decode(self.encoding)
+        return "" if isinstance(value, h5py.Empty) else str(value)
 
     @property
     def axes(self) -> tuple[str, ...]:
@@ -72,19 +72,29 @@ class Variable:
 
     @cached_property
     def packing(self) -> Packing:
-        dtype = np.dtype(
-            self.dtype.str[1:].replace("i", "u") if self.text("_Unsigned") == "true" else self.dtype.str[1:]
-        )
+        dtype = np.dtype(self.dtype.str[1:].replace("i", "u" if self.text("_Unsigned") == "true" else "i"))
         scale, offset = self._numbers("scale_factor") or [1], self._numbers("add_offset") or [0]
-        limits = self._numbers("valid_range") or (self._numbers("valid_min") or [-np.inf]) + (
-            self._numbers("valid_max") or [np.inf]
-        )
+        low, high = self._numbers("valid_min") or [-np.inf], self._numbers("valid_max") or [np.inf]
+        limits = self._numbers("valid_range") or low + high
         stated = [np.asarray(value).dtype.kind for name, value in self.attributes.items() if name.startswith("valid_")]
         if "f" in stated and dtype.kind != "f":  # then they are in the units of the value, and not of what is stored
             limits = sorted((limit - offset[0]) / scale[0] for limit in limits)
         declared = np.array(self._numbers("_FillValue") + self._numbers("missing_value")).astype(dtype)
         missing = declared[0] if declared.size else np.nan if dtype.kind == "f" else _DEFAULT_FILL[dtype.str[1:]]
         return Packing(dtype, scale[0], offset[0], missing, limits[0], limits[1])
+
+    def padded(self, dimension: str, length: int) -> np.ndarray:
+        """The stored values. A variable may stop short of an unlimited dimension."""
+        values, axis = self.load(), self.dimensions.index(dimension)
+        if self.shape[axis] >= length:
+            return values
+        lacking = (*self.shape[:axis], length - self.shape[axis], *self.shape[axis + 1 :])
+        return np.concatenate([values, np.full(lacking, self.blank, values.dtype)], axis)
+
+    def lanes(self, values: np.ndarray, dimension: str) -> list[np.ndarray]:
+        """A view of its stored values for each column that it gives."""
+        values = np.moveaxis(values, self.dimensions.index(dimension), 0)
+        return [values] if len(self.axes) == 1 else list(values.swapaxes(0, 1))
 
     def column(self, stored: np.ndarray) -> pa.Array:
         """The cells of a vector of stored values."""
@@ -104,20 +114,16 @@ class Variable:
         unit, start = self.epoch
         counts = values if scaled else stored.astype(np.float64 if stored.dtype.kind == "f" else np.int64)
         stamps = to_nanoseconds(counts, unit)
-        return pa.array(
-            stamps + start.value, pa.timestamp("ns", "UTC" if start.tz else None), mask=lost | (stamps == NO_TIME)
-        )
+        kind = pa.timestamp("ns", "UTC" if start.tz else None)
+        return pa.array(stamps + start.value, kind, mask=lost | (stamps == NO_TIME))
 
     def stored(self, column: cells.Column) -> np.ndarray:
         """The way back."""
         if self.is_text:
             texts = [(text or "").encode(self.encoding) for text in column.to_pylist()]
-            letters = len(self.axes) < len(self.shape)
-            return (
-                np.array(texts, f"S{self.shape[-1]}").view("S1").reshape(-1, self.shape[-1])
-                if letters
-                else np.array(texts, object)
-            )
+            if self.axes == self.dimensions:
+                return np.array(texts, object)
+            return np.array(texts, f"S{self.shape[-1]}").view("S1").reshape(-1, self.shape[-1])
         packing, lost = self.packing, cells.truth(column.is_null())
         plain = packing.dtype.kind in "iu" and (packing.scale, packing.offset) == (1, 0)
         if self.epoch is not None:
@@ -148,33 +154,20 @@ class Variable:
         return value.tolist() if value.dtype.kind in "iuf" else []
 
 
-def is_classic(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(3) == b"CDF"
-
-
 @contextmanager
 def variables_of(path: Path, encoding: str) -> Iterator[tuple[dict[str, Variable], dict[str, object]]]:
     """The variables by path, and the file's own attributes."""
-    if is_classic(path):
+    variables = {}
+    if _is_classic(path):
         with scipy.io.netcdf_file(path, mmap=False) as file:
-            found = (
-                Variable(
-                    f"/{name}",
-                    tuple(f"/{each}" for each in own.dimensions),
-                    own.shape,
-                    own.data.dtype,
-                    attributes_of(own),
-                    own.data.copy,
-                    encoding,
-                )
-                for name, own in file.variables.items()
-            )
-            yield {variable.path: variable for variable in found}, attributes_of(file)
+            for key, own in file.variables.items():
+                name, axes, data = f"/{key}", tuple(f"/{each}" for each in own.dimensions), own.data
+                variables[name] = Variable(name, axes, data.shape, data.dtype, _attributes(own), data.copy, encoding)
+            yield variables, _attributes(file)
         return
     with h5py.File(path) as file:
         datasets = dict(hdf5.datasets(file))
-        paths, variables = {dataset.id: name for name, dataset in datasets.items()}, {}
+        paths = {dataset.id: name for name, dataset in datasets.items()}
         for name, dataset in datasets.items():
             keys, shape = list(dataset.attrs), dataset.shape or ()
             dimensions = [f"/{length} long" for length in shape]
@@ -189,15 +182,77 @@ def variables_of(path: Path, encoding: str) -> Iterator[tuple[dict[str, Variable
         yield variables, {key: value for key, value in file.attrs.items() if not _INTERNAL.fullmatch(key)}
 
 
-def store(
-    source: Path, target: Path, arrays: dict[str, np.ndarray], fills: dict[str, np.ndarray], dimension: str, length: int
-) -> None:
+def store(source: Path, target: Path, arrays: Arrays, fills: Arrays, dimension: str, length: int) -> None:
     """A copy of a file in which a dimension has this length, and some variables these values and fill values."""
-    if is_classic(source):
-        arrays, fills = ({path[1:]: own for path, own in each.items()} for each in (arrays, fills))
-        netcdf_classic.store(source, target, arrays, fills, dimension[1:], length)
-    else:
-        with hdf5.revised(source, target) as file:
-            hdf5.store(file, arrays)
-            for path, fill in fills.items():
-                file[path].attrs["_FillValue"] = fill.reshape(1)
+    if _is_classic(source):
+        _store_classic(source, target, arrays, fills, dimension, length)
+        return
+    with hdf5.revised(source, target, arrays) as file:
+        for path, fill in fills.items():
+            file[path].attrs["_FillValue"] = fill.reshape(1)
+
+
+def _is_classic(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(3) == b"CDF"
+
+
+def _attributes(item: object) -> dict[str, object]:
+    return vars(item)["_attributes"]  # SciPy has no public way to list them
+
+
+def _store_classic(source: Path, target: Path, arrays: Arrays, fills: Arrays, dimension: str, length: int) -> None:
+    """SciPy's writer sorts the variables, and spoils a file with a scalar and records."""
+    with scipy.io.netcdf_file(source, mmap=False) as file:
+        version, variables, attributes = int(file.version_byte), dict(file.variables), dict(_attributes(file))
+        sizes = {key: length if size and f"/{key}" == dimension else size or 0 for key, size in file.dimensions.items()}
+    values = {name: np.asarray(arrays.get(f"/{name}", own.data), own.data.dtype) for name, own in variables.items()}
+    along = [name for name, own in variables.items() if own.isrec]
+    count, fixed = len(values[along[0]]) if along else 0, [name for name in variables if name not in along]
+    pieces = {name: _bytes(values[name].reshape(max(count * (name in along), 1), -1)) for name in fixed + along}
+
+    def header(start: int) -> bytes:
+        begins = dict(zip(pieces, accumulate((own.shape[1] for own in pieces.values()), initial=start), strict=False))
+        entries = [
+            _name(name)
+            + _ints(len(own.dimensions), *map(list(sizes).index, own.dimensions))
+            + _attribute_list(_attributes(own) | ({"_FillValue": fills[f"/{name}"]} if f"/{name}" in fills else {}))
+            + _ints(_CLASSIC_TYPES[own.data.dtype.str[1:]], pieces[name].shape[1])
+            + begins[name].to_bytes(4 * version)
+            for name, own in variables.items()
+        ]
+        dimensions = _list(_DIMENSIONS, [_name(name) + _ints(size) for name, size in sizes.items()])
+        return b"CDF%c" % version + _ints(count) + dimensions + _attribute_list(attributes) + _list(_VARIABLES, entries)
+
+    with target.open("wb") as output:
+        output.write(header(len(header(0))))
+        output.writelines(pieces[name].tobytes() for name in fixed)
+        if count:  # a lone variable along the records is not padded
+            output.write((np.hstack([pieces[name] for name in along]) if along[1:] else values[along[0]]).tobytes())
+
+
+def _bytes(rows: np.ndarray) -> np.ndarray:
+    """Each row big-endian, and padded to four bytes."""
+    rows = np.ascontiguousarray(rows, rows.dtype.newbyteorder(">")).view(np.uint8)
+    return np.pad(rows, ((0, 0), (0, -rows.shape[1] % 4)))
+
+
+def _ints(*numbers: int) -> bytes:
+    return np.array(numbers, ">u4").tobytes()
+
+
+def _name(name: str) -> bytes:
+    return _ints(len(name)) + name.encode("latin-1") + bytes(-len(name) % 4)  # SciPy gave a letter for each byte
+
+
+def _list(tag: int, entries: list[bytes]) -> bytes:
+    return _ints(tag if entries else 0, len(entries)) + b"".join(entries)
+
+
+def _attribute_list(attributes: dict[str, object]) -> bytes:
+    entries = []
+    for name, value in attributes.items():
+        items = np.frombuffer(value, "S1") if isinstance(value, bytes) else np.asarray(value).ravel()
+        kind = _CLASSIC_TYPES[items.dtype.str[1:]]
+        entries.append(_name(name) + _ints(kind, items.size) + _bytes(items[None]).tobytes())
+    return _list(_ATTRIBUTES, entries)

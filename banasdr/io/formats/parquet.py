@@ -1,10 +1,9 @@
 """Parquet, in batches. A column's quantity and unit travel in its field's metadata."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +14,12 @@ from banasdr.errors import InputError
 from banasdr.io import cells
 from banasdr.io.header import Header
 from banasdr.io.options import ReadOptions
-from banasdr.io.rows import Rows
+from banasdr.io.rows import Put, Rows
 from banasdr.io.source import Source
-
-if TYPE_CHECKING:
-    from banasdr.io.target import Put, Target
+from banasdr.io.target import Target
 
 CHUNK_CELLS = 1_000_000
+_FACTS = (b"unit", b"quantity", b"station")
 
 
 def read(path: Path, options: ReadOptions) -> Source:
@@ -36,35 +34,22 @@ def read(path: Path, options: ReadOptions) -> Source:
 
 
 def header_of(schema: pa.Schema) -> Header:
-    notes = [field.metadata or {} for field in schema]
-    units, types, stations = (
-        [note.get(key, b"").decode() for note in notes] for key in (b"unit", b"quantity", b"station")
-    )
-    return Header.of(
-        ["" if name.startswith("__index_level_") else name for name in schema.names], units, types, stations
-    )
+    names = ["" if name.startswith("__index_level_") else name for name in schema.names]
+    facts = ([(field.metadata or {}).get(key, b"").decode() for field in schema] for key in _FACTS)
+    return Header.of(names, *facts)
 
 
 @contextmanager
-def sink(target: "Target") -> Iterator["Put"]:
-    same = _Original(target) if target.source.format == "parquet" else None
-    with ExitStack() as stack:
-        writers: list[pq.ParquetWriter] = []
+def sink(target: Target) -> Iterator[Put]:
+    same, measured = _Original(target) if target.source.format == "parquet" else None, set(target.layout.measured)
+    schema, codec = (same.schema, same.codec) if same else (_schema(target), "snappy")
+    # A dictionary of readings that never repeat costs time and saves nothing.
+    plain = [name for k, name in enumerate(schema.names) if k not in measured]
+    with pq.ParquetWriter(target.only, schema, use_dictionary=plain, compression=codec) as writer:
 
         def put(rows: Rows) -> None:
-            table = same.restore(rows) if same else target.typed(rows.table)
-            if not writers:
-                schema, measured = (
-                    same.schema if same else _schema(target, table.schema.types),
-                    set(target.layout.measured),
-                )
-                # A dictionary of readings that never repeat costs time and saves nothing.
-                plain = [name for k, name in enumerate(schema.names) if k not in measured]
-                writer = pq.ParquetWriter(
-                    target.only, schema, use_dictionary=plain, compression=same.codec if same else "snappy"
-                )
-                writers.append(stack.enter_context(writer))
-            writers[0].write_table(pa.Table.from_arrays(table.columns, schema=writers[0].schema))
+            columns = same.restore(rows) if same else target.typed(rows.table).columns
+            writer.write_table(pa.Table.from_arrays(columns, schema=schema))
 
         yield put
 
@@ -72,47 +57,40 @@ def sink(target: "Target") -> Iterator["Put"]:
 class _Original:
     """The types, categories, compression and pandas index of the input."""
 
-    def __init__(self, target: "Target") -> None:
-        frame, layout = target.file.frame, target.layout
+    def __init__(self, target: Target) -> None:
         with pq.ParquetFile(target.source.path) as file:
-            schema, first = file.schema_arrow, next(file.iter_batches(1000))
-            self.codec = (
-                file.metadata.row_group(0).column(0).compression.replace("UNCOMPRESSED", "NONE").removesuffix("_RAW")
-            )
-            about = schema.pandas_metadata or {}
-            labels = [name for name in about.get("index_columns", ()) if isinstance(name, str) and name in schema.names]
-            labels = [
-                name for name in labels if name.startswith("__index") and pa.types.is_integer(schema.field(name).type)
-            ]
-            self._labels = {schema.names.index(name): file.read([name]).column(0).to_numpy() for name in labels}
+            schema, first = file.schema_arrow, next(file.iter_batches(1000)).columns
+            codec = file.metadata.row_group(0).column(0).compression
+            index = (schema.pandas_metadata or {}).get("index_columns", ())
+            self._labels = {
+                k: file.read([field.name]).column(0).to_numpy()
+                for k, field in enumerate(schema)
+                if field.name in index and field.name.startswith("__index") and pa.types.is_integer(field.type)
+            }
+        frame, measured, fields = target.file.frame, set(target.layout.measured), []
         restores = bool(target.file.long_table) or np.unique(frame[frame >= 0]).size < target.file.grid.frames
-        measured, self._frame, self._restored = set(layout.measured), None if target.file.long_table else frame, 0
-        fields = [
-            field.with_nullable(
-                field.nullable
-                or (not pa.types.is_floating(field.type) if k in measured else restores and k not in layout.time)
-            )
-            for k, field in enumerate(schema)
-        ]
-        self.schema, self._done = pa.schema(fields, schema.metadata), 0
-        self._categories = {
-            k: own.dictionary for k, own in enumerate(first.columns) if pa.types.is_dictionary(own.type)
-        }
+        for k, field in enumerate(schema):
+            nulls = not pa.types.is_floating(field.type) if k in measured else restores and k not in target.layout.time
+            fields.append(field.with_nullable(field.nullable or nulls))
+        self.schema = pa.schema(fields, schema.metadata)
+        self.codec = codec.replace("UNCOMPRESSED", "NONE").removesuffix("_RAW")
+        self._categories = {k: own.dictionary for k, own in enumerate(first) if pa.types.is_dictionary(own.type)}
+        self._frame, self._done, self._restored = None if target.file.long_table else frame, 0, 0
 
-    def restore(self, rows: Rows) -> pa.Table:
+    def restore(self, rows: Rows) -> list[cells.Column]:
         columns, absent = rows.table.columns, rows.origin < 0
         for k, labels in self._labels.items() if absent.any() else ():
             columns[k] = cells.replace(columns[k], absent, pa.array(self._new_labels(labels, absent)))
         self._done, self._restored = self._done + len(absent), self._restored + int(absent.sum())
         for k, field in enumerate(self.schema):
             if k in self._categories:
-                column, known = cells.flat(columns[k]).cast(field.type.value_type), self._categories[k]
-                known = pc.unique(pa.concat_arrays([known, column.drop_null()]))
+                column = cells.flat(columns[k]).cast(field.type.value_type)
+                known = pc.unique(pa.concat_arrays([self._categories[k], column.drop_null()]))
                 codes = pc.index_in(column, known).cast(field.type.index_type)
                 columns[k] = pa.DictionaryArray.from_arrays(codes, known, ordered=field.type.ordered)
             elif not field.nullable and pa.types.is_floating(field.type):
                 columns[k] = columns[k].fill_null(np.nan)
-        return cells.table_of(columns)
+        return columns
 
     def _new_labels(self, labels: np.ndarray, absent: np.ndarray) -> np.ndarray:
         """Where the index counts frames, restored rows get the labels that they lost. Otherwise they get new ones."""
@@ -140,8 +118,8 @@ def _chunks(path: Path, skip: int, columns: Sequence[int] | None) -> Iterator[pa
             raise InputError(f"it is damaged: it declares {file.metadata.num_rows:,} rows, but holds {done:,}")
 
 
-def _schema(target: "Target", types: Sequence[pa.DataType]) -> pa.Schema:
-    header, layout = target.source.header, target.layout
+def _schema(target: Target) -> pa.Schema:
+    header, layout, types = target.source.header, target.layout, target.typed(target.source.head[:0]).schema.types
     notes = {k: {"unit": unit} for k, unit in enumerate(header.units) if unit}
     if target.file.long_table is None:
         for k, channel in zip(layout.measured, layout.channels, strict=True):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -21,15 +21,14 @@ from banasdr.errors import InputError
 from banasdr.io import cells
 from banasdr.io.header import COMMENT, SAMPLE_ROWS, Dialect, Header, cell_kind, parse_lines, starts_as
 from banasdr.io.options import ReadOptions
+from banasdr.io.rows import Put
 from banasdr.io.source import Source
-
-if TYPE_CHECKING:
-    from banasdr.io.target import Put, Target
+from banasdr.io.target import Target
 
 CHUNK = 1 << 23
 """Characters in the first chunk, by which a file is judged. The others are a quarter of that, to stay in the cache."""
 _SAMPLE = 1 << 17
-_WIDE, _TAIL = 20, 200
+_TAIL = 200
 _LONGEST_LINE = 1 << 22
 
 
@@ -45,11 +44,10 @@ def read(path: Path, options: ReadOptions, known: Iterable[tuple[Header, Dialect
     mark = "\ufeff" if lines[0].startswith("\ufeff") else ""
     preamble = mark + (dialect.preamble or "").removeprefix("\ufeff")
     dialect = replace(dialect, preamble=preamble, newline=newline, encoding=options.encoding)
-    width, skip = len(header.names), len(dialect.preamble or "")
+    width, skip = len(header.names), len(preamble)
     with _open(path, "rt", options.encoding) as file:
         file.read(skip)
-        text = _next_chunk(file, CHUNK)
-        more = bool(file.read(1))
+        text, more = _next_chunk(file, CHUNK), file.read(1)
     empty = re.search(r"[nN](?<=[,;\t|].)(?i:an|/?a|ull)(?=[,;\t|\n])", text[:_SAMPLE])
     dialect = replace(dialect, empty=empty[0] if empty else None)
     rest = partial(_later_chunks, path, dialect, width, skip + len(text)) if more else None
@@ -57,12 +55,12 @@ def read(path: Path, options: ReadOptions, known: Iterable[tuple[Header, Dialect
     if dialect.decimal == ",":
         notes.append("the decimal mark is a comma")
     _check_end(text, dialect)
-    head = parse_rows(text, dialect, width, None, (dialect.preamble or "").count("\n") + 1)
+    head = parse_rows(text, dialect, width, None, preamble.count("\n") + 1)
     return Source(path, "text", header, head, rest, dialect, notes=tuple(notes))
 
 
 @contextmanager
-def sink(target: "Target") -> Iterator["Put"]:
+def sink(target: Target) -> Iterator[Put]:
     source, path = target.source, target.only
     dialect = source.dialect
     suffix, own = (Path(p.name.lower().removesuffix(".gz")).suffix for p in (path, source.path))
@@ -118,10 +116,8 @@ def _later_chunks(
         line = file.read(skip).count("\n") + 1
         while text := _next_chunk(file, CHUNK // 4):
             _check_end(text, dialect)
-            lines = text.count("\n")
-            first = _first_column(text, lines, dialect.separator, width) if list(columns or ()) == [0] else None
-            yield parse_rows(text, dialect, width, columns, line) if first is None else first
-            line += lines
+            yield parse_rows(text, dialect, width, columns, line)
+            line += text.count("\n")
 
 
 def _check_end(text: str, dialect: Dialect) -> None:
@@ -133,18 +129,6 @@ def _check_end(text: str, dialect: Dialect) -> None:
         decimals, steps = [len(cell.partition(".")[2]) for cell in numbers], abs(np.diff(np.array(numbers, float)))
         if decimals[-1] < min(decimals[:-1]) and steps[-1] > 2 * np.quantile(steps[:-1], 0.9):
             raise InputError(f"it is cut short: its last line ends in {last[-1]}, part of a number; remove that line")
-
-
-def _first_column(text: str, lines: int, separator: str, width: int) -> pa.Table | None:
-    """Of plain, wide rows, without the cost of cutting all their other fields."""
-    if width < _WIDE or separator == " " or '"' in text or text[-1] != "\n":
-        return None
-    if np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord(separator)) != lines * (width - 1):
-        return None
-    rows = text[:-1].split("\n")
-    ends = [row.find(separator) for row in rows]
-    first = pa.array([row[:end] or None for row, end in zip(rows, ends, strict=True)], pa.string())
-    return cells.table_of([first]) if min(ends) >= 0 else None
 
 
 def parse_rows(text: str, dialect: Dialect, width: int, columns: Sequence[int] | None, line: int = 0) -> pa.Table:
