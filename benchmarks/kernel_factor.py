@@ -45,7 +45,7 @@ def forced(truth: pd.DataFrame, lost: np.ndarray) -> dict[str, float]:
         factor = lifting._factor(filled, dark, dark, WINDOW, 60)
         factor = factor._replace(width=factor.width * narrowing, weight=factor.weight * weight * narrowing)
         gaussian = BandedGaussian(dynamics, losses.cells)
-        return lifting.Lifting(factor, lifting.most_probable(filled, losses.cells, gaussian, factor))
+        return factor, lifting.most_probable(filled, losses.cells, gaussian, factor)
 
     def error(chooser) -> float:
         with patch.object(engine, "choose_factor", chooser):

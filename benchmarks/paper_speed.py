@@ -19,11 +19,9 @@ from numpyro.optim import Adam
 
 import banasdr
 from banasdr.inference.paper import model_inputs
-from banasdr.inference.paper.elbo import elbo
-from banasdr.inference.paper.start import padded
-from banasdr.inference.paper.tuned import sweeps
+from banasdr.inference.paper.tuned import padded, sweeps
 from banasdr.models import Data, Hyperparameters, paper_guide, paper_model
-from banasdr.models.mean_field import MeanField
+from banasdr.models.mean_field import MeanField, elbo
 from banasdr.simulate import grid
 
 Curve = list[tuple[float, float]]

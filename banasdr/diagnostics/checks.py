@@ -1,20 +1,32 @@
-"""Predictive checks: do recordings drawn from a model look like the real one?"""
+"""Predictive checks: do recordings drawn from a model, or from the dynamics prior, look like the real one?"""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from banasdr.api import recover
 from banasdr.channels import Channel
 from banasdr.errors import InputError
+from banasdr.flags import CLEARLY_BAD
+from banasdr.inference.dynamics import DynamicsEngine, learn
+from banasdr.inference.dynamics.groups import Group, split
+from banasdr.inference.dynamics.solution import prior_draws
+from banasdr.inference.posterior import Draws, Posterior, Problem
+from banasdr.models.autoregression import Dynamics
 from banasdr.prepare.table import Recording, as_table
 from banasdr.prepare.timeline import Span
 from banasdr.results.result import Result
 from banasdr.selection import Selection, find_channels
 from banasdr.series.angles import continuous, periods, shortest
+from banasdr.series.axes import Trajectories
+from banasdr.series.gaps import interpolate
 
 if TYPE_CHECKING:
+    import xarray as xr
     from matplotlib.figure import Figure
 
 STATISTICS = ("spread", "roughness", "smoothness", "largest step")
@@ -100,3 +112,49 @@ def _statistics(values: np.ndarray) -> np.ndarray:
     steps = steps - steps.mean(axis=-2, keepdims=True)
     smoothness = (steps[..., 1:, :] * steps[..., :-1, :]).mean(axis=-2) / steps.var(axis=-2)
     return np.ma.stack([level.std(axis=-2), steps.std(axis=-2), smoothness, abs(steps).max(axis=-2)]).filled(np.nan)
+
+
+def prior_predictive(
+    data: Recording, count: int = 100, *, member: int = 0, span: Span | None = None, **options: Any
+) -> "Trajectories | xr.DataArray":
+    """Recordings that the dynamics prior expects, (draw, time, channel) in the input's units, as `Result.sample`'s.
+
+    The prior is empirical Bayes: its coefficients, and when it is restless, are learned from `data`. Each draw begins
+    with the first few frames of a window, and then runs on without seeing a reading.
+
+    Args:
+        data: Whatever `recover` takes.
+        member: Which of the priors that the default blends, as `inference.dynamics.learn` lists them. The first
+            ties the channels together, and the last, -1, takes each alone.
+        span: `(start, end)` in the input's time labels.
+        **options: `recover`'s `bad_data`, `protect`, `angles`, `rate` and `seed`.
+    """
+    return recover(data, model=_PriorEngine(member), **options).sample(count, signal=True, span=span)
+
+
+@dataclass(frozen=True)
+class _PriorEngine:
+    """As an engine, the prior gets the same screen, windows, unwrapping and units as the fit that it checks."""
+
+    member: int
+    frames: ClassVar[int] = DynamicsEngine.frames
+
+    def __call__(self, problem: Problem) -> Posterior:
+        readings = np.where(problem.doubt >= CLEARLY_BAD, np.nan, problem.readings)
+        start = interpolate(readings)
+
+        @cache  # windows outside the span are never drawn, and need no learning
+        def learned() -> list[tuple[Group, Dynamics]]:
+            priors = []
+            for group in split(readings, problem.channels):
+                members = learn(readings[:, group.channels], problem.seed)
+                if self.member not in range(-len(members), len(members)):
+                    raise InputError(f"member must be a position among the {len(members)} priors, not {self.member!r}")
+                priors.append((group, members[int(self.member)].dynamics))
+            return priors
+
+        def draw(rng: np.random.Generator, count: int) -> Draws:
+            paths = prior_draws(learned(), start, rng, count)
+            return Draws(paths, paths)
+
+        return Posterior(start, np.ones(start.shape), np.zeros(start.shape[1]), problem.doubt, draw)

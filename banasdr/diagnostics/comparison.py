@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import cycle, islice, product
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +18,13 @@ from banasdr.flags import DOUBTFUL
 from banasdr.inference.posterior import Engine
 from banasdr.prepare.segment import Segment
 from banasdr.prepare.table import Recording
-from banasdr.repair import validation
 from banasdr.repair.engines import Model, make_engine
 from banasdr.repair.settings import Settings
-from banasdr.results.result import Result
+from banasdr.repair.validation import HIDDEN_SHARE, ROOM, Excerpts, failure_groups, fit_without
+from banasdr.repair.whole import WholeRepair
 from banasdr.series import hiding
 from banasdr.series.angles import periods, shortest
+from banasdr.series.axes import Mask
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -122,7 +124,7 @@ def compare(
     if not all(isinstance(count, Integral) and count > 0 for count in (*lengths, rounds)):
         raise InputError(f"lengths and rounds must be whole numbers above zero, not {lengths!r} and {rounds!r}")
     engines = {"straight line": Line(), **_engines(models)}
-    screened = recover(data, model=Line(folds=0), **options)
+    screened = recover(data, model=Line(folds=0), **options).repair
     parts = []
     for trial, (lost, length, segment, hidden) in enumerate(_trials(screened, lengths, rounds)):
         for label, engine in engines.items():
@@ -146,28 +148,18 @@ def _engines(models: Iterable[Model] | Mapping[str, Model | Mapping[str, Any]]) 
     }
 
 
-def _trials(
-    screened: Result[Any], lengths: tuple[int, ...], rounds: int
-) -> Iterator[tuple[str, int, Segment, np.ndarray]]:
+def _trials(screened: WholeRepair, lengths: tuple[int, ...], rounds: int) -> Iterator[tuple[str, int, Segment, Mask]]:
     """Excerpts with blocks to hide, cut as `Result.validate` cuts them."""
-    excerpts = validation.Excerpts.of(screened.repair)
-    rng = np.random.default_rng(screened.settings.seed)
-    for lost, groups in validation.failure_groups(screened.settings).items():
-        for length in lengths:
-            roomy = [segment for segment in excerpts.segments if len(segment.values) >= validation.ROOM * length]
-            for turn in range(rounds if roomy else 0):
-                segment = roomy[turn % len(roomy)]
-                yield (
-                    lost,
-                    length,
-                    segment,
-                    hiding.blocks(segment.values.shape, groups, length, validation.HIDDEN_SHARE, rng),
-                )
+    excerpts, rng = Excerpts.of(screened), np.random.default_rng(screened.settings.seed)
+    for (lost, groups), length in product(failure_groups(screened.settings).items(), lengths):
+        roomy = [segment for segment in excerpts.segments if len(segment.values) >= ROOM * length]
+        for segment in islice(cycle(roomy), rounds):
+            yield lost, length, segment, hiding.blocks(segment.values.shape, groups, length, HIDDEN_SHARE, rng)
 
 
 def _forecasts(segment: Segment, hidden: np.ndarray, settings: Settings) -> pd.DataFrame:
     """The scores of each hidden cell that had a good reading. A model that fails stops the comparison."""
-    estimate = validation.fit_without(hidden, segment, settings)
+    estimate = fit_without(hidden, segment, settings)
     if estimate.fit.error is not None:
         raise estimate.fit.error
     row, column = np.nonzero(hidden & ~np.isnan(segment.values) & (segment.doubt < DOUBTFUL) & (estimate.fit.scale > 0))

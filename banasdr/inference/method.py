@@ -1,15 +1,13 @@
 """An engine that is tuned on held-out gaps and takes its error bar from them: the comparison methods, sparse PPCA."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from banasdr.errors import InputError
 from banasdr.flags import CLEARLY_BAD
-from banasdr.inference.posterior import FitTrace, LeftOut, Posterior, Problem, independent_draws
+from banasdr.inference.posterior import FitTrace, LeftOut, Posterior, Problem, check_options, independent_draws
 from banasdr.series import hiding
 from banasdr.series.gaps import Bridges, interpolate
 from banasdr.series.runs import longest_blackout
@@ -43,11 +41,7 @@ class Method:
     robust: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        for option in fields(self):
-            value, real = getattr(self, option.name), option.name in ("tol", "width")
-            allowed = isinstance(value, Real if real else Integral) and float(value) > -(option.name == "folds")
-            if value is not option.default and not allowed:
-                raise InputError(f"{option.name} must be a positive {'' if real else 'whole '}number, not {value!r}")
+        check_options(self, may_be_zero=("folds",))
 
     def candidates(self, gap: int) -> list[Options]:
         """Six settings, which is every method's budget, for data that lose up to `gap` whole frames in a row."""
@@ -73,11 +67,8 @@ class Method:
             return fixed.complete(shown, ~problem.trusted & ~np.isnan(shown), options["window"], options["rank"])
 
         settings = self._settings(lost)
-        trials = [[run(options, hidden) for hidden in folds] for options in settings]
-        errors = [
-            sum(abs(fit.mean - readings)[hidden].sum() for fit, hidden in zip(fits, folds, strict=True))
-            for fits in trials
-        ]
+        trials = [[(run(options, hidden), hidden) for hidden in folds] for options in settings]
+        errors = [sum(abs(fit.mean - readings)[hidden].sum() for fit, hidden in fits) for fits in trials]
         best = int(np.nan_to_num(errors, nan=np.inf).argmin()) if folds else len(settings) * 2 // 3
         fit = run(settings[best], np.zeros_like(lost))
 
@@ -86,7 +77,7 @@ class Method:
         noise = np.maximum(_channel_mean((fit.mean - readings) ** 2, ~(lost | bad)), 1e-12)
         # The error that the method does not own up to is taken to grow with the distance from a reading.
         excess, reach = np.zeros((2, lost.shape[1]))
-        for trial, hidden in zip(trials[best], folds, strict=True):
+        for trial, hidden in trials[best]:
             excess += _channel_mean((trial.mean - readings) ** 2 - trial.variance - noise, hidden)
             reach += _channel_mean(Bridges.over(~(lost | hidden)).distance, hidden)
         growth = np.where(reach > 0, excess / np.maximum(reach, 1), excess.sum() / max(reach.sum(), 1)).clip(min=0)
@@ -100,9 +91,7 @@ class Method:
         gap = longest_blackout(lost)
         settings: list[Options] = []
         for candidate in self.candidates(gap):
-            options = {
-                name: value if getattr(self, name) is None else getattr(self, name) for name, value in candidate.items()
-            }
+            options = candidate | {name: given for name in candidate if (given := getattr(self, name)) is not None}
             options["window"] = max(1, min(options["window"], len(lost) // 2))
             if options not in settings:
                 settings.append(options)

@@ -1,12 +1,14 @@
 """What every engine takes and returns. Arrays are in standardised units."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from typing import Any, NamedTuple, Protocol, get_args
 
 import numpy as np
 
 from banasdr.channels import Channel
+from banasdr.errors import InputError, check_count
 from banasdr.series.axes import Mask, PerChannel, PerFrame, Trajectories, Values
 
 
@@ -37,10 +39,8 @@ class Problem:
     def of(cls, readings: np.ndarray, seed: int = 0) -> "Problem":
         """Unlabelled readings that are already standardised, and all trusted."""
         shape, width = readings.shape, readings.shape[1]
-        channels = tuple(Channel(str(index)) for index in range(width))
-        return cls(
-            readings, np.zeros(shape), np.ones(shape, bool), channels, np.zeros(width), np.ones(width), seed=seed
-        )
+        channels, trusted = tuple(Channel(str(index)) for index in range(width)), np.ones(shape, bool)
+        return cls(readings, np.zeros(shape), trusted, channels, np.zeros(width), np.ones(width), seed=seed)
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,21 @@ class Engine(Protocol):
         """The length of window that it fits best. Longer recordings are cut to about this."""
 
     def __call__(self, problem: Problem) -> Posterior: ...
+
+
+def check_options(engine: Any, may_be_zero: tuple[str, ...] = ()) -> None:
+    """Each field that is declared an int, a float or a bool must be a count, a positive number or a switch."""
+    for option in fields(engine):
+        name, value, kinds = option.name, getattr(engine, option.name), get_args(option.type) or (option.type,)
+        if value is option.default:
+            continue
+        zero = name in may_be_zero
+        if int in kinds:
+            check_count(name, value, least=0 if zero else 1)
+        elif float in kinds and not (isinstance(value, Real) and (0 < float(value) < np.inf or (zero and value == 0))):
+            raise InputError(f"{name} must be {'a number, 0 or more' if zero else 'a positive number'}, not {value!r}")
+        elif bool in kinds and value not in (True, False):
+            raise InputError(f"{name} must be True or False, not {value!r}")
 
 
 def independent_draws(

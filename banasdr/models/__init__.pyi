@@ -1,9 +1,9 @@
 from .dynamics import dynamics_guide as dynamics_guide
 from .dynamics import dynamics_model as dynamics_model
 from .dynamics import dynamics_signal as dynamics_signal
-from .guide import paper_guide as paper_guide
 from .inputs import Data as Data
 from .inputs import Hyperparameters as Hyperparameters
+from .mean_field import paper_guide as paper_guide
 from .paper import cells as cells
 from .paper import gaussian_noise as gaussian_noise
 from .paper import lifted_low_rank as lifted_low_rank

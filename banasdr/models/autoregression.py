@@ -13,12 +13,9 @@ RIDGE = 1e-9
 class Dynamics(NamedTuple):
     """weights[t] * (Σₖ taps[k] y[t - k] - offset) is standard normal, independently in each frame t."""
 
-    taps: Array
-    """(lags + 1, innovation, channel)"""
-    offset: Array
-    """(innovation,)"""
-    weights: Array
-    """(time, innovation): one over the innovation's standard deviation. Small during an event."""
+    taps: Array  # (lags + 1, innovation, channel)
+    offset: Array  # (innovation,)
+    weights: Array  # (time, innovation): one over the innovation's standard deviation. Small during an event.
 
     @property
     def lags(self) -> int:
@@ -35,6 +32,26 @@ class Lifted(NamedTuple):
     width: float
     weight: float
     ridge: float
+
+
+class Whitened(NamedTuple):
+    """The default's posterior as a linear function of standard normals, in shapes that JAX can scan over.
+
+    The lost cells are `mean`, plus `scale` times a banded Gaussian, plus `moves` times standard normals.
+    That Gaussian's precision is L Lᵀ, and Lᵀ is cut into square blocks that are at least as wide as its band.
+    """
+
+    mean: Array  # (time, channel), with the good readings as they are
+    cells: Array  # (row,): the cell of the flattened signal that each row moves
+    scale: Array  # (row,): zero for a row that moves none
+    inverse: Array  # (block, row, row): of each block on the diagonal of Lᵀ
+    coupling: Array  # (block, row, row): the block to its right
+    moves: Array  # (row, direction): errors that last
+
+    @property
+    def size(self) -> int:
+        """How many standard normals make one signal."""
+        return sum(self.moves.shape)
 
 
 def with_history(y: Array, lags: int) -> Array:

@@ -12,11 +12,10 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from banasdr.models.autoregression import RIDGE, Dynamics, Lifted, innovations
+from banasdr.models.autoregression import RIDGE, Dynamics, Lifted, Whitened, innovations
 from banasdr.models.hankel import Array, hankel
 from banasdr.models.inputs import Data, Hyperparameters
 from banasdr.models.kernels import collapsed_factor
-from banasdr.models.whitening import Whitened
 
 SHOCKS = "shocks"
 """The site by which a model is known to hold the default."""

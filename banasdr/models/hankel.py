@@ -1,4 +1,4 @@
-"""The Hankel operator (3), for NumPy and JAX arrays. Time runs down the rows, so a Hankel column is a row here."""
+"""The Hankel operator (3), for NumPy and JAX arrays, and a truncated SVD. A Hankel column is a row here."""
 
 from typing import Any
 
@@ -38,3 +38,18 @@ def hankel_gram(gram: np.ndarray, window: int) -> np.ndarray:
     """The inner products of Hankel columns from those of frames (10): Σ_p gram[i + p, j + p]."""
     size = len(gram) - window + 1
     return np.einsum("ppij->ij", np.lib.stride_tricks.sliding_window_view(gram, (size, size)))
+
+
+def refine_directions(matrix: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One step of subspace iteration: better right singular vectors, as columns, and their singular values."""
+    left = np.linalg.qr(matrix @ directions)[0]
+    directions, values, _ = np.linalg.svd(matrix.T @ left, full_matrices=False)
+    return directions, values
+
+
+def leading_directions(matrix: np.ndarray, rank: int) -> np.ndarray:
+    """The first `rank` right singular vectors, as columns, or all of them if there are fewer."""
+    directions = np.random.default_rng(0).standard_normal((matrix.shape[1], rank + 5))
+    for _ in range(3):
+        directions = refine_directions(matrix, directions)[0]
+    return directions[:, :rank]

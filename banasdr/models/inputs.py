@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 
 from banasdr.channels import Channel
+from banasdr.models.autoregression import Whitened
 from banasdr.models.hankel import Array
 from banasdr.models.kernels import Kernel, gaussian
-from banasdr.models.whitening import Whitened
 
 
 @jax.tree_util.register_static
@@ -54,30 +54,18 @@ class Data(NamedTuple):
 class Hyperparameters:
     """The constants of (13)-(20). `banasdr.inference.paper.PaperEngine` has their defaults."""
 
-    kept: Array
-    """(K,): false for an atom that has been pruned."""
-    width: Array
-    """c."""
-    weight: Array
-    """γε."""
-    reading_weight: Array
-    """ω, how many times a reading counts. The factor counts a cell once for each of its n2 copies in X."""
-    signal_precision: Array
-    """γx."""
-    atom_precision: Array
-    """γu."""
-    coefficient_precision: Array
-    """γv."""
-    noise_shape: Array
-    """e0."""
-    noise_rate: Array
-    """f0, for each channel."""
-    error_shape: Array
-    """g0."""
-    error_rate: Array
-    """h0."""
-    window: int = field(metadata={"static": True})
-    """n2."""
+    kept: Array  # (K,): false for an atom that has been pruned
+    width: Array  # c
+    weight: Array  # γε
+    reading_weight: Array  # ω, how many times a reading counts: the factor counts each of a cell's n2 copies in X
+    signal_precision: Array  # γx
+    atom_precision: Array  # γu
+    coefficient_precision: Array  # γv
+    noise_shape: Array  # e0
+    noise_rate: Array  # f0, for each channel
+    error_shape: Array  # g0
+    error_rate: Array  # h0
+    window: int = field(metadata={"static": True})  # n2
     kernel: Kernel = field(default=gaussian, metadata={"static": True})
     bad_data: bool = field(default=True, metadata={"static": True})
     """False leaves out E and β: the missing-only mode."""

@@ -92,7 +92,7 @@ def collapsed_factor(
     `ridge` is γv / γε. The integral also leaves `collapsed_volume`, which depends on the atoms alone.
     """
     own = kernel(columns[:, None], columns[:, None], width)[:, 0, 0]
-    return -weight / 2 * (own - _collapse(columns, atoms, width, ridge, kernel, kept)[0].sum(-1))
+    return -weight / 2 * (own - _collapse(columns, atoms, width, ridge, kernel, kept).sum(-1))
 
 
 def collapsed_volume(atoms: Array, width: Array, ridge: Array, kernel: Kernel, kept: Array) -> Array:
@@ -101,22 +101,18 @@ def collapsed_volume(atoms: Array, width: Array, ridge: Array, kernel: Kernel, k
     return -xp.linalg.slogdet(kernel(atoms, atoms, width) * xp.outer(kept, kept) / ridge + xp.eye(len(atoms)))[1] / 2
 
 
-def collapsed_factor_and_gradients(
+def collapsed_factor_and_gradient(
     columns: Array, atoms: Array, width: Array, weight: Array, ridge: Array = 1e-6
-) -> tuple[Array, Array, Array]:
-    """The Gaussian `collapsed_factor`, summed, and its gradients in the columns and the atoms. It needs no JAX."""
-    pull, coefficients, gram = _collapse(columns, atoms, width, ridge)
-    push = coefficients.T @ coefficients * gram
-    by_column = pull @ atoms - pull.sum(1)[:, None] * columns
-    by_atom = pull.T @ columns - push @ atoms + (push.sum(0) - pull.sum(0))[:, None] * atoms
-    return -weight / 2 * (len(columns) - pull.sum()), weight / width * by_column, weight / width * by_atom
+) -> tuple[Array, Array]:
+    """The Gaussian `collapsed_factor`, summed, and its gradient in the columns. It needs no JAX."""
+    pull = _collapse(columns, atoms, width, ridge)
+    return -weight / 2 * (len(columns) - pull.sum()), weight / width * (pull @ atoms - pull.sum(1)[:, None] * columns)
 
 
 def _collapse(
     columns: Array, atoms: Array, width: Array, ridge: Array, kernel: Kernel = gaussian, kept: Array = True
-) -> tuple[Array, Array, Array]:
-    """vₖ k(x, uₖ) for each column and atom, at the best coefficients; those coefficients; and K(U, U)."""
+) -> Array:
+    """vₖ k(x, uₖ) for each column and atom, at the best coefficients."""
     xp = columns.__array_namespace__()
     cross, gram = kernel(columns, atoms, width) * kept, (kernel(atoms, atoms, width) * kept).T * kept
-    coefficients = xp.linalg.solve(gram + ridge * xp.eye(len(atoms)), cross.T).T
-    return coefficients * cross, coefficients, gram
+    return xp.linalg.solve(gram + ridge * xp.eye(len(atoms)), cross.T).T * cross

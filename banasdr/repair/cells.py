@@ -31,9 +31,9 @@ class RepairedCells:
     """The fitted windows that own any of these cells."""
 
     @classmethod
-    def blank(cls, values: np.ndarray) -> "RepairedCells":
-        segment = Segment(0, values, np.empty(values.shape, np.uint8), np.empty(values.shape, np.float32))
-        return cls(segment, fits=[], **{name: np.empty(values.shape, kind) for name, kind in ARRAYS.items()})
+    def blank(cls, shape: tuple[int, int]) -> "RepairedCells":
+        segment = Segment(0, np.empty(shape), np.empty(shape, np.uint8), np.empty(shape, np.float32))
+        return cls(segment, fits=[], **{name: np.empty(shape, kind) for name, kind in ARRAYS.items()})
 
     @classmethod
     def join(cls, parts: Sequence["RepairedCells"]) -> "RepairedCells":

@@ -80,13 +80,7 @@ class Request(NamedTuple):
 
 
 def for_windows(
-    task: Callable[..., Answer],
-    repair: WholeRepair,
-    wanted: Mask,
-    frames: range,
-    count: int,
-    seed: int | None,
-    *arguments: object,
+    task: Callable[[Request], Answer], repair: WholeRepair, wanted: Mask, frames: range, count: int, seed: int | None
 ) -> Iterator[Answer]:
     """`task` of a request for each window: for the cells of `frames` that are `wanted`, and that have an estimate."""
     cells, seed = repair.cells, repair.settings.seed if seed is None else seed
@@ -100,7 +94,7 @@ def for_windows(
         if len(row):
             at, seen = (row + shared.start, channel), (window, repair.seen_by(window), repair.settings)
             request = Request(*seen, at, cells.mean[at], cells.std[at], fit, count, seed, repair.only_estimate)
-            tasks.append((None, (request, *arguments)))
+            tasks.append((None, (request,)))
     return (answer for _, answer in repair.workers().map(task, tasks, depth=2))
 
 

@@ -1,11 +1,12 @@
-"""From `model=` to an engine. Each is imported only when it is asked for."""
+"""From `model=` to an engine. Those that need SciPy or JAX are imported only when they are asked for."""
 
 import dataclasses
 import json
 from collections.abc import Callable
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any, TypeAlias
 
+from banasdr.baselines import METHODS
 from banasdr.errors import InputError
 from banasdr.inference.posterior import Engine
 
@@ -13,9 +14,9 @@ Model: TypeAlias = str | Engine | Callable[..., object]
 """A name, an engine, or a NumPyro model."""
 
 _HOMES = {
-    "dynamics": ("banasdr.inference.dynamics", "DynamicsEngine"),
-    "paper": ("banasdr.inference.paper", "PaperEngine"),
-    "sparse-ppca": ("banasdr.inference.sparse_ppca", "SparsePPCAEngine"),
+    "dynamics": "banasdr.inference.dynamics:DynamicsEngine",
+    "paper": "banasdr.inference.paper:PaperEngine",
+    "sparse-ppca": "banasdr.inference.sparse_ppca:SparsePPCAEngine",
 }
 
 
@@ -41,11 +42,8 @@ def make_engine(model: Model = "dynamics", **options: Any) -> Engine:
 def record_engine(engine: Engine) -> dict[str, Any]:
     """The engine as JSON. It is `portable` if `make_engine` can build it again from that alone."""
     kind = type(engine)
-    name = next((name for name, home in _HOMES.items() if kind.__name__ == home[1] and kind is _named(name)), None)
-    if kind.__module__.startswith("banasdr.baselines"):
-        name = next(
-            (name for name, method in import_module("banasdr.baselines").METHODS.items() if kind is method), None
-        )
+    likely = [name for name, home in _HOMES.items() if home.endswith(f":{kind.__name__}")]  # no other need be imported
+    name = next((name for name in (*likely, *METHODS) if kind is _named(name)), None)
     defaults = _options(kind()) if name else {}
     options = {key: value for key, value in _options(engine).items() if repr(value) != repr(defaults.get(key, ...))}
     plain = json.loads(json.dumps(options, default=lambda value: getattr(value, "__qualname__", repr(value))))
@@ -54,12 +52,10 @@ def record_engine(engine: Engine) -> dict[str, Any]:
 
 def _named(name: str) -> Any:
     if name in _HOMES:
-        module, kind = _HOMES[name]
-        return getattr(import_module(module), kind)
-    methods = import_module("banasdr.baselines").METHODS
-    if name not in methods:
-        raise InputError(f"there is no model {name!r}: choose from {', '.join([*_HOMES, *methods])}")
-    return methods[name]
+        return resolve_name(_HOMES[name])
+    if name not in METHODS:
+        raise InputError(f"there is no model {name!r}: choose from {', '.join([*_HOMES, *METHODS])}")
+    return METHODS[name]
 
 
 def _options(engine: object) -> dict[str, Any]:

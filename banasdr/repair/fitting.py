@@ -2,21 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
+from numpy.random import Generator
 from threadpoolctl import ThreadpoolController
 
 from banasdr.defaults import MIN_READINGS
 from banasdr.errors import FitError
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL
-from banasdr.inference.posterior import Draws, FitTrace, Posterior, Problem
+from banasdr.inference.posterior import Draws, Engine, FitTrace, Posterior, Problem
 from banasdr.prepare.discrete import fill_discrete, find_discrete
 from banasdr.prepare.health import find_sick
 from banasdr.prepare.screen import vetoed
 from banasdr.prepare.segment import Segment
-from banasdr.repair.doubts import allowance, turn_back
-from banasdr.repair.power import PowerBalance
+from banasdr.repair.adjusting import PowerBalance, allowance, turn_back
 from banasdr.repair.settings import Settings
 from banasdr.repair.windows import Window
 from banasdr.series.angles import periods, unwrap, wrap
@@ -53,7 +53,7 @@ class Estimate:
     bad_probability: np.ndarray
     posterior: Posterior | None = None
     """The engine's own, over the window's span and the channels that vary."""
-    deviations: Callable[[np.random.Generator, Draws | None, int, np.ndarray, np.ndarray], Draws] | None = None
+    deviations: Callable[[Generator, Draws | None, int, np.ndarray, np.ndarray], Draws] | None = None
     """Given draws of that, or else a count, and frames and channels: those cells, (draw, cell), less `mean`."""
 
 
@@ -74,14 +74,14 @@ def _fit_once(
     window: Window, segment: Segment, settings: Settings, judges: bool, screened: bool, keep_draws: bool
 ) -> tuple[Estimate, np.ndarray]:
     """The estimate, and the probability that each reading of the segment is bad."""
-    ruled = segment.ruled()
+    ruled, channels = segment.ruled(), settings.channels
     values = np.where(ruled & (segment.doubt >= CLEARLY_BAD), np.nan, segment.values)
     good = ~np.isnan(values) & (ruled | (segment.doubt < DOUBTFUL))
-    low = unwrap(values, good, settings.channels, settings.rate)
+    low = unwrap(values, good, channels, settings.rate)
     centre, scale, least = _moments(values, good)
-    discrete = find_discrete(values, settings.channels)
+    discrete = find_discrete(values, channels)
     scale[discrete] = 0
-    magnitude = np.array([channel.quantity in ("vm", "im") for channel in settings.channels])
+    magnitude = np.array([channel.quantity in ("vm", "im") for channel in channels])
     fit = Fit(scale, 0 * scale, np.where(magnitude & (least >= 0), 0, -np.inf), low)
 
     live, probability, posterior = scale > 0, segment.doubt.copy(), None
@@ -92,8 +92,10 @@ def _fit_once(
             shown = np.where(doubted, np.nan, values) if doubted.any() else values
             doubt = np.where(trusted | doubted, 0, segment.doubt)
             shuns = getattr(settings.engine, "shuns", False) and settings.bad_data != "off"
-            sick = find_sick(segment, settings.channels, settings.rate) if shuns else frozenset()
-            posterior = _run(shown, doubt, trusted, centre, scale, settings, window, screened, sick)
+            sick = find_sick(segment, channels, settings.rate) if shuns else frozenset()
+            seed = (settings.seed + window.core.start) % 2**31
+            raw = Problem(shown, doubt, trusted, channels, centre, scale, settings.rate, seed, screened, sick=sick)
+            posterior = _run(settings.engine, raw)
     except Exception as error:
         fit = replace(fit, trace=FitTrace(converged=False), error=error)
     # A constant channel is its own estimate, and never reaches the engine.
@@ -105,27 +107,40 @@ def _fit_once(
         std[:, live] = np.sqrt(posterior.variance) * scale[live]
         probability[:, live] = np.where((trusted | doubted)[:, live], probability[:, live], posterior.bad_probability)
         if (proposed := (probability >= CLEARLY_BAD) & (segment.doubt < CLEARLY_BAD)).any():
-            probability[proposed] = vetoed(segment.values, settings.channels, probability)[proposed]
+            probability[proposed] = vetoed(segment.values, channels, probability)[proposed]
         fit.noise[live] = np.sqrt(posterior.noise_variance) * scale[live]
         fit = replace(fit, degrees_of_freedom=posterior.degrees_of_freedom, trace=posterior.trace)
-        posterior = posterior if keep_draws else None
+        posterior = posterior if keep_draws else None  # to free its memory
 
-    balance = PowerBalance(values, ~np.isnan(values) & (probability < CLEARLY_BAD), std, settings.channels)
+    balance = PowerBalance(values, ~np.isnan(values) & (probability < CLEARLY_BAD), std, channels)
     shift, spread = allowance(replace(segment, doubt=probability), values, mean)
     spread[:, discrete] = 0
     mean, std = np.maximum(balance.settle(mean + shift), fit.floor), np.hypot(balance.narrow(std), spread)
-    leads = turn_back(segment, settings.channels, mean, std)
+    leads = turn_back(segment, channels, mean, std)
     if discrete.any():
-        words = np.array([channel.is_status for channel in settings.channels])
+        words = np.array([channel.is_status for channel in channels])
         mean[:, discrete] = fill_discrete(np.where(probability < CLEARLY_BAD, values, np.nan)[:, discrete])
         mean[:, words] = values[:, words]  # no STAT word is made up
         std[:, discrete] = 0 * mean[:, discrete]
+
+    def deviations(rng: Generator, draws: Draws | None, count: int, frames: np.ndarray, columns: np.ndarray) -> Draws:
+        if posterior is None:
+            return Draws(*np.zeros((2, count, len(frames))))
+        with _threads(Draws).limit(limits=1, user_api="blas"):
+            draws = draws or posterior.draw(rng, count)
+        place, rows = np.cumsum(live) - 1, frames - segment.start  # a constant takes a neighbour's place, times zero
+        columns = leads[rows, columns]
+        doubt = spread[rows, columns] * rng.standard_normal((count, len(scale)))[:, columns] if spread.any() else 0
+        at = rows, place[columns]
+        signal, readings = ((part[:, *at] - posterior.mean[at]) * scale[columns] for part in draws)
+        if balance.laws:
+            whole = balance.settle(mean + (draws.readings - posterior.mean)[..., place] * scale)
+            readings = whole[:, rows, columns] - mean[rows, columns]
+        return Draws(signal + doubt, readings + doubt)
+
     reach = slice(window.reach.start - segment.start, window.reach.stop - segment.start)
-    deviations = (
-        partial(_deviations, posterior, scale, mean, balance, spread, leads, segment.start) if keep_draws else None
-    )
-    wrapped = wrap(mean[reach].copy(), low, periods(settings.channels))
-    return Estimate(fit, wrapped, std[reach], probability[reach], posterior, deviations), probability
+    estimate = Estimate(fit, wrap(mean[reach].copy(), low, periods(channels)), std[reach], probability[reach])
+    return replace(estimate, posterior=posterior, deviations=deviations) if keep_draws else estimate, probability
 
 
 def _moments(values: np.ndarray, good: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -141,68 +156,24 @@ def _moments(values: np.ndarray, good: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return least + middle * spread, np.sqrt(variance) * spread, least
 
 
-def _run(
-    values: np.ndarray,
-    doubt: np.ndarray,
-    trusted: np.ndarray,
-    centre: np.ndarray,
-    scale: np.ndarray,
-    settings: Settings,
-    window: Window,
-    screened: bool,
-    sick: frozenset[str],
-) -> Posterior:
-    live, still = np.flatnonzero(scale > 0), np.flatnonzero(scale == 0)
-    names = [settings.channels[index].name for index in still]
-    problem = Problem(
-        readings=(values.take(live, axis=1) - centre[live]) / scale[live],
-        doubt=doubt.take(live, axis=1).astype(float),
-        trusted=trusted.take(live, axis=1),
-        channels=tuple(settings.channels[index] for index in live),
-        centre=centre[live],
-        scale=scale[live],
-        rate=settings.rate,
-        seed=(settings.seed + window.core.start) % 2**31,
-        screened=screened,
-        others=dict(zip(names, interpolate(values[:, still]).T, strict=True)) if len(still) else {},
-        sick=sick,
+def _run(engine: Engine, raw: Problem) -> Posterior:
+    """On the channels that vary, standardised. The `raw` problem has them all, in the input's units."""
+    live, still = np.flatnonzero(raw.scale > 0), np.flatnonzero(raw.scale == 0)
+    problem = replace(
+        raw,
+        readings=(raw.readings.take(live, axis=1) - raw.centre[live]) / raw.scale[live],
+        doubt=raw.doubt.take(live, axis=1).astype(float),
+        trusted=raw.trusted.take(live, axis=1),
+        channels=tuple(raw.channels[index] for index in live),
+        centre=raw.centre[live],
+        scale=raw.scale[live],
+        others={raw.channels[index].name: interpolate(raw.readings[:, [index]])[:, 0] for index in still},
     )
-    with _threads(type(settings.engine)).limit(limits=1, user_api="blas"):
-        posterior = settings.engine(problem)
+    with _threads(type(engine)).limit(limits=1, user_api="blas"):
+        posterior = engine(problem)
     if not (np.isfinite(posterior.mean).all() and np.isfinite(posterior.variance).all()):
         raise FitError("the fit gave numbers that are not finite")
     return posterior
-
-
-def _deviations(
-    posterior: Posterior | None,
-    scale: np.ndarray,
-    mean: np.ndarray,
-    balance: PowerBalance,
-    spread: np.ndarray,
-    leads: np.ndarray,
-    start: int,
-    rng: np.random.Generator,
-    draws: Draws | None,
-    count: int,
-    frames: np.ndarray,
-    columns: np.ndarray,
-) -> Draws:
-    if posterior is None:
-        return Draws(*np.zeros((2, count, len(frames))))
-    with _threads(Draws).limit(limits=1, user_api="blas"):
-        draws = draws or posterior.draw(rng, count)
-    place, rows = np.cumsum(scale > 0) - 1, frames - start  # a constant takes a neighbour's place, times zero
-    columns = leads[rows, columns]
-    doubt = spread[rows, columns] * rng.standard_normal((count, len(scale)))[:, columns] if spread.any() else 0
-
-    def pick(part: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return (part[:, rows, place[columns]] - posterior.mean[rows, place[columns]]) * scale[columns]
-
-    if not balance.laws:
-        return Draws(*(pick(part, rows, columns) + doubt for part in draws))
-    readings = balance.settle(mean + pick(draws.readings, np.arange(len(mean))[:, None], np.arange(len(scale)))) - mean
-    return Draws(pick(draws.signal, rows, columns) + doubt, readings[:, rows, columns] + doubt)
 
 
 @cache

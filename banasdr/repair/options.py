@@ -27,14 +27,10 @@ def configure(
         frames = timeline.frames_in(span, option)
         return frames.start, frames.stop
 
-    rules["protect"] = tuple(frames_of(span, "protect") for span in _as_spans(protect))
-    rules["reject"] = tuple(
-        Rejection(
-            tuple(column for column in find_channels(wanted, channels, "reject") if not channels[column].is_status),
-            *frames_of((start, end), "reject"),
-        )
-        for wanted, start, end in _as_rejections(reject)
-    )
+    rules["protect"], rules["reject"] = tuple(frames_of(span, "protect") for span in _as_spans(protect)), ()
+    for wanted, start, end in _as_rejections(reject):
+        columns = (column for column in find_channels(wanted, channels, "reject") if not channels[column].is_status)
+        rules["reject"] += (Rejection(tuple(columns), *frames_of((start, end), "reject")),)
     empty = find_channels(() if leave_empty is None else leave_empty, channels, "leave_empty")
     return Settings(engine, channels, timeline.rate, leave_empty=empty, **rules)
 

@@ -90,9 +90,8 @@ def with_progress(pieces: Iterable[RepairedWindow], frames: int, label: str = "R
 
 
 def _screened(segments: Iterable[Segment], settings: Settings, workers: Workers) -> Iterator[Segment]:
-    for segment in judged(
-        segments, settings.channels, settings.rate, workers, settings.reject, settings.judge == "screen"
-    ):
+    screening = settings.judge == "screen"
+    for segment in judged(segments, settings.channels, settings.rate, workers, settings.reject, screening):
         for start, stop in settings.protect:
             span = segment.rows(start, stop)
             span.cause[~np.isnan(span.values)], span.doubt[:] = Reason.NONE, 0

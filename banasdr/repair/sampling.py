@@ -1,17 +1,19 @@
 """All that each window's posterior can give ArviZ: its other variables, its prior, and the density of each reading."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from scipy import special, stats
 
-from banasdr.inference.posterior import LeftOut, Posterior, Sample, Site
+from banasdr.inference.posterior import Sample, Site
 from banasdr.repair.draws import CellDraws, Request, for_windows
 from banasdr.repair.whole import WholeRepair
 from banasdr.repair.windows import Window
 from banasdr.series.angles import periods, shortest
-from banasdr.series.axes import Mask
+from banasdr.series.axes import Mask, PerCell
 
 CELL = ("cell",)
 """The one axis of a site that had a value for each cell, and is now cut down to those that were asked for."""
@@ -40,7 +42,7 @@ def sample_windows(
     repair: WholeRepair, wanted: Mask, frames: range, count: int, seed: int | None, prior: bool
 ) -> Iterator[WindowSample]:
     """With `prior`, a prior that can be drawn from is."""
-    return for_windows(_sample, repair, wanted, frames, count, seed, prior)
+    return for_windows(partial(_sample, with_prior=prior), repair, wanted, frames, count, seed)
 
 
 def _sample(request: Request, with_prior: bool) -> WindowSample:
@@ -61,7 +63,9 @@ def _sample(request: Request, with_prior: bool) -> WindowSample:
             found["signal"] = Site(CELL, request.mean + np.nan_to_num(moves))
         return found
 
-    sample = posterior.sample(rng, request.draws) if posterior.sample else _plain(posterior, rng, request, with_prior)
+    sample = posterior.sample(rng, request.draws) if posterior.sample else Sample(None, {}, 1, {}, {}, None)
+    if with_prior and posterior.prior and not posterior.sample:
+        sample.prior["signal"] = Site(("time", "channel"), posterior.prior(rng, request.draws))
     cells = request.draw(estimate, rng, sample.draws)
     readings = request.segment.values[frame - request.segment.start, channel]
     miss, likelihood = shortest(readings - request.mean, periods(request.settings.channels)[channel]), None
@@ -70,8 +74,8 @@ def _sample(request: Request, with_prior: bool) -> WindowSample:
         # A doubted reading was hidden from the fit, so the fill is its forecast.
         miss += np.nan_to_num(pick(posterior.mean) - mean) * scale[channel]
         std = np.where(np.isnan(variance), request.std, np.sqrt(variance) * scale[channel])
-        forecast = LeftOut(np.where(live, miss, np.nan), np.where(live, std, 1) ** 2)
-        likelihood = _left_out(forecast, channel, len(request.window.span), len(cells.signal), rng)
+        miss, std = np.where(live, miss, np.nan), np.where(live, std, 1)
+        likelihood = _left_out(miss, std, channel, len(request.window.span), len(cells.signal), rng)
     elif sample.log_likelihood is not None:
         errors = cells.readings - request.mean - miss
         likelihood = Likelihood(pick(sample.log_likelihood) - np.log(np.where(live, scale[channel], 1)), errors)
@@ -79,24 +83,12 @@ def _sample(request: Request, with_prior: bool) -> WindowSample:
     return WindowSample(request.window, cells, np.flatnonzero(scale > 0), sample, likelihood)
 
 
-def _plain(posterior: Posterior, rng: np.random.Generator, request: Request, with_prior: bool) -> Sample:
-    """Of an engine whose only variable is the signal."""
-    draw = posterior.prior if with_prior else None
-    return Sample(
-        None, {}, 1, {}, {"signal": Site(("time", "channel"), draw(rng, request.draws))} if draw else {}, None
-    )
-
-
-def _left_out(miss: LeftOut, channel: np.ndarray, frames: int, count: int, rng: np.random.Generator) -> Likelihood:
+def _left_out(miss: PerCell, std: PerCell, channel: PerCell, frames: int, count: int, rng: Generator) -> Likelihood:
     """Student-t about each reading's forecast from all the others. Draws differ in what the frames leave of its scale.
 
     That doubt is small, so importance sampling returns the exact density. Its draws are evenly spaced, which keeps
     ArviZ from taking their chance tail for a failure.
     """
     quantiles = np.tile(special.ndtri((np.arange(count) + 0.5) / count)[:, None], channel.max() + 1)
-    scale = (
-        np.sqrt(miss.variance * (_TAILS - 2) / _TAILS)
-        * np.exp(rng.permuted(quantiles, axis=0) / frames**0.5)[:, channel]
-    )
-    errors = scale * rng.standard_t(_TAILS, scale.shape) - miss.mean
-    return Likelihood(stats.t.logpdf(miss.mean, _TAILS, scale=scale), errors)
+    scale = std * np.sqrt(1 - 2 / _TAILS) * np.exp(rng.permuted(quantiles, axis=0) / frames**0.5)[:, channel]
+    return Likelihood(stats.t.logpdf(miss, _TAILS, scale=scale), scale * rng.standard_t(_TAILS, scale.shape) - miss)

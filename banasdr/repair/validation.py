@@ -244,12 +244,8 @@ def fit_without(hidden: np.ndarray, segment: Segment, settings: Settings) -> Est
     """Fit the segment as one window, as if these cells were missing."""
     frames, width = range(segment.start, segment.stop), hidden.shape[1]
     window = Window(frames, frames, np.full(width, frames.start), np.full(width, frames.stop))
-    damaged = replace(
-        segment,
-        values=np.where(hidden, np.nan, segment.values),
-        cause=np.where(hidden, Reason.MISSING.value, segment.cause),
-        doubt=np.where(hidden, 0, segment.doubt),
-    )
+    damaged = segment.copy()
+    damaged.values[hidden], damaged.cause[hidden], damaged.doubt[hidden] = np.nan, Reason.MISSING, 0
     return fit_window(window, damaged, settings)
 
 
@@ -263,10 +259,8 @@ def _score(segment: Segment, gaps: np.ndarray, settings: Settings, level: float)
     scored = hidden & good & ~np.isnan(estimate.mean) & (estimate.fit.scale > 0)
     known = np.where(good & ~hidden, segment.values, np.nan)
     unwrap(known, good & ~hidden, settings.channels, settings.rate)
-    line = interpolate(known)
-    error, line_error = (
-        shortest(guess - segment.values, periods(settings.channels)) for guess in (estimate.mean, line)
-    )
+    guesses = np.array([estimate.mean, interpolate(known)])
+    error, line_error = shortest(guesses - segment.values, periods(settings.channels))
     covered = np.abs(error) <= estimate.std * standard_quantile((1 + level) / 2, estimate.fit.degrees_of_freedom)
     scale = np.where(estimate.fit.scale > 0, estimate.fit.scale, 1)
     terms = np.array([scored, (error / scale) ** 2, (line_error / scale) ** 2, covered])
@@ -289,12 +283,8 @@ def overall(validation: "pd.DataFrame") -> str:
         return "There was too little intact data to validate on."
     gain, coverage = np.exp(np.log(validation["gain"]).mean()), validation["coverage"].mean()
     (lost, frames), least = validation["coverage"].idxmin(), validation["coverage"].min()
+    worst = f", but only {least:.0%} in {frames}-frame gaps{' ' if lost == _AS_RECORDED else ' on '}{lost}"
     return (
         f"On hidden intact data, the error was {1 / gain:.2f} times a straight line's, "
-        f"and the 90% intervals held {coverage:.0%} of the true values"
-        + (
-            f", but only {least:.0%} in {frames}-frame gaps{' ' if lost == _AS_RECORDED else ' on '}{lost}."
-            if least < LEAST_COVERAGE
-            else "."
-        )
+        f"and the 90% intervals held {coverage:.0%} of the true values{worst if least < LEAST_COVERAGE else ''}."
     )

@@ -28,7 +28,7 @@ class WholeRepair:
     def collect(
         cls, pieces: Iterable[RepairedWindow], frames: int, settings: Settings, workers: int | None = None
     ) -> "WholeRepair":
-        whole = cls(RepairedCells.blank(np.empty((frames, len(settings.channels)))), settings, worker_count=workers)
+        whole = cls(RepairedCells.blank((frames, len(settings.channels))), settings, worker_count=workers)
         for piece in pieces:
             whole.add(piece)
         return whole

@@ -10,7 +10,7 @@ from numpyro.infer.util import log_density
 from banasdr.inference.dynamics import learn
 from banasdr.inference.dynamics.banded import BandedGaussian
 from banasdr.inference.dynamics.lifting import most_probable
-from banasdr.inference.dynamics.noise import denoise
+from banasdr.inference.dynamics.solution import denoise
 from banasdr.models.autoregression import RIDGE, Dynamics, Lifted, innovations, run_forward
 from banasdr.models.dynamics import dynamics_guide, dynamics_model
 from banasdr.models.hankel import hankel

@@ -5,7 +5,7 @@ import pytest
 
 import banasdr
 from banasdr import simulate
-from banasdr.inference.dynamics import DynamicsEngine, stretch
+from banasdr.inference.dynamics import DynamicsEngine, votes
 from banasdr.series.angles import periods, shortest
 
 EVENT = 2400
@@ -41,8 +41,8 @@ def test_calm_gaps_and_events_are_filled_as_well_as_window_by_window(case, monke
 
 
 def test_only_an_event_gets_all_the_votes(case, monkeypatch):
-    calls, all_votes = [], stretch.all_votes
-    monkeypatch.setattr(stretch, "all_votes", lambda learner: calls.append(1) or all_votes(learner))
+    calls, all_votes = [], votes.all_votes
+    monkeypatch.setattr(votes, "all_votes", lambda learner: calls.append(1) or all_votes(learner))
     for stop in (EVENT - 100, None):
         assert len(banasdr.recover(case[1].iloc[:stop], bad_data="off").fits) == 1
         assert bool(calls) == (stop is None)

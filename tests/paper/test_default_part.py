@@ -14,7 +14,7 @@ import banasdr
 from banasdr import models, simulate
 from banasdr.inference.dynamics import DynamicsEngine
 from banasdr.inference.paper import PaperEngine, model_inputs
-from banasdr.inference.paper.mode import _tight_axes
+from banasdr.inference.paper.structured import _tight_axes
 from banasdr.inference.posterior import Problem
 from banasdr.simulate import damage, paper_signal
 

@@ -12,13 +12,18 @@ from numpyro.infer.util import log_density
 from scipy.stats import multivariate_normal
 
 from banasdr.inference.paper import PaperEngine, model_inputs
-from banasdr.inference.paper.elbo import elbo
-from banasdr.inference.paper.pruning import prune
-from banasdr.inference.paper.start import padded
-from banasdr.inference.paper.tuned import sweeps
+from banasdr.inference.paper.tuned import padded, prune, sweeps
 from banasdr.models import kernels, lifted_low_rank, paper_guide, paper_model
 from banasdr.models.hankel import hankel
-from banasdr.models.mean_field import MeanField, best_coefficients, best_errors, best_precisions, first_guess, moments
+from banasdr.models.mean_field import (
+    MeanField,
+    best_coefficients,
+    best_errors,
+    best_precisions,
+    elbo,
+    first_guess,
+    moments,
+)
 from banasdr.simulate import paper_signal
 
 elbo = jax.jit(elbo)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import banasdr
-from banasdr.inference.paper import PaperEngine, model_inputs, sweep, tuned
-from banasdr.inference.paper.start import choose_window
+from banasdr.inference.paper import PaperEngine, model_inputs, tuned
+from banasdr.inference.paper.inputs import choose_window
 from banasdr.inference.posterior import Problem
 from banasdr.series import hiding
 from banasdr.series.gaps import Bridges
@@ -47,8 +47,8 @@ def test_intervals_follow_the_unrest_around_a_gap():
 
 def test_new_lengths_and_hyperparameters_trace_nothing(monkeypatch):
     traces = []
-    original = sweep.sweep
-    monkeypatch.setattr(sweep, "sweep", lambda *args: traces.append(1) or original(*args))
+    original = tuned.sweep
+    monkeypatch.setattr(tuned, "sweep", lambda *args: traces.append(1) or original(*args))
     short = replace(QUICK, steps=2)
     short(Problem.of(BLACKOUT))
     before = len(traces)

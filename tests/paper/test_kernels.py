@@ -62,10 +62,10 @@ def test_collapsed_factor_is_the_factor_at_the_best_coefficients():
     np.testing.assert_allclose(kernels.collapsed_factor(COLUMNS, ATOMS, 4.0, 3.0, 0.1), expected)
 
 
-def test_written_gradients_match_jax():
+def test_written_gradient_matches_jax():
     with jax.enable_x64(True):
-        total = jax.value_and_grad(lambda x, u: kernels.collapsed_factor(x, u, 4.0, 3.0, 0.1).sum(), (0, 1))
-        value, gradients = jax.jit(total)(jnp.asarray(COLUMNS), jnp.asarray(ATOMS))
-    written = kernels.collapsed_factor_and_gradients(COLUMNS, ATOMS, 4.0, 3.0, 0.1)
-    for ours, theirs in zip(written, (value, *gradients), strict=True):
+        total = jax.value_and_grad(lambda x, u: kernels.collapsed_factor(x, u, 4.0, 3.0, 0.1).sum())
+        expected = jax.jit(total)(jnp.asarray(COLUMNS), jnp.asarray(ATOMS))
+    written = kernels.collapsed_factor_and_gradient(COLUMNS, ATOMS, 4.0, 3.0, 0.1)
+    for ours, theirs in zip(written, expected, strict=True):
         np.testing.assert_allclose(ours, np.asarray(theirs))

@@ -9,7 +9,7 @@ from numpyro.infer.autoguide import AutoDelta
 import banasdr
 from banasdr import models
 from banasdr.inference.paper import PaperEngine, model_inputs
-from banasdr.inference.paper.window import WindowModel
+from banasdr.inference.paper.engine import WindowModel
 from banasdr.inference.posterior import Problem
 from banasdr.models.kernels import KERNELS, gaussian
 
@@ -110,3 +110,15 @@ def test_model_without_a_signal_site_is_named():
 
     with pytest.raises(banasdr.InputError, match="signal"):
         PaperEngine(model=model, steps=2)(Problem.of(DAMAGED))
+
+
+@pytest.mark.parametrize("has_guide", [False, True])
+def test_a_models_own_parameter_is_fitted(has_guide):
+    def model(data, hyper):
+        signal = numpyro.deterministic("signal", numpyro.sample("level", dist.Normal()) * jnp.ones(data.start.shape))
+        spread = numpyro.param("spread", 1.0, constraint=dist.constraints.positive)
+        models.observe(dist.Normal(signal, spread), data, hyper)
+
+    readings, guide = np.random.default_rng(0).normal(0, 2, (60, 1)), AutoDelta(model) if has_guide else None
+    posterior = PaperEngine(model=model, guide=guide, steps=300, calibrate=False)(Problem.of(readings))
+    assert posterior.trace.converged and posterior.noise_variance == pytest.approx([readings.var()], rel=0.05)

@@ -1,13 +1,13 @@
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 
 import banasdr
 from banasdr import simulate
-from banasdr.baselines import METHODS, projections
+from banasdr.baselines import METHODS, Method, _tangent_svd
 from banasdr.inference.posterior import Problem
-from banasdr.inference.subspace import leading_directions
+from banasdr.models.hankel import leading_directions
 
 TIME = np.arange(200)[:, None]
 RANK_FOUR = np.exp(-TIME / 300) * np.sin(TIME / 3 + np.arange(4)) + 0.6 * np.cos(TIME / 7 - np.arange(4) ** 2)
@@ -50,7 +50,7 @@ def test_the_small_decompositions_equal_the_full_ones():
     target, left, right = rng.normal(size=(20, 15)), *(np.linalg.qr(rng.normal(size=(n, 3)))[0] for n in (20, 15))
     outside = (np.eye(20) - left @ left.T) @ target @ (np.eye(15) - right @ right.T)
     full = np.linalg.svd(target - outside)
-    new_left, values, new_right = projections._tangent_svd(target, left, right)
+    new_left, values, new_right = _tangent_svd(target, left, right)
     np.testing.assert_allclose(new_left * values @ new_right.T, full.U[:, :3] * full.S[:3] @ full.Vh[:3], atol=1e-12)
     decaying = target * 0.5 ** np.arange(15)
     np.testing.assert_allclose(
@@ -83,3 +83,14 @@ def test_each_method_repairs_small_recordings_through_recover(name, frames, chan
 def test_impossible_options_are_refused(options):
     with pytest.raises(banasdr.InputError, match=next(iter(options))):
         banasdr.recover(RANK_FOUR, model="sap", **options)
+
+
+def test_a_new_methods_options_are_checked_by_their_declared_types():
+    @dataclass(frozen=True)
+    class Damped(Method):
+        damping: float = 0.5
+
+    assert Damped(damping=0.3, folds=0).damping == 0.3
+    for option, value in (("damping", -0.3), ("rank", 0.3), ("folds", -1)):
+        with pytest.raises(banasdr.InputError, match=option):
+            Damped(**{option: value})

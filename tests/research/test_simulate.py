@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from banasdr import InputError, simulate
-from banasdr.simulate.network import REACTANCE, Network
+from banasdr.simulate.swing import REACTANCE, Network
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -8,7 +8,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import banasdr
 from banasdr.inference.sparse_ppca import SparsePPCA, em
-from banasdr.inference.sparse_ppca.support import greedy_support, project
+from banasdr.inference.sparse_ppca.em import greedy_support, project
 
 
 def planted(seed=0, share=0.3, samples=80, features=60):

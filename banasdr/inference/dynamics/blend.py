@@ -11,9 +11,6 @@ from banasdr.inference.dynamics.losses import Losses
 from banasdr.models.autoregression import Dynamics
 from banasdr.series.axes import Mask, PerCell, Values
 
-_MIXED = 4
-"""Frames whose innovations are added up to make one shock, which brings it near a Gaussian."""
-
 
 class Blend(NamedTuple):
     """The lost cells are `filled`, plus `scale` times a draw of `gaussian`, plus `moves` times standard normals."""
@@ -48,13 +45,6 @@ class Blend(NamedTuple):
         tied = rng.standard_normal((*picks.shape[1:], self.gaussian.innovations - width))
         banded = self.scale[:, None] * self.gaussian.absorb(np.concatenate([shocks, tied], axis=-1))
         return (banded + self.moves @ rng.standard_normal((self.moves.shape[1], frames.shape[1]))).T
-
-
-def resampled_frames(lost: Mask, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The first two arguments of `Blend.deviations`."""
-    share = lost.mean(axis=1)
-    frames = rng.choice(np.flatnonzero(share <= np.quantile(share, 0.7)), (_MIXED, count, len(lost)))
-    return frames, rng.choice([-1.0, 1.0], frames.shape)
 
 
 def blend(learner: Learner, guide: Member, votes: list[Vote]) -> Blend:

@@ -1,19 +1,20 @@
 """Learn dynamics priors from a damaged window: stochastic EM, with the lost cells as the latent variables."""
 
 from copy import copy
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, lapack
 
 from banasdr.inference.dynamics import fitted, volatility
 from banasdr.inference.dynamics.banded import BandedGaussian
 from banasdr.inference.dynamics.losses import LONG_GAP, Losses
 from banasdr.inference.dynamics.regression import Regression, Relevance, design_of, regress
-from banasdr.inference.dynamics.start import smoothing_spline, unseen_noise
 from banasdr.inference.dynamics.views import ALONE, LINKS, MODES, View
+from banasdr.inference.dynamics.volatility import smooth
 from banasdr.models.autoregression import Dynamics
-from banasdr.series.axes import PerCell
+from banasdr.series.axes import Mask, PerCell, PerChannel, Values
 from banasdr.series.gaps import interpolate, is_decimated
 
 _ROUNDS_FROM = (0.04, 0.06, 0.1, 0.35, 0.5)
@@ -27,6 +28,10 @@ _SPLINE_FROM = 0.3
 _SPARSEST = 32
 """Frames between the readings of a slow channel, up to which they are no outages."""
 _PARAMETER_DRAWS, _CALM_SPAN = 8, 30
+_STIFFNESS = 10.0 ** np.arange(-3, 5)
+"""The noise's variance, over that of the signal's second differences."""
+_ORDER, _MEDIAN_SQUARE = 6, 0.455
+"""Differences of this order leave little of a swing. The second is that of a standard normal."""
 
 
 class Vote(NamedTuple):
@@ -71,13 +76,13 @@ class Learner:
         steps = np.diff(self.filled, axis=0, prepend=2 * self.filled[:1] - self.filled[1:2])
         squares = (steps - np.median(steps.T.copy(), axis=1, overwrite_input=True)) ** 2
         energy = squares @ (1 / (squares.sum(axis=0) / len(steps) + 1e-18)) / steps.shape[1]
-        self.frame_variance = volatility.smooth(energy, np.ones(len(energy)), 3) + 0.04
+        self.frame_variance = smooth(energy, np.ones(len(energy)), 3) + 0.04
         lost, decimated = self.losses.cells, is_decimated(~self.losses.cells)
         self.short = lost & (self.losses.length < np.where(decimated, _SPARSEST, LONG_GAP))
-        self.unknowable = self.quantisation / 10 + unseen_noise(self.filled, lost, decimated)
+        self.unknowable = self.quantisation / 10 + _unseen_noise(self.filled, lost, decimated)
         """No fill's variance is less: that of rounding, and of noise between readings that are never neighbours."""
         if self.short.mean(axis=0).max() > _SPLINE_FROM:
-            mean, draw = smoothing_spline(self.filled, lost, rng)
+            mean, draw = _smoothing_spline(self.filled, lost, rng)
             self.filled += fitted.SPLINE_SHARE * (mean - self.filled) * self.short
             self.deviation = [draw * self.short]
 
@@ -111,9 +116,10 @@ class Learner:
         return self._maximise(view, final=True)[0]
 
     def together(self, view: View) -> Member:
-        dynamics, errors = self._maximise(view, final=True)
+        dynamics, reach, size = self._maximise(view, final=True)
         gaussian = self._expect(dynamics)
-        shocks = errors.draw(gaussian.frames, self.rng) * dynamics.weights[gaussian.frames]
+        errors = size * self.rng.standard_normal((_PARAMETER_DRAWS, len(reach), len(size)))
+        shocks = reach.T[gaussian.frames] @ errors * dynamics.weights[gaussian.frames]
         moves = gaussian.absorb(shocks) / np.sqrt(_PARAMETER_DRAWS)
         gaussian.shed()
         return Member(dynamics, gaussian, Vote(self.filled[self.losses.cells], gaussian.variance(), moves, view.say))
@@ -130,9 +136,8 @@ class Learner:
         weights = trust / volatility.channel_variance(_squares(steps, frames), trust, floor)
         fit = regress(design, weights * (count / weights.sum(axis=1))[:, None], count, view.prior)
         variance = fitted.IN_SAMPLE * volatility.channel_variance(_squares(fit.residuals, frames), trust, floor)
-        dynamics = Dynamics(
-            fit.taps, fit.offset, np.ascontiguousarray(volatility.calmed(variance, self.losses).T) ** -0.5
-        )
+        variance = volatility.calmed(variance, self.losses)
+        dynamics = Dynamics(fit.taps, fit.offset, np.ascontiguousarray(variance.T) ** -0.5)
         gaussian = BandedGaussian(dynamics, lost)
         mean = gaussian.fill(self.filled)[0][lost]
         return Member(dynamics, gaussian, Vote(mean, gaussian.variance(), np.zeros((gaussian.size, 0)), view.say))
@@ -143,7 +148,7 @@ class Learner:
     def _focus(self) -> np.ndarray:
         """Where frames abound, those near the costliest losses count for more, so that quiet data drown no event."""
         frames = len(self.filled)
-        stakes = volatility.smooth(self.losses.cells.mean(axis=1) * np.sqrt(self.frame_variance), np.ones(frames), 40)
+        stakes = smooth(self.losses.cells.mean(axis=1) * np.sqrt(self.frame_variance), np.ones(frames), 40)
         return np.minimum(stakes / (np.quantile(stakes, 0.9) + 1e-30), 1) + max(800 / frames, 0.5) ** 2
 
     def _expect(self, dynamics: Dynamics) -> BandedGaussian:
@@ -160,7 +165,8 @@ class Learner:
             self.deviation[0] *= temper * calm[:, None] ** fitted.EVENT_TEMPER
         return gaussian
 
-    def _maximise(self, view: View, final: bool) -> tuple[Dynamics, "_Errors"]:
+    def _maximise(self, view: View, final: bool) -> tuple[Dynamics, np.ndarray, np.ndarray]:
+        """With `Regression.reach`, and for each innovation the size of the error that the coefficients bring."""
         frames, width = self.filled.shape
         trust, evidence = self.losses.trust, self.losses.determined
         skips_lines = self.is_calm and not self.objective
@@ -193,26 +199,15 @@ class Learner:
             weights = weights / np.sqrt(volatility.component_variance(squares, trust))
         if skips_lines:  # the innovations in a calm gap are like those beside it, whatever the lines' are
             spoilt = self.losses.spoilt
-            weights = np.where(spoilt, volatility.smooth(weights, evidence**2, _CALM_SPAN), weights)
+            weights = np.where(spoilt, smooth(weights, evidence**2, _CALM_SPAN), weights)
             fit.reach[:, spoilt] = 0
         dynamics = Dynamics(white @ fit.taps @ basis.T, white @ fit.offset, np.ascontiguousarray(weights.T))
-        return dynamics, _Errors(fit.reach, np.sqrt(share * count / (trust / self.frame_variance).sum()))
+        return dynamics, fit.reach, np.sqrt(share * count / (trust / self.frame_variance).sum())
 
 
 def learn(readings: np.ndarray, seed: int = 0) -> list[Member]:
     """The priors that the default learns, forwards in time. `readings` are standardised, with NaN where lost."""
     return Learner(readings, np.random.default_rng(seed)).members()
-
-
-class _Errors(NamedTuple):
-    """The coefficients' error moves each innovation by a random combination of the rows of `reach`, times `size`."""
-
-    reach: np.ndarray
-    size: np.ndarray
-
-    def draw(self, frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        normals = rng.standard_normal((_PARAMETER_DRAWS, len(self.reach), len(self.size)))
-        return self.reach.T[frames] @ (self.size * normals)
 
 
 def _leave_one_out(fit: Regression, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -264,3 +259,44 @@ def _whitener(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     inverse_size = (covariance.diagonal() + 1e-14) ** -0.5
     values, vectors = np.linalg.eigh(covariance * inverse_size * inverse_size[:, None])
     return vectors / np.sqrt(values + fitted.CORRELATION_RIDGE) @ vectors.T * inverse_size
+
+
+def _smoothing_spline(lines: Values, lost: Mask, rng: np.random.Generator) -> tuple[Values, Values]:
+    """Each channel as a smooth signal plus white noise, at the likeliest stiffness: the mean, and a draw about it.
+
+    With every second frame lost, the readings never show the highest frequencies, and EM keeps whatever it started
+    with. From straight lines, that would be a signal with no noise at all.
+    """
+    values, weights = lines.T, ~lost.T + 1e-12
+    width, frames = values.shape
+    # An event may bend the signal as far as it likes, or it would pass for noise.
+    squares = smooth(np.diff(values, 2) ** 2, np.tile(weights.mean(axis=1, keepdims=True) ** 2, frames - 2), 0.7)
+    usual = fitted.USUAL_BEND * np.quantile(squares, 0.3, axis=1, keepdims=True) + 1e-18
+    held = np.pad(1e-6 + 1 / (1 + squares / usual), ((0, 0), (2, 2)))
+    early, now, late = held[:, :-2], held[:, 1:-1], held[:, 2:]
+    bands = _STIFFNESS[:, None, None] * np.array([early + 4 * now + late, -2 * (now + late), late])[:, None]
+    bands[0] += weights
+    root = lapack.dpbtrf(bands.reshape(3, -1), lower=True)[0]
+    pull = np.tile(weights * values, (len(_STIFFNESS), 1, 1))
+    means = lapack.dpbtrs(root, pull.ravel(), lower=True)[0].reshape(pull.shape)
+    freedom = np.maximum(weights.sum(axis=1) - 2, 1)
+    noises = np.maximum((pull * (values - means)).sum(axis=2) / freedom, 1e-18)
+    volume = 2 * np.log(root[0]).reshape(pull.shape).sum(axis=2) - (frames - 2) * np.log(_STIFFNESS)[:, None]
+    best = (freedom * np.log(noises) + volume).argmin(axis=0), np.arange(width)
+    root = root.reshape(3, *pull.shape)[:, *best].reshape(3, -1)
+    signal = lapack.dtbtrs(root, rng.standard_normal(values.size), uplo="L", trans="T")[0].reshape(values.shape)
+    return means[best].T, np.sqrt(noises[best]) * (signal + rng.standard_normal(values.shape)).T
+
+
+def _unseen_noise(lines: Values, lost: Mask, decimated: PerChannel) -> PerChannel:
+    """The variance of white noise that would explain a decimated channel's roughness, beyond what others share."""
+    noise = np.zeros(len(decimated))
+    for channel in np.flatnonzero(decimated & ((~lost).sum(axis=0) > 2 * _ORDER)):
+        rough = np.diff(lines[~lost[:, channel]], _ORDER, axis=0)
+        own, others = rough[:, channel], rough[:, ~decimated]
+        # Each half is predicted from the other, in which an event counts no more than a calm frame.
+        weights, halves = (np.square(rough).sum(axis=1) + 1e-18) ** -0.5, np.array_split(np.arange(len(own)), 2)
+        slopes = [np.linalg.lstsq(others[half] * weights[half, None], (own * weights)[half])[0] for half in halves]
+        left = own - np.concatenate([others[half] @ slope for half, slope in zip(halves, slopes[::-1], strict=True)])
+        noise[channel] = min(np.median(own**2), np.median(left**2))
+    return noise / (_MEDIAN_SQUARE * comb(2 * _ORDER, _ORDER))

@@ -4,8 +4,6 @@ The factor pulls a fill towards stretches that the recording has already shown, 
 that no short linear filter can hold. It has no normaliser, so its weight is chosen on gaps cut into intact frames.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from banasdr.inference.dynamics.banded import BandedGaussian
@@ -13,7 +11,7 @@ from banasdr.inference.dynamics.blend import Blend
 from banasdr.inference.dynamics.losses import Losses
 from banasdr.models.autoregression import Dynamics, Lifted
 from banasdr.models.hankel import hankel_adjoint
-from banasdr.models.kernels import collapsed_factor, collapsed_factor_and_gradients
+from banasdr.models.kernels import collapsed_factor, collapsed_factor_and_gradient
 from banasdr.series.hiding import evenly
 
 _SHORTEST_BLACKOUT, _LONGEST_WINDOW, _RANK, _TRIALS = 12, 120, 60, 3
@@ -27,11 +25,6 @@ _UNLIKE = 3.0
 """The misfit of the columns across a gap, over that of intact ones, from which the factor is left out."""
 
 
-class Lifting(NamedTuple):
-    factor: Lifted
-    filled: np.ndarray
-
-
 def may_gain(fit: Blend) -> bool:
     """No trial is needed where even the surest frame of the blackouts errs by more than may remain."""
     time = np.nonzero(fit.lost)[0]
@@ -41,14 +34,14 @@ def may_gain(fit: Blend) -> bool:
 
 def choose_factor(
     filled: np.ndarray, losses: Losses, dynamics: Dynamics, window: int | None, rank: int | None
-) -> Lifting | None:
-    """None where there is no long blackout, or the factor does not help on this recording."""
+) -> tuple[Lifted, np.ndarray] | None:
+    """The factor and the fill with it. None where there is no long blackout, or it does not help on this recording."""
     frames, width = filled.shape
     blackouts = [(start, stop) for start, stop in losses.blackouts if stop - start >= _SHORTEST_BLACKOUT]
     if not blackouts:
         return None
     length = max(stop - start for start, stop in blackouts)
-    window = window or min(3 * length // 2, _LONGEST_WINDOW)
+    window, rank = window or min(3 * length // 2, _LONGEST_WINDOW), rank or _RANK
     dark, hidden = np.zeros((2, frames), bool)
     for start, stop in blackouts:
         dark[start:stop] = True
@@ -56,10 +49,7 @@ def choose_factor(
     free = np.flatnonzero(~_touching(dark, reach)) if reach < frames else np.empty(0, int)
     for start in _spread(free, min(_TRIALS, frames // (4 * reach))):
         hidden[start + dynamics.lags :][:length] = True
-    if not hidden.any() or window > frames // 4:
-        return None
-    trial = _factor(filled, hidden, dark | hidden, window, rank or _RANK)
-    if trial is None:
+    if not hidden.any() or window > frames // 4 or not (trial := _factor(filled, hidden, dark | hidden, window, rank)):
         return None
 
     cells = np.tile(hidden[:, None], width)
@@ -75,14 +65,14 @@ def choose_factor(
         gains.append(np.square((filled - fill)[cells] * known).sum() / (miss @ miss))
         if gains[-1] > gains[-2]:
             break
-    factor = _factor(filled, dark, dark, window, rank or _RANK)
+    factor = _factor(filled, dark, dark, window, rank)
     if factor is None or min(gains) > _LEAST_GAIN:
         return None
     chosen, cells = factor._replace(weight=factor.weight * _WEIGHTS[np.argmin(gains[1:])]), losses.cells & dark[:, None]
     lifted = most_probable(filled, cells, BandedGaussian(dynamics, cells), chosen)
     # The trials say nothing of a gap that is unlike all that the recording has shown.
     unlike = -2 * _log_factor(lifted, factor)[0] / (width * len(factor.columns))
-    return Lifting(chosen, lifted) if unlike < _UNLIKE else None
+    return (chosen, lifted) if unlike < _UNLIKE else None
 
 
 def most_probable(mean: np.ndarray, cells: np.ndarray, gaussian: BandedGaussian, factor: Lifted) -> np.ndarray:
@@ -110,14 +100,13 @@ def _factor(filled: np.ndarray, bound: np.ndarray, unseen: np.ndarray, window: i
     checks, atoms = np.split(_columns(filled, picked, window), [min(10, len(picked) // 2)])
     width, ridge = float(atoms.var(axis=0).sum()) + 1e-12, 1e-3
     misfit = -2 * collapsed_factor(checks, atoms, width, 1.0, ridge).mean()
-    return Lifted(
-        window, np.flatnonzero(_touching(bound, window)), atoms, width, float(filled.shape[1] / misfit), ridge
-    )
+    columns = np.flatnonzero(_touching(bound, window))
+    return Lifted(window, columns, atoms, width, float(filled.shape[1] / misfit), ridge)
 
 
 def _log_factor(values: np.ndarray, factor: Lifted) -> tuple[float, np.ndarray]:
     window, columns, *constants = factor
-    value, by_column, _ = collapsed_factor_and_gradients(_columns(values, columns, window), *constants)
+    value, by_column = collapsed_factor_and_gradient(_columns(values, columns, window), *constants)
     gradient = np.zeros_like(values)
     for run in np.split(np.arange(len(columns)), np.flatnonzero(np.diff(columns) > 1) + 1):
         gradient[columns[run[0]] : columns[run[-1]] + window] += hankel_adjoint(by_column[run], window)

@@ -18,20 +18,13 @@ _LEAST_TRUSTED = 0.15
 
 
 class Losses(NamedTuple):
-    cells: np.ndarray
-    """(time, channel)"""
-    deep: np.ndarray
-    """(time, channel): true inside a long gap."""
-    length: np.ndarray
-    """(time, channel): of the gap that a cell lies in."""
-    trust: np.ndarray
-    """(time,): how much a frame may teach the dynamics."""
-    determined: np.ndarray
-    """(time,): roughly the share of a frame's innovations that readings fix."""
-    blackouts: list[tuple[int, int]]
-    """Start and stop of each long gap on nearly all channels."""
-    calm: list[tuple[int, int]]
-    """The blackouts over which the readings moved no further than they had been moving."""
+    cells: np.ndarray  # (time, channel)
+    deep: np.ndarray  # (time, channel): true inside a long gap
+    length: np.ndarray  # (time, channel): of the gap that a cell lies in
+    trust: np.ndarray  # (time,): how much a frame may teach the dynamics
+    determined: np.ndarray  # (time,): roughly the share of a frame's innovations that readings fix
+    blackouts: list[tuple[int, int]]  # Start and stop of each long gap on nearly all channels
+    calm: list[tuple[int, int]]  # The blackouts over which the readings moved no further than they had been moving
 
     @classmethod
     def of(cls, cells: np.ndarray, filled: np.ndarray) -> "Losses":
@@ -47,9 +40,8 @@ class Losses(NamedTuple):
         share = cells.mean(axis=1)
         determined = np.maximum(1 - np.convolve(share, [0.5, 0.3, 0.2])[: len(cells)], 0.15)
         blackouts = [(start, stop) for start, stop in spans(share > DARK).tolist() if stop - start >= LONG_GAP]
-        return cls(
-            cells, deep, length, trust, determined, blackouts, [gap for gap in blackouts if _is_calm(filled, *gap)]
-        )
+        calm = [gap for gap in blackouts if _is_calm(filled, *gap)]
+        return cls(cells, deep, length, trust, determined, blackouts, calm)
 
     @property
     def in_outage(self) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""The default's posterior of a whole window, put together from those of its groups."""
+"""The default's posterior of a whole window, put together from those of its groups.
+
+Good readings are split into signal and white sensor noise. If they have precision Q and hold noise of variance σ², the
+signal has mean y - σ² Q y and variance σ² - σ⁴ Q. This holds whatever its dynamics, so noise needs no place in the fit.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,14 +11,18 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from banasdr.inference.dynamics import fitted
-from banasdr.inference.dynamics.banded import BandedGaussian
-from banasdr.inference.dynamics.blend import Blend, resampled_frames
+from banasdr.inference.dynamics.banded import BandedGaussian, convolved, innovations
+from banasdr.inference.dynamics.blend import Blend
 from banasdr.inference.dynamics.groups import Group
-from banasdr.inference.dynamics.noise import MOST_NOISE, denoise, signal_errors
 from banasdr.inference.posterior import Draws, LeftOut, heavy_tails
-from banasdr.models.autoregression import Dynamics, run_forward
-from banasdr.models.whitening import Whitened
+from banasdr.models.autoregression import Dynamics, Whitened, run_forward
 from banasdr.series.axes import Mask, PerChannel, Trajectories, Values
+
+MOST_NOISE = 0.9
+"""The share of a reading's variance that may be noise, so that the signal is never known exactly."""
+_BANDS = 33
+_MIXED = 4
+"""Frames whose innovations are added up to make one shock, which brings it near a Gaussian."""
 
 
 class Solution(NamedTuple):
@@ -38,7 +46,9 @@ class Solution(NamedTuple):
         return cls(np.isnan(readings), filled, mean, variance, noise, fits)
 
     def draw(self, rng: np.random.Generator, count: int) -> Draws:
-        frames, signs = resampled_frames(self.lost, count, rng)
+        share = self.lost.mean(axis=1)
+        frames = rng.choice(np.flatnonzero(share <= np.quantile(share, 0.7)), (_MIXED, count, len(share)))
+        signs = rng.choice([-1.0, 1.0], frames.shape)
         deviation, std = np.empty((count, *self.lost.shape)), np.sqrt(self.variance)
         for group, fit in self.fits:
             part = std[:, group.channels] * signal_errors(fit.dynamics, rng, count)
@@ -90,3 +100,35 @@ def prior_draws(
     for group, dynamics in priors:
         group.paste(run_forward(dynamics, start[:, group.channels], rng, count), paths)
     return paths
+
+
+def denoise(filled: np.ndarray, dynamics: Dynamics) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The signal's mean and variance in each cell, and each channel's noise variance."""
+    taps, _, weights = dynamics
+    after = ((0, dynamics.lags), (0, 0))
+    gradient = convolved(np.pad(weights * innovations(filled, dynamics), after), taps[::-1].mT)
+    precision = convolved(np.pad(weights**2, after), taps[::-1].mT ** 2)
+    noise = _noise_floor(dynamics)
+    local = np.minimum(noise, MOST_NOISE / precision)
+    return filled - local * gradient, local * (1 - local * precision), noise
+
+
+def signal_errors(dynamics: Dynamics, rng: np.random.Generator, count: int) -> Trajectories:
+    """Normals of unit variance, correlated as σ² - σ⁴ Q is at the usual weights, over time and channels."""
+    taps, _, weights = dynamics
+    response = np.fft.rfft(taps * np.median(weights, axis=0)[:, None], 2 * (_BANDS - 1), axis=0)
+    response *= np.sqrt(_noise_floor(dynamics))
+    noisy, axes = np.linalg.eigh(response.mT.conj() @ response)
+    length = 2 * ((len(weights) + len(taps)) // 2 + 1)  # the transform is circular, so the ends are kept apart
+    root = axes * np.sqrt(1 - noisy.clip(0, MOST_NOISE))[:, None] @ axes.mT.conj()
+    root = root[np.linspace(0, _BANDS - 1, length // 2 + 1).round().astype(int)]
+    root /= np.sqrt((abs(root) ** 2).sum(axis=2).mean(axis=0))[:, None]
+    white = np.fft.rfft(rng.standard_normal((length, taps.shape[2], count)), axis=0)
+    return np.fft.irfft(root @ white, axis=0)[: len(weights)].transpose(2, 0, 1)
+
+
+def _noise_floor(dynamics: Dynamics) -> np.ndarray:
+    """The most white noise that a channel can hold is the floor of its spectrum, given the other channels."""
+    spectrum = np.abs(np.fft.rfft(dynamics.taps, 2 * len(dynamics.taps), axis=0)) ** 2
+    usual = np.median(np.square(dynamics.weights.T, order="C"), axis=1, overwrite_input=True)
+    return 1 / (usual @ spectrum).max(axis=0)

@@ -134,10 +134,8 @@ def _condition(fit: Blend, terms: list[_Term], about: Blend) -> Blend:
         gains[cell, row] = slopes[time[cell], column]
     # What each cell does to the ties' innovations, in the frames that it reaches.
     cell, which = np.nonzero(gains[:, own:])
-    effects, at = (
-        taps[:, own + which, channel[cell]] * gains[cell, own + which],
-        time[cell] + np.arange(len(taps))[:, None],
-    )
+    effects = taps[:, own + which, channel[cell]] * gains[cell, own + which]
+    at = time[cell] + np.arange(len(taps))[:, None]
     inside = at < len(lost)
     reached, place = np.unique((at * len(terms) + which)[inside], return_inverse=True)
     weight = weights[:, own:].ravel()[reached]

@@ -1,6 +1,6 @@
 """Fit the paper's model, or a variant of it, in JAX."""
 
 from banasdr.inference.paper.engine import PaperEngine
-from banasdr.inference.paper.start import model_inputs
+from banasdr.inference.paper.inputs import model_inputs
 
 __all__ = ["PaperEngine", "model_inputs"]

@@ -2,6 +2,9 @@
 
 A sampled signal is an autoregression in time. In a model that holds the default, the shocks and other sites form a
 field, which is whitened about its mode, so that a tight factor is no harder than a loose one. Others are independent.
+
+In units of the priors the field's Hessian is the identity, but for the directions that the model's factors bind. Only
+those are found, from products with random vectors, so the cost follows the constraints and not the cells.
 """
 
 from collections.abc import Callable
@@ -10,6 +13,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.scipy.stats import norm
 from numpyro import handlers
@@ -17,6 +21,7 @@ from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistr
 from numpyro.infer import init_to_median
 from numpyro.infer.util import constrain_fn, potential_energy
 from numpyro.primitives import Message
+from scipy.optimize import minimize
 
 from banasdr.inference.paper.options import Program
 from banasdr.models.dynamics import SHOCKS
@@ -31,6 +36,13 @@ _APART = ("atoms", "coefficients", "noise_precision", "error_precision")
 """The readings bind these in every direction, so no field of low rank could hold them."""
 _MOST_BOUNDED = 256
 """Values of a site with a constraint, past which it is taken for local scales, and joins no field."""
+_ROUNDS, _STEPS, _PROBES = 10, 200, 64
+_SLACK = 0.1
+"""A direction that adds less than this to the prior's precision is left to the guide's own scales."""
+_MOST_AXES, _MOST_ENTRIES = 2048, 16_000_000
+_FAR, _FEW = 0.05, 0.1
+"""A fit is stuck if this share of the lost cells would move by three of its spreads, and this many of the data's."""
+_minimum = partial(minimize, jac=True, method="L-BFGS-B")
 
 
 class Frame(NamedTuple):
@@ -80,7 +92,7 @@ class Guide(NamedTuple):
         moves |= {name: _remembered(moves[name], memory) for name, memory in free.memory.items()}
         moves = {name: free.shift[name] + move for name, move in moves.items()}
         flat, unravel = ravel_pytree({name: moves[name] for name in frame.field})
-        moves |= unravel(squeezed(flat, frame.axes, frame.widths * jnp.exp(free.log_width)))
+        moves |= unravel(_squeezed(flat, frame.axes, frame.widths * jnp.exp(free.log_width)))
         return {name: centre + frame.unit[name] * moves[name] for name, centre in (frame.field | frame.rest).items()}
 
     def log_density(self, noise: Sites) -> Array:
@@ -95,7 +107,7 @@ class Guide(NamedTuple):
         return total
 
 
-def squeezed(white: Array, axes: Array, widths: Array) -> Array:
+def _squeezed(white: Array, axes: Array, widths: Array) -> Array:
     return white + axes @ ((widths - 1) * (white @ axes))
 
 
@@ -113,7 +125,7 @@ def realise(model: Program, guide: Guide, noise: Sites, data: Data, hyper: Hyper
 
 def with_params(model: Program, params: Sites) -> Program:
     def value(site: Message) -> Array:
-        return biject_to(_constraint(site))(params[site["name"]]) if site["type"] == "param" else None
+        return biject_to(_constraint(site))(params[site["name"]]) if site["name"] in params else None
 
     return handlers.substitute(model, substitute_fn=value)
 
@@ -129,7 +141,7 @@ def first_guide(model: Program, bounded: bool, data: Data, hyper: Hyperparameter
 
 
 @partial(jax.jit, static_argnums=0)
-def frame_at(model: Program, values: Sites, data: Data, hyper: Hyperparameters) -> Frame:
+def _frame_at(model: Program, values: Sites, data: Data, hyper: Hyperparameters) -> Frame:
     """About these values, with every site that has no constraint in the field."""
 
     def value(site: Message) -> Array:
@@ -189,3 +201,92 @@ def _remembered(shocks: Array, memory: Array) -> Array:
         return jnp.stack([value, past[0]]), value
 
     return jax.lax.scan(step, 0 * memory[0], (shocks, memory))[1]
+
+
+def whiten(model: Program, guide: Guide, data: Data, hyper: Hyperparameters) -> tuple[Guide, bool]:
+    """The guide about its present centre, with its field at the mode; and whether that and all its axes were found."""
+    centre, params = guide.place(jax.tree.map(np.zeros_like, guide.frame.unit)), guide.free.params
+    frame = guide.frame._replace(
+        field={name: centre[name] for name in guide.frame.field}, rest={name: centre[name] for name in guide.frame.rest}
+    )
+    fixed = jax.device_put((frame._replace(axes=None, widths=None), data, hyper, params))
+    offset, rng = np.zeros(len(frame.axes)), np.random.default_rng(0)
+
+    def loss(white: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = jax.device_get(_slope(model, offset + _squeezed(white, axes, widths), *fixed))
+        return value, _squeezed(gradient, axes, widths)
+
+    for _ in range(_ROUNDS):
+        axes, widths, whole = _tight_axes(partial(_excess, model, offset, *fixed), len(offset), rng)
+        found = _minimum(loss, 0 * offset, options={"maxiter": _STEPS, "gtol": 0.01})
+        offset = offset + _squeezed(found.x, axes, widths)
+        if found.nit <= 4 or found.x @ found.x < 1:  # the curvature held all the way
+            break
+    else:
+        whole = False
+    fresh = Guide.about(frame._replace(field=_moved(offset, frame), axes=axes, widths=widths), params)
+    fresh.free.log_scale.update({name: guide.free.log_scale[name] for name in frame.rest})
+    return fresh, whole
+
+
+def is_near_mode(model: Program, sites: Sites, data: Data, hyper: Hyperparameters) -> bool:
+    """Whether the mean of these draws of the signal stays put when its sites climb the model's own density.
+
+    A falling rate flattens any trace of losses, so that cannot show a fit that got stuck.
+    """
+    frame = _frame_at(model, {name: np.median(draws, axis=0) for name, draws in sites.items()}, data, hyper)
+    fixed, origin = jax.device_put((frame, data, hyper)), np.zeros(sum(each.size for each in frame.field.values()))
+    if not len(origin):
+        return True
+    mode = _minimum(lambda at: jax.device_get(_slope(model, at, *fixed, {})), origin, options={"maxiter": 60}).x
+    moved = _signal(model, mode, *fixed) - _signal(model, origin, *fixed)
+    far = abs(np.asarray(moved)) > np.maximum(3 * sites["signal"].std(axis=0), _FAR)
+    return bool(far.sum() <= _FEW * max(np.sum(~data.observed), data.observed.size * _FEW))
+
+
+def _tight_axes(
+    excess: Callable[[np.ndarray], Array], size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The leading eigenvectors of a symmetric operator on rows, and the standard deviation that each leaves."""
+    basis, images, whole = np.empty((0, size)), np.empty((0, size)), False
+    while not whole and len(basis) < min(_MOST_AXES, _MOST_ENTRIES // size):
+        sketch = np.array(excess(rng.standard_normal((_PROBES, size))))
+        if not np.isfinite(sketch).all():  # the fit that follows fails too, and says so
+            break
+        for _ in range(2):  # once leaves the rounding of the tightest directions
+            sketch -= sketch @ basis.T @ basis
+        _, sizes, new = np.linalg.svd(sketch, full_matrices=False)
+        new = new[sizes > max(_SLACK, 1e-12 * sizes[0])]
+        image = np.array(excess(np.pad(new, ((0, _PROBES - len(new)), (0, 0)))))[: len(new)]
+        basis, images = np.vstack([basis, new]), np.vstack([images, image])
+        whole = not (abs(np.linalg.eigvalsh(new @ image.T)) > _SLACK).any()
+    added, turn = np.linalg.eigh(basis @ images.T)
+    # Away from the mode a direction may curve the wrong way. Its size still says how far a step may go.
+    tight = abs(1 + added) > 1 + _SLACK
+    return basis.T @ turn[:, tight], abs(1 + added[tight]) ** -0.5, whole
+
+
+def _moved(offset: Array, frame: Frame) -> Sites:
+    moves = ravel_pytree(frame.field)[1](offset)
+    return {name: centre + frame.unit[name] * moves[name] for name, centre in frame.field.items()}
+
+
+@partial(jax.jit, static_argnums=0)
+def _slope(
+    model: Program, offset: Array, frame: Frame, data: Data, hyper: Hyperparameters, params: Sites
+) -> tuple[Array, Array]:
+    return jax.value_and_grad(lambda at: energy(model, _moved(at, frame) | frame.rest, params, data, hyper))(offset)
+
+
+@partial(jax.jit, static_argnums=0)
+def _signal(model: Program, offset: Array, frame: Frame, data: Data, hyper: Hyperparameters) -> Array:
+    return constrain_fn(model, (data, hyper), {}, _moved(offset, frame) | frame.rest, True)["signal"]
+
+
+@partial(jax.jit, static_argnums=0)
+def _excess(
+    model: Program, offset: Array, frame: Frame, data: Data, hyper: Hyperparameters, params: Sites, probes: Array
+) -> Array:
+    """Each probe times the Hessian less the identity."""
+    product = jax.linearize(lambda at: _slope(model, at, frame, data, hyper, params)[1], offset)[1]
+    return jax.vmap(product)(probes) - probes

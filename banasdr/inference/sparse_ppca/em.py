@@ -1,17 +1,19 @@
-"""Variational EM for T = X W + μ + ε, with sparse Gaussian rows of W and the missing cells of T as latent variables."""
+"""Variational EM for T = X W + μ + ε, with sparse Gaussian rows of W and the missing cells of T as latent variables.
 
-from dataclasses import dataclass
+The E-step for one row of W projects its Gaussian posterior N(Λ⁻¹h, Λ⁻¹) onto a sparse support. h is `pull`, and
+Λ = `data_precision` I + `prior`, where `prior` is C⁻¹: a matrix, or a vector for a diagonal one.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from banasdr.errors import InputError
-from banasdr.inference.sparse_ppca.support import Row, diagonal, divergence, greedy_support, project
-from banasdr.inference.subspace import leading_directions
+from banasdr.models.hankel import leading_directions
 
 
-@dataclass(frozen=True)
-class Factors:
+class Factors(NamedTuple):
     """A fitted model. Arrays about W are (component, feature), strongest component first."""
 
     loadings: np.ndarray
@@ -42,9 +44,7 @@ class Factors:
         """The mean and variance of X W + μ in every cell, with the uncertainty in W and in the row's scores."""
         scores, covariance = self.scores(table)
         variance = (scores**2 + np.einsum("nii->ni", covariance)) @ self.loading_variance
-        variance += covariance.reshape(len(table), -1) @ (self.loadings[:, None] * self.loadings).reshape(
-            -1, table.shape[1]
-        )
+        variance += np.tensordot(covariance, self.loadings[:, None] * self.loadings)
         return scores @ self.loadings + self.centre, variance
 
 
@@ -65,9 +65,7 @@ def fit(
     lost = np.isnan(table)
     _check(lost, rank, size, max_iter)
     centre = np.nanmean(table, axis=0)
-    filled = np.where(
-        lost, 0 if guess is None else guess - centre, table - centre
-    )  # kept about the current centre throughout
+    filled = np.where(lost, centre if guess is None else guess, table) - centre  # kept about the current centre
     scale = (filled**2).mean() or 1.0
     prior = _precision(scale if prior_covariance is None else prior_covariance, table.shape[1])
     # Where the size is free, a feature must earn a Bayes factor of d, so that noise alone admits next to none.
@@ -146,3 +144,65 @@ def _check(lost: np.ndarray, rank: int, size: int | None, max_iter: int) -> None
         raise InputError(f"cannot choose {size} features for a component from n_features={features}")
     if max_iter < 1:
         raise InputError(f"max_iter must be at least 1, not {max_iter}")
+
+
+class Row(NamedTuple):
+    """q(w) = N(mean, covariance) on `support`, and zero elsewhere."""
+
+    support: np.ndarray
+    mean: np.ndarray
+    covariance: np.ndarray
+    """A matrix, or its diagonal where the prior is diagonal."""
+    log_volume: float
+    """log det of the covariance."""
+    value: float
+    """f(K) = h_Kᵀ Λ_KK⁻¹ h_K - log det Λ_KK (10), less the support's cost."""
+
+
+def diagonal(matrix: np.ndarray) -> np.ndarray:
+    return matrix if matrix.ndim == 1 else matrix.diagonal()
+
+
+def block(matrix: np.ndarray, support: np.ndarray) -> np.ndarray:
+    return matrix[support] if matrix.ndim == 1 else matrix[np.ix_(support, support)]
+
+
+def greedy_support(
+    pull: np.ndarray, data_precision: float, prior: np.ndarray, size: int | None, cost: np.ndarray
+) -> np.ndarray:
+    """Add the index that raises f most, `size` times; with no size, for as long as one repays its `cost`."""
+    left, spread = pull.copy(), data_precision + diagonal(prior)
+    if prior.ndim == 1:  # The indices do not interact, so the greedy choice is the best one.
+        gain = left**2 / spread - np.log(spread) - cost
+        return np.flatnonzero(gain > 0) if size is None else np.sort(np.argpartition(-gain, size - 1)[:size])
+    # One more row of Λ_KK's Cholesky factor conditions every other index on the new one.
+    factor = np.empty((size or len(pull), len(pull)))
+    free = np.ones(len(pull), bool)
+    for step in range(len(factor)):
+        gain = np.where(free, left**2 / spread - np.log(spread) - cost, -np.inf)
+        best = gain.argmax()
+        if size is None and gain[best] <= 0:
+            break
+        free[best] = False
+        factor[step] = free * (prior[best] - factor[:step, best] @ factor[:step]) / np.sqrt(spread[best])
+        left -= factor[step] * left[best] / np.sqrt(spread[best])
+        spread -= factor[step] ** 2
+    return np.flatnonzero(~free)
+
+
+def project(pull: np.ndarray, data_precision: float, prior: np.ndarray, support: np.ndarray, cost: np.ndarray) -> Row:
+    """The posterior given that w is zero off the support (11), which is the closest such distribution in KL."""
+    if prior.ndim == 1:
+        covariance = 1 / (data_precision + prior[support])
+        mean, log_volume = covariance * pull[support], np.log(covariance).sum()
+    else:
+        covariance = np.linalg.inv(block(prior, support) + data_precision * np.eye(len(support)))
+        mean, log_volume = covariance @ pull[support], np.linalg.slogdet(covariance)[1]
+    return Row(support, mean, covariance, log_volume, mean @ pull[support] + log_volume - cost[support].sum())
+
+
+def divergence(row: Row, prior: np.ndarray, cost: np.ndarray) -> float:
+    """What the row takes from the bound: its KL divergence from the prior, up to a constant, and its cost."""
+    square = row.mean**2 if prior.ndim == 1 else np.outer(row.mean, row.mean)
+    energy = (block(prior, row.support) * (square + row.covariance)).sum()
+    return (energy - len(row.support) - row.log_volume + cost[row.support].sum()) / 2

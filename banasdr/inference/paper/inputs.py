@@ -1,22 +1,28 @@
-"""From a window of readings to the arguments of a model: the start, and the constants that the data decide."""
+"""From a window of readings to the arguments of a model, and what that model is made of."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpyro import handlers
+from numpyro.distributions import ImproperUniform
+from numpyro.infer import init_to_feasible
+from numpyro.primitives import Message
 
+from banasdr.errors import InputError
 from banasdr.inference.dynamics import DynamicsEngine
 from banasdr.inference.dynamics.solution import Solution
-from banasdr.inference.paper.options import PaperOptions
-from banasdr.inference.paper.outline import outline
+from banasdr.inference.paper.options import PaperOptions, Program
 from banasdr.inference.posterior import Problem
+from banasdr.models.autoregression import Whitened
 from banasdr.models.dynamics import SHOCKS
 from banasdr.models.hankel import Array, hankel
 from banasdr.models.inputs import Channels, Data, Hyperparameters
 from banasdr.models.kernels import KERNELS, gaussian
-from banasdr.models.whitening import Whitened
 from banasdr.series.axes import Mask
 from banasdr.series.gaps import Bridges
 from banasdr.series.runs import longest_blackout
@@ -28,8 +34,9 @@ _RANKS = {"tuned": 30, "svi": 30, "nuts": 4}
 """Atoms beyond those that the data pin down are nearly free, and NUTS cannot mix over them."""
 _WIDTH_PER_ENTRY = 20.0
 _STIFFNESS = 2.0
-_LENGTH_STEP = 320
 _LEAST_VARIANCE = 1e-6
+_AS_GIVEN = ("signal_precision", "atom_precision", "coefficient_precision", "error_shape", "error_rate")
+_EVENT_DIMS = {"atoms": "entry", "coefficients": "atom"}
 
 
 def choose_window(lost: np.ndarray) -> int:
@@ -48,10 +55,9 @@ def model_inputs(
     `readings` is (time, channel) and standardised, with NaN gaps. With `suspect`, every reading gets a bad-data term,
     which starts at zero on all others.
     """
-    problem, options = Problem.of(readings), options or PaperOptions()
+    problem = replace(Problem.of(readings), trusted=np.full(readings.shape, suspect is None))
     doubted = ~np.isnan(readings) & (False if suspect is None else suspect)
-    problem = replace(problem, trusted=np.full(readings.shape, suspect is None))
-    return inputs_with_default(problem, doubted, options)[:2]
+    return inputs_with_default(problem, doubted, options or PaperOptions())[:2]
 
 
 def inputs_with_default(
@@ -72,9 +78,7 @@ def window_inputs(
     readings = problem.readings
     (frames, channels), observed = readings.shape, ~np.isnan(readings)
     good = observed & ~doubted
-    start = Bridges.over(good).interpolate(np.where(good, readings, 0.0))
-    if pinned and default is not None:
-        start = default.mean
+    start = default.mean if default and pinned else Bridges.over(good).interpolate(np.where(good, readings, 0.0))
     window = int(min(options.window or choose_window(~good), max(frames // 2, 1)))
     rank = int(min(options.rank or _RANKS[options.method], frames - window + 1))
     width = options.width or _WIDTH_PER_ENTRY * window * channels
@@ -84,43 +88,26 @@ def window_inputs(
     # The factor counts a cell n2 times. Readings can be counted as often, but the default counts once.
     weight /= window if pinned else 1
     reading_weight = options.reading_weight or (1 if pinned else window)
-    noise = np.array(
-        [_noise_variance(np.flatnonzero(use), row[use]) for row, use in zip(readings.T, good.T, strict=True)]
-    )
+    noise = np.array([_noise_variance(series) for series in np.where(good, readings, np.nan).T])
     # The factor has no normaliser, so a vague prior would let γy fall until the signal is flat and all else is noise.
     noise_shape = options.noise_shape or reading_weight * frames
     suspect = observed & (doubted if pinned else ~problem.trusted)
+    given: dict[str, Array] = {name: float(getattr(options, name)) for name in _AS_GIVEN}
     hyper = Hyperparameters(
         kept=np.ones(rank, bool),
         width=float(width),
         weight=float(options.weight or weight),
         reading_weight=float(reading_weight),
-        signal_precision=float(options.signal_precision),
-        atom_precision=float(options.atom_precision),
-        coefficient_precision=float(options.coefficient_precision),
         noise_shape=float(noise_shape),
         noise_rate=np.full(channels, options.noise_rate or noise_shape * noise, float),
-        error_shape=float(options.error_shape),
-        error_rate=float(options.error_rate),
         window=window,
         kernel=KERNELS[options.kernel] if isinstance(options.kernel, str) else _Pairwise(options.kernel),
         bad_data=bool(suspect.any()),
         pinned=pinned,
+        **given,
     )
     cells = np.nan_to_num(readings), observed, suspect, start, noise, np.ones(frames, bool), anchors
     return Data(*cells, Channels(problem.channels), problem.centre, problem.scale, default, dict(problem.others)), hyper
-
-
-def padded(data: Data) -> Data:
-    """Lengthened by frames that no term but their prior reads, so that most lengths share a compiled program."""
-    extra = -len(data.real) % _LENGTH_STEP
-    per_frame = {name: getattr(data, name) for name in ("readings", "observed", "suspect", "start", "real")}
-    return data._replace(
-        channels=Channels(),
-        dynamics=None,
-        others={},
-        **{name: np.pad(array, [(0, extra), (0, 0)][: array.ndim]) for name, array in per_frame.items()},
-    )
 
 
 def _anchors(columns: np.ndarray, rank: int, width: float) -> tuple[np.ndarray, float]:
@@ -135,13 +122,13 @@ def _anchors(columns: np.ndarray, rank: int, width: float) -> tuple[np.ndarray, 
     return anchors, max(misfit.mean(), 0)
 
 
-def _noise_variance(time: np.ndarray, values: np.ndarray) -> float:
+def _noise_variance(series: np.ndarray) -> float:
     """From divided differences of five readings in a row, in which any cubic cancels and white noise is left."""
-    if len(time) < 5:
+    if len(time := np.flatnonzero(~np.isnan(series))) < 5:
         return 1e-3
     times = sliding_window_view(time, 5)
     weights = 1 / (times[:, :, None] - times[:, None, :] + np.eye(5)).prod(2)
-    squares = (weights * sliding_window_view(values, 5)).sum(1) ** 2 / (weights**2).sum(1)
+    squares = (weights * sliding_window_view(series[time], 5)).sum(1) ** 2 / (weights**2).sum(1)
     return squares.mean() + _LEAST_VARIANCE
 
 
@@ -154,3 +141,65 @@ class _Pairwise:
     def __call__(self, a: Array, b: Array, width: Array) -> Array:
         function = jnp.vectorize(self.function, signature="(d),(d)->()")
         return function(a[..., :, None, :] / width**0.5, b[..., None, :, :] / width**0.5)
+
+
+class Outline(NamedTuple):
+    """What a NumPyro model is made of, found by tracing it without computing anything."""
+
+    latent: frozenset[str]
+    dims: dict[str, tuple[str, ...]]
+    """The names of the axes of each latent or deterministic site."""
+    shapes: dict[str, tuple[int, ...]]
+    observed: tuple[str, ...]
+    factors: tuple[str, ...]
+    """The terms of the density that are no distribution that could be drawn from."""
+    has_params: bool
+    likelihood: str | None
+    """The site that gives each reading one density, counted once."""
+
+
+def outline(program: Program, data: Data, hyper: Hyperparameters) -> Outline:
+    sites: list[Message] = []
+
+    def run() -> None:
+        started = handlers.substitute(handlers.seed(program, 0), substitute_fn=init_to_feasible)
+        sites.extend(handlers.trace(started).get_trace(data, hyper).values())
+
+    with jax.enable_x64(True):  # JAX cannot trace in float32 an array that a float64 fit has closed over
+        jax.eval_shape(run)
+    drawn = [site for site in sites if site["type"] == "sample"]
+    latent = [site for site in drawn if not site["is_observed"] and not site["infer"].get("is_auxiliary")]
+    factors = [site for site in drawn if site["infer"].get("is_auxiliary") or isinstance(site["fn"], ImproperUniform)]
+    if discrete := [site["name"] for site in latent if site["fn"].support.is_discrete]:
+        raise InputError(f"the site {discrete[0]!r} is discrete: sum it out, as numpyro.distributions.Mixture does")
+    observed = [site for site in drawn if site["is_observed"] and not site["infer"].get("is_auxiliary")]
+    kept = [*latent, *(site for site in sites if site["type"] == "deterministic")]
+    per_cell = [site for site in observed if np.shape(site["value"]) == site["fn"].batch_shape == data.readings.shape]
+    once = [site["name"] for site in per_cell if site["scale"] is None or site["scale"] == 1]
+    has_params = any(site["type"] == "param" for site in sites)
+    # Importance sampling cannot leave a reading out if a latent value of its own has followed it.
+    sparing = 2 * sum(np.size(site["value"]) for site in latent) < np.sum(data.observed)
+    return Outline(
+        frozenset(site["name"] for site in latent),
+        {site["name"]: _dims(site, data) for site in kept},
+        {site["name"]: np.shape(site["value"]) for site in kept},
+        tuple(site["name"] for site in observed),
+        tuple(site["name"] for site in factors),
+        has_params,
+        once[0] if len(once) == len(per_cell) == 1 and sparing and not (hyper.pinned or has_params) else None,
+    )
+
+
+def _dims(site: Message, data: Data) -> tuple[str, ...]:
+    """A plate names its axis. Without one, a shape that is the window's, or part of it, does."""
+    name, shape, (frames, channels) = site["name"], np.shape(site["value"]), data.readings.shape
+    guesses = {(frames,): ["time"], (channels,): ["channel"], (frames, channels): ["time", "channel"]}
+    dims = guesses.get(shape) or [f"{name}_dim_{axis}" for axis in range(len(shape))]
+    if site["type"] == "sample":
+        events = site["fn"].event_dim
+        if events and name in _EVENT_DIMS:
+            dims[-1] = _EVENT_DIMS[name]
+        for plate in site["cond_indep_stack"]:
+            if len(shape) >= events - plate.dim:
+                dims[plate.dim - events] = plate.name
+    return tuple(dims)
