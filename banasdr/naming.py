@@ -46,6 +46,11 @@ _UNITS: dict[str, Quantity] = {
     r"[kmg]?vars?": "q",
     r"[kmg]?va|p\.?u\.?|%|-|none|rad/s|rpm|[mnuµ]?s(ec(onds?)?)?": "other",
 }
+_NAME_AND_UNIT = (
+    r"(.*?)\s*[\[(]([^\[\]()]+)[\])]",
+    r"(.+) in (\S+)",
+    r"(?i)(.+?)[ _.-]+(k[VA]|m?Hz(?:/s)?|p\.?u\.?|deg(?:rees)?|rad(?:ians)?)",  # a bare A, V or VA could be a phase
+)
 _MAGNITUDE = {"mag", "magn", "magnitude", "rms", "amplitude", "abs", "modulus"}
 _ANGLE = {"ang", "angle", "phi", "theta", "arg", "angl", "winkel"}
 _VOLTAGE = {"v", "u", "volt", "volts", "voltage"}
@@ -75,6 +80,7 @@ _SPELLINGS = [
 _PAIRS = ({"m": "mag", "a": "ang"}, {"r": "real", "i": "imaginary"}, {"re": "real", "im": "imaginary"})
 """Endings that have these meanings if both occur, as in "vb_m" and "vb_a". Alone, "a" is a phase."""
 _HISTORIAN = re.compile(r"(?P<place>.+)(?:-| (?=.*:))P(?P<part>[MA])(?P<number>\d+)(?::(?P<suffix>\w*))?", re.I)
+_TAG_END = re.compile(r"(-[A-Z]{2}\d*| P[MA]\d+)?(:.*)?$", re.I)
 _HISTORIAN_SCALAR = re.compile(r"(?P<place>[^:]+):(?P<suffix>[A-Z]{2,3}?(?P<code>DF|F))", re.I)
 """Two or three letters name the vendor."""
 
@@ -144,11 +150,7 @@ def describe(names: Iterable[object], units: Sequence[str] = (), types: Sequence
         if quantity in ("va", "ia"):
             unit = "rad" if unit.lower().startswith("rad") else "deg"
         # A historian's tag starts COMPANY_DEVICE, and the device is the station.
-        station = (
-            re.sub(r"(?i)(-[A-Z]{2}\d*| P[MA]\d+)?(:.*)?$", "", split_unit(label)[0], count=1)
-            if historian
-            else _station(name.terminal, label)
-        )
+        station = _TAG_END.sub("", split_unit(label)[0], count=1) if historian else _station(name.terminal, label)
         copy = "".join(re.findall(r"#\d+$", label))  # a name that repeats is another device's
         channels.append(Channel(label, quantity, unit, station + copy, name.terminal + copy))
     homes = {channel.station for channel in channels if channel.quantity == "f"}
@@ -165,14 +167,8 @@ def _rehome(channel: Channel, homes: set[str]) -> Channel:
 def split_unit(name: str) -> tuple[str, str]:
     """A name without its trailing unit, and that unit: ("Bus 1 V", "kV") for "Bus 1 V [kV]"."""
     name = re.sub(r"^\[\d+\]\s*|#\d+$", "", unicodedata.normalize("NFKC", name).strip())
-    if (match := re.fullmatch(r"(.*?)\s*[\[(]([^\[\]()]+)[\])]", name)) and unit_quantity(match[2]):
-        return match[1], match[2]
-    if (match := re.fullmatch(r"(.+) in (\S+)", name)) and unit_quantity(match[2]):
-        return match[1], match[2]
-    # Without brackets, a short unit could as well be a phase or a quantity: "A", "V", "VA".
-    if match := re.fullmatch(r"(.+?)[ _.-]+(k[VA]|m?Hz(?:/s)?|p\.?u\.?|deg(?:rees)?|rad(?:ians)?)", name, re.I):
-        return match[1], match[2]
-    return name, ""
+    matches = (re.fullmatch(pattern, name) for pattern in _NAME_AND_UNIT)
+    return next(((match[1], match[2]) for match in matches if match and unit_quantity(match[2])), (name, ""))
 
 
 @dataclass
@@ -284,6 +280,5 @@ def _station(terminal: str, label: str) -> str:
     if label.startswith((station + "_", station + ":")):
         return station
     # Without such a separator, a phase or a number alone is no station.
-    return re.sub(
-        r"(?i)(?:^|[\s./-])(?:phase\s*\w|(?:pos|neg|zero)\w*\W?seq\w*|[abcrybpnz]|[abcl]\d)$|^\d$", "", station
-    ).strip()
+    phase = r"phase\s*\w|(?:pos|neg|zero)\w*\W?seq\w*|[abcrybpnz]|[abcl]\d"
+    return re.sub(rf"(?i)(?:^|[\s./-])(?:{phase})$|^\d$", "", station).strip()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -38,6 +39,10 @@ def is_text(column: Column) -> bool:
 
 def is_numeric(column: Column) -> bool:
     return pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
+
+
+def may_hold_numbers(column: Column) -> bool:
+    return is_text(column) or is_numeric(column)
 
 
 def fits_a_float(integers: Column) -> bool:
@@ -100,10 +105,8 @@ def parse(column: Column, decimal: str = ".", unit: str = "") -> tuple[NDArray[n
     if unit:
         column = pc.replace_substring_regex(column, rf"(\d)\pZ*\Q{unit.strip()}\E\s*$", r"\1")
     if decimal == ".":
-        try:
+        with suppress(pa.ArrowInvalid):
             return column.cast(pa.float64()).to_numpy(zero_copy_only=False), None
-        except pa.ArrowInvalid:
-            pass
     text = pc.ascii_trim_whitespace(column)
     valid = _is_number(pointed := pc.replace_substring(text, ",", ".") if decimal == "," else text)
     if decimal == "," and pc.any(pc.match_substring(text, ".")).as_py():

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,14 +17,12 @@ from banasdr.io.digits import Digits
 from banasdr.io.header import names_time
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
-from banasdr.io.status import Status
-from banasdr.io.status_columns import cover, gather_stations, is_status
+from banasdr.io.status import Status, cover, is_status
 from banasdr.io.time.clock import find_time_columns
 from banasdr.naming import COUNT_WORDS, bare_words, describe, names_count, unique
 from banasdr.selection import matching
 
 MAX_CHANNELS = 30_000
-
 SAMPLE_ROWS = 5000
 
 _FRACTIONS = {"fracsec", "ms", "millisecond", "milliseconds"}
@@ -62,26 +60,27 @@ class Columns:
 
 
 def find_columns(source: Source, options: ReadOptions) -> Columns:
-    header = source.header
-    names = _column_names(source)
+    header, names = source.header, _column_names(source)
 
     def chosen(patterns: Sequence[str]) -> list[int]:
         return [] if is_none(patterns) else select(patterns, header.names, names)
 
-    def marked(role: str) -> list[int]:
-        return [k for k, own in source.roles.items() if own == role]
+    def marked(*roles: str) -> list[int]:
+        return [k for k, own in source.roles.items() if own in roles]
 
     time = chosen(options.time) if options.time else marked("time") or find_time_columns(source)
     described = describe(names, header.units, header.types)
     free = [k for k in range(len(names)) if k not in time]
-    guessed = (k for k in free if k not in source.roles and is_status(source, k, described[k]))
-    status = sorted(chosen(options.status) if options.status else [*marked("status"), *guessed])
-    skipped = {*time, *status, *chosen(options.pass_through), *marked("other"), *marked("status")}
+    status = status_columns(source, names, described, free, options)
+    skipped = {*time, *status, *chosen(options.pass_through), *marked("other", "status")}
     candidates = [k for k in sorted(chosen(options.channels)) or free if k not in skipped]
-    forced = set(candidates if options.channels else marked("channel"))
     first, later = source.head[:SAMPLE_ROWS], _later_cells(source, candidates, described)
     seen = {k: pa.chunked_array([*first[k].chunks, later[k]]) if k in later else first[k] for k in candidates}
-    forced = {k for k in forced & seen.keys() if cells.is_text(seen[k]) or cells.is_numeric(seen[k])}
+    forced = {
+        k
+        for k in seen.keys() & (candidates if options.channels else marked("channel"))
+        if cells.may_hold_numbers(seen[k])
+    }
     measured = tuple(k for k in candidates if k in forced or holds_readings(source, k, described[k], seen[k], options))
     if not measured:
         raise InputError("none of its columns holds measurements: name them with --channels")
@@ -89,18 +88,25 @@ def find_columns(source: Source, options: ReadOptions) -> Columns:
         raise InputError("it is not a table of measurements: it has no header, no time, and more text than numbers")
     if len(measured) > MAX_CHANNELS:
         raise InputError(f"{len(measured):,} channels is past the limit of {MAX_CHANNELS:,}: choose with --channels")
-    units = {k: unit for k in measured if (unit := unit_of_cells(seen[k]))}
-    if units:
+    if units := {k: unit for k in measured if (unit := unit_of_cells(seen[k]))}:
         described = describe(names, [units.get(k, own) for k, own in enumerate(header.units)], header.types)
+    words, channels = cover(source, names, status, measured, [described[k] for k in measured])
+    for j, k in enumerate(measured if header.stations else ()):
+        channels[j] = replace(channels[j], station=header.stations[k] or channels[j].station)
     values = [cells.parse(seen[k], source.dialect.decimal, units.get(k, ""))[0] for k in measured]
-    words_of = cover(source, names, status, measured, [described[k] for k in measured])
-    others = tuple(sorted(set(free) - set(measured)))
-    stated = header.stations or [""] * len(names)
-    stations = gather_stations([described[k] for k in measured], words_of)
-    channels = tuple(replace(described[k], station=stated[k] or own) for k, own in zip(measured, stations, strict=True))
-    sample = np.array([own[: first.num_rows] for own in values])
-    more = {j: own[first.num_rows :] for j, own in enumerate(values) if len(own) > first.num_rows}
-    return Columns(names, tuple(time), measured, channels, words_of, others, sample, more, units)
+    sample, others = np.array([own[: len(first)] for own in values]), tuple(sorted(set(free) - set(measured)))
+    more = {j: own[len(first) :] for j, own in enumerate(values) if len(own) > len(first)}
+    return Columns(names, tuple(time), measured, tuple(channels), words, others, sample, more, units)
+
+
+def status_columns(
+    source: Source, names: Sequence[str], described: Sequence[Channel], free: Iterable[int], options: ReadOptions
+) -> list[int]:
+    """Those that the user names, or else those that the format marks or that look the part."""
+    if options.status:
+        return [] if is_none(options.status) else sorted(select(options.status, source.header.names, names))
+    roles = source.roles
+    return [k for k in free if (roles[k] == "status" if k in roles else is_status(source, k, described[k]))]
 
 
 def is_none(patterns: Sequence[str]) -> bool:
@@ -139,10 +145,9 @@ def _later_cells(source: Source, columns: Sequence[int], described: Sequence[Cha
     found = {}
     for k in columns if source.rest or source.head.num_rows > SAMPLE_ROWS else ():
         first = source.head.column(k)[:200]
-        if cells.is_text(first) or cells.is_numeric(first):
-            whole = described[k].quantity == "other" and cells.is_text(first) and cells.all_match(first, cells.INTEGER)
-            if whole or len(pc.unique(first)) < 10:
-                found[k] = cells.flat(first[:0])
+        whole = described[k].quantity == "other" and cells.is_text(first) and cells.all_match(first, cells.INTEGER)
+        if whole or (cells.may_hold_numbers(first) and len(pc.unique(first)) < 10):
+            found[k] = cells.flat(first[:0])
     for table in source.chunks(list(found)) if found else ():
         for k, column in zip(found, table.columns, strict=True):
             fresh = pc.unique(pa.chunked_array([found[k], *column.chunks]))
@@ -160,12 +165,9 @@ def unit_of_cells(column: cells.Column) -> str:
 
 def holds_readings(source: Source, index: int, channel: Channel, column: cells.Column, options: ReadOptions) -> bool:
     """Whether some cells of a column are measurements. All else passes through."""
-    if not cells.is_text(column):
-        exact = not pa.types.is_integer(column.type) or cells.fits_a_float(column)
-        if not (cells.is_numeric(column) and exact):
-            return False
-    unit = unit_of_cells(column)
-    if unit:  # in a long table, each tag has its own
+    if not cells.may_hold_numbers(column) or (pa.types.is_integer(column.type) and not cells.fits_a_float(column)):
+        return False
+    if unit := unit_of_cells(column):  # in a long table, each tag has its own
         column = pc.replace_substring_regex(column, r"(\d)\pZ?[^\d\s.,]+\s*$", r"\1")
     values, odd = cells.parse(column, source.dialect.decimal)
     numbers, nameless = values[np.isfinite(values)], channel.quantity == "other" and not (channel.unit or unit)

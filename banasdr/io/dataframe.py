@@ -1,6 +1,5 @@
 """A DataFrame's cells, read as those of the file that it came from."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,106 +12,77 @@ from banasdr.channels import STATUS_UNIT, Channel
 from banasdr.errors import InputError
 from banasdr.flags import Reason
 from banasdr.io import cells
-from banasdr.io.columns import holds_readings, is_none, select, unit_of_cells
+from banasdr.io.columns import SAMPLE_ROWS, holds_readings, status_columns, unit_of_cells
 from banasdr.io.declared import take_out
 from banasdr.io.header import Header
 from banasdr.io.options import ReadOptions
 from banasdr.io.readings import HUGE, markers
 from banasdr.io.source import Source
-from banasdr.io.status import Status
-from banasdr.io.status_columns import cover, gather_stations, is_status
+from banasdr.io.status import Status, cover
 from banasdr.naming import describe
 
 OPTIONS = ("missing", "status", "sync_lost")
 """The fields of `ReadOptions` that apply."""
-_SAMPLE_ROWS = 5000
-
-
-def passing(frame: pd.DataFrame, names: Sequence[str], options: ReadOptions) -> list[int]:
-    """The columns that hold no readings and would not survive as floats: text, lists, times, very large integers."""
-    doubted = [k for k, dtype in enumerate(frame.dtypes) if dtype.kind not in "fbc"]
-    source, found = _source(frame.iloc[:, doubted], [names[k] for k in doubted]), []
-    given = () if is_none(options.status) else [names[k] for k in select(options.status, names)]
-    for j, (k, channel) in enumerate(zip(doubted, describe(source.header.names), strict=True)):
-        kind = frame.dtypes.iloc[k].kind
-        if kind in "iu":
-            found += [] if cells.fits_a_float(pa.array(frame.iloc[:, k])) else [k]
-        elif kind in "Mm" or not (
-            names[k] in given
-            or (not options.status and is_status(source, j, channel))
-            or holds_readings(source, j, channel, source.head.column(j), options)
-        ):
-            found.append(k)
-    return found
+_BEYOND = [(-np.finfo(float).max, -HUGE), (HUGE, np.finfo(float).max)]
+"""Unlike in a file, an infinity is a mistake and no marker."""
 
 
 def decode(
-    frame: pd.DataFrame, names: Sequence[str], options: ReadOptions
-) -> tuple[NDArray[np.float64], NDArray[np.uint8], tuple[Channel, ...]]:
-    """The readings and the reason against each, both (row, column); and a channel for every column."""
-    table = (source := _source(frame, names)).head
-    (channels, status), kinds = _find_status(source, describe(names), options), [own.kind for own in frame.dtypes]
-    # These keep their place among the channels, and so the shape of the results. Like STAT words, they are left alone.
-    codes = [k for k, own in enumerate(channels) if _holds_codes(source, k, own, kinds[k], options)]
-    for k in codes if len(codes) < len(channels) else ():
-        channels[k] = replace(channels[k], quantity="other", unit=STATUS_UNIT)
-    status = [replace(stat, channels=tuple(k for k in stat.channels if not channels[k].is_status)) for stat in status]
-    words = {stat.column: stat.decode(table.column(stat.column)) for stat in status}
-    values = np.empty(frame.shape[::-1])
-    reasons = np.zeros(values.shape, np.uint8)
-    for k, column in enumerate(table.columns):
-        if k in words and cells.is_text(column):
-            values[k] = np.where(cells.truth(column.is_valid()), words[k], np.nan)
-            continue
-        values[k], marked = cells.parse(column, unit=unit_of_cells(column))
-        if marked is not None:
-            cells.check_words(column, marked, names[k], options.missing)
-            reasons[k, marked] = Reason.MISSING_MARKER
-    # Unlike a file, a table in memory may be in any unit, however small; and an infinity in it is a mistake.
-    beyond, largest = [], np.finfo(float).max
-    for sample in abs(values[:, :_SAMPLE_ROWS]):
-        beyond.append([(-largest, -HUGE), (HUGE, largest)] if (sample > HUGE).sum() < (sample < 1e20).sum() else [])
-    ranges = [
-        [] if channel.is_status else [*markers(channel, row[:_SAMPLE_ROWS], options), *huge]
-        for channel, row, huge in zip(channels, values, beyond, strict=True)
-    ]
+    frame: pd.DataFrame, options: ReadOptions
+) -> tuple[list[int], tuple[Channel, ...], NDArray[np.float64], NDArray[np.uint8]]:
+    """The columns that are channels, those channels, and their readings and reasons as (row, channel)."""
+    names = [":".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
+    series = [column for _, column in frame.items()]
+    source = Source(Path(), "table", Header.of(names), cells.table_of(map(_cells, series, names)))
+    (found, status), columns, ranges = _find_channels(source, series, options), source.head.columns, []
+    words = {stat.column: stat.decode(columns[stat.column]) for stat in status}
+    values, reasons = np.empty((len(found), len(frame))), np.zeros((len(found), len(frame)), np.uint8)
+    for j, k in enumerate(found):
+        if k in words and cells.is_text(columns[k]):
+            values[j] = np.where(cells.truth(columns[k].is_valid()), words[k], np.nan)
+        else:
+            values[j], marked = cells.parse(columns[k], unit=unit_of_cells(columns[k]))
+            if marked is not None:
+                cells.check_words(columns[k], marked, names[k], options.missing)
+                reasons[j, marked] = Reason.MISSING_MARKER
+        sample = values[j, :SAMPLE_ROWS]
+        beyond = _BEYOND if (abs(sample) > HUGE).sum() < (abs(sample) < 1e20).sum() else []  # the unit may be tiny
+        ranges.append([] if found[k].is_status else markers(found[k], sample, options) + beyond)
+    channels = tuple(found.values())
     if values.size:
         take_out(values, reasons, channels, ranges, [(stat, words[stat.column]) for stat in status], options)
-    return values.T, reasons.T, tuple(channels)
+    return list(found), channels, values.T, reasons.T
 
 
-def _holds_codes(source: Source, index: int, channel: Channel, kind: str, options: ReadOptions) -> bool:
-    """Whether a column that is not of floats holds flags, ids, counters or nothing, which a file would pass through."""
-    column = source.head.column(index)
-    if kind == "f" or channel.is_status:
-        return False
-    empty = channel.quantity == "other" and column.null_count == len(column)
-    # Reversed, since only its name makes a ramp a counter here: a table in memory may be a made-up signal.
-    return kind == "b" or empty or not holds_readings(source, index, channel, column[::-1], options)
+def _find_channels(
+    source: Source, series: list[pd.Series], options: ReadOptions
+) -> tuple[dict[int, Channel], list[Status]]:
+    """The channel of each column that has one, and the STAT words among them.
 
-
-def _source(frame: pd.DataFrame, names: Sequence[str]) -> Source:
-    table = cells.table_of(_cells(column, name) for name, (_, column) in zip(names, frame.items(), strict=True))
-    return Source(Path(), "table", Header.of(names), table)
-
-
-def _find_status(
-    source: Source, described: Sequence[Channel], options: ReadOptions
-) -> tuple[list[Channel], list[Status]]:
-    """Every column is a channel here: the channels at their stations, and the STAT words among them."""
-    names, columns = source.header.names, range(len(described))
-    if options.status:
-        found = [] if is_none(options.status) else sorted(select(options.status, names))
-    else:
-        found = [k for k in columns if is_status(source, k, described[k])]
-    measured = [k for k in columns if k not in found]
-    words_of = cover(source, names, found, measured, [described[k] for k in measured]) if measured else ()
-    stations = dict(zip(measured, gather_stations([described[k] for k in measured], words_of), strict=True))
-    channels = [
-        replace(channel, station=stations[k]) if k in stations else replace(channel, quantity="other", unit=STATUS_UNIT)
-        for k, channel in enumerate(described)
-    ]
-    return channels, [replace(stat, channels=tuple(measured[j] for j in stat.channels)) for stat in words_of]
+    Left out is what holds no readings and would not survive as floats: text, lists, times, very large integers. Flags,
+    ids and counters keep their place, and so the shape of the results. Like STAT words, they are left alone.
+    """
+    names, described = source.header.names, describe(source.header.names)
+    given, worded, measured, codes = status_columns(source, names, described, range(len(names)), options), [], [], []
+    for k, (channel, column) in enumerate(zip(described, source.head.columns, strict=True)):
+        kind = series[k].dtype.kind
+        if kind in "Mm" or (kind in "iu" and not cells.fits_a_float(pa.array(series[k]))):
+            continue
+        if k in given:
+            worded.append(k)
+        elif kind in "fiub" or holds_readings(source, k, channel, column, options):
+            measured.append(k)
+            empty = channel.quantity == "other" and column.null_count == len(column)
+            # Reversed, since only its name makes a ramp a counter here: a table in memory may be a made-up signal.
+            if kind != "f" and (kind == "b" or empty or not holds_readings(source, k, channel, column[::-1], options)):
+                codes.append(k)
+    status, placed = cover(source, names, worded, measured, [described[k] for k in measured])
+    found = {k: described[k] for k in sorted(worded + measured)} | dict(zip(measured, placed, strict=True))
+    for k in worded + codes if len(codes) < len(found) else ():
+        found[k] = replace(found[k], quantity="other", unit=STATUS_UNIT)
+    place = {k: j for j, k in enumerate(found) if not found[k].is_status}
+    covered = (tuple(place[measured[j]] for j in stat.channels if measured[j] in place) for stat in status)
+    return found, [replace(stat, channels=own) for stat, own in zip(status, covered, strict=True)]
 
 
 def _cells(column: pd.Series, name: str) -> pa.Array:
@@ -120,6 +90,8 @@ def _cells(column: pd.Series, name: str) -> pa.Array:
         raise InputError(
             f"column {name!r} holds {column.dtype}, not real numbers (give a phasor as a magnitude and an angle)"
         )
+    if column.dtype.kind in "Mm":
+        return pa.nulls(len(column), pa.string())
     if column.dtype.kind in "fiub":
         return pa.array(column.to_numpy(float, na_value=np.nan), from_pandas=True)
     return pa.array(column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)

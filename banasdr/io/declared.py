@@ -31,7 +31,11 @@ def take_out(
                 row[marked], why[marked] = np.nan, Reason.MISSING_MARKER
     for j, channel in enumerate(channels):
         if channel.quantity == "f" and options.markers and (zero := values[j] == 0).any():
-            marked = _alone(zero, values, channels, j)
+            # 0 Hz is a marker while the PMU sends no phasor. Beside one, the screen tells if the bus is dead.
+            phasors, run = beside(channels, j, "vm", "va", "im", "ia"), np.cumsum(~zero & ~np.isnan(values[j]))
+            sent = np.bincount(run, zero & ~np.isnan(values[phasors]).all(axis=0))
+            mains = is_mains(values[j]).any() or not (abs(values[j]) > 0).any()
+            marked = zero & (sent[run] == 0) & (mains and len(phasors) > 1)
             values[j, marked], reasons[j, marked] = np.nan, Reason.MISSING_MARKER
     reasons[np.isnan(values) & (reasons == 0)] = Reason.MISSING
     for stat, word in words:
@@ -54,14 +58,3 @@ def obey_status(
         reasons[turned & ~invalid & (reasons == 0)] = Reason.CLOCK_FAULT
     reasons[(invalid | suspect | turned) & (reasons == 0)] = Reason.STATUS_WORD
     values[invalid] = np.nan
-
-
-def _alone(
-    zero: NDArray[np.bool_], values: NDArray[np.float64], channels: Sequence[Channel], j: int
-) -> NDArray[np.bool_]:
-    """The runs of 0 Hz in which the PMU sent no phasor at all. Beside one, the screen tells if the bus is dead."""
-    phasors = beside(channels, j, "vm", "va", "im", "ia")
-    run = np.cumsum(~zero & ~np.isnan(values[j]))
-    sent = np.bincount(run, zero & ~np.isnan(values[phasors]).all(axis=0))
-    mains = is_mains(values[j]).any() or not (abs(values[j]) > 0).any()
-    return zero & (sent[run] == 0) & (mains and len(phasors) > 1)

@@ -3,8 +3,9 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import mode
 
 from banasdr.errors import InputError
 from banasdr.io.options import ReadOptions
@@ -96,23 +97,20 @@ def parse_lines(lines: Sequence[str], options: ReadOptions) -> tuple[Header, Dia
     """Header and dialect from the first lines of a text table, ends included. One row of data is enough."""
     lines = [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
     separator = _separator(lines, options.separator)
-    reader = csv.reader(
-        map(str.strip, lines) if separator == " " else lines, delimiter=separator, skipinitialspace=True
-    )
+    bare = map(str.strip, lines) if separator == " " else lines
+    reader = csv.reader(bare, delimiter=separator, skipinitialspace=True)
     try:
         numbered = [(row, reader.line_num) for row in reader]
     except csv.Error as error:
         raise InputError(f"line {reader.line_num} is not a row of a table: {error}") from error
     header = find_header([row for row, _ in numbered])
     skipped = numbered[len(header.rows) - 1][1] if header.rows else 0
-    cells = {cell.strip() for row, _ in numbered[len(header.rows) :] for cell in row}
+    data = [row for row, _ in numbered[len(header.rows) :]]
     fields = re.findall(f'(?:^|[{separator}])("(?:[^"]|"")*"|[^{separator}]*)', lines[skipped].rstrip("\r\n"))
     quoted = frozenset(k for k, field in enumerate(fields) if field[:1] == '"' and separator not in field)
     if separator == "," and options.decimal != ".":
-        _check_fractions(
-            header.names, [row for row, _ in numbered[len(header.rows) :] if len(row) == len(header.names)]
-        )
-    decimal = options.decimal or decimal_mark(cells)
+        _check_fractions(header.names, [row for row in data if len(row) == len(header.names)])
+    decimal = options.decimal or decimal_mark({cell.strip() for row in data for cell in row})
     return header, Dialect(separator, decimal, quoted, preamble="".join(lines[:skipped]))
 
 
@@ -144,50 +142,47 @@ def find_header(rows: Rows) -> Header:
         raise InputError(f"{widest:,} columns is past the limit of {MAX_COLUMNS:,}")
     kinds = _column_kinds(rows)
     above = [[cell.strip() for cell in row] for row in rows[: _first_data_row(rows, kinds)]]
-    width = len(kinds)
+    width, blank = len(kinds), [""] * len(kinds)
     measured = [k for k in range(width) if kinds[k] == "number" and (k or width == 1)] or list(range(width))
-    padded = [[*row, *[""] * width][:width] for row in above]
+    padded = [[*row, *blank][:width] for row in above]
+
+    def holds(row: Sequence[str], fits: Callable[[str], object]) -> bool:
+        return 2 * sum(bool(fits(row[k].lower())) for k in measured if row[k]) > sum(bool(row[k]) for k in measured)
+
+    def are_names(row: Sequence[str]) -> bool:
+        return any(map(names_time, row)) and "stamp" not in map(cell_kind, row)
+
     filled = [sum(bool(row[k]) for k in measured) if row[0][:1] != "#" or any(row[1:]) else 0 for row in padded]
-    full = [k for k, count in enumerate(filled) if count > 0.6 * max(filled)]
-    if not full:
-        blank = ("",) * width
-        return Header(blank, blank, blank, rows[: len(above)], titles=_titles(above))
-    named = [k for k in full if _are_names(padded[k])]
+    if not (full := [k for k, count in enumerate(filled) if count > 0.6 * max(filled)]):
+        return Header(("",) * width, ("",) * width, ("",) * width, rows[: len(above)], titles=_titles(above))
+    named = [k for k in full if are_names(padded[k])]
     # The last row above the data may have too few names for it, and must not pass for a title.
-    if not named and 1 < len(above[-1]) < width and _are_names(above[-1]) and names_time(above[-1][0]):
-        full = named = [len(above) - 1]
-    at = named[0] if named else next((k for k in reversed(full) if not _are_units(padded[k], measured)), full[0])
-    if at - 1 in full and not named and _are_types(padded[at], measured):
+    if not named and 1 < len(above[-1]) < width and are_names(above[-1]) and names_time(above[-1][0]):
+        named = [len(above) - 1]
+    at = named[0] if named else next((k for k in reversed(full) if not holds(padded[k], unit_quantity)), full[0])
+    if at - 1 in full and not named and holds(padded[at], TYPES.get):
         at -= 1
-    if len(above[at]) < width and any(kinds[len(above[at]) :]):
+    if any(kinds[len(above[at]) :]):
         raise InputError(
             f"its header has {len(above[at])} fields but its rows have {width}: check --separator; {_COMMAS}"
         )
     below = padded[at + 1 :]
-    types = next((row for row in below if _are_types(row, measured)), [""] * width)
-    units = next((row for row in below if row is not types and _are_units(row, measured)), [""] * width)
-    names = [name.lstrip("#% ") if k == 0 else name for k, name in enumerate(padded[at])]
+    types = next((row for row in below if holds(row, TYPES.get)), blank)
+    units = next((row for row in below if row is not types and holds(row, unit_quantity)), blank)
+    below = [row for row in below if row is not types and row is not units]
+    names, stations = [padded[at][0].lstrip("#% "), *padded[at][1:]], list[str]()
     if len({names[k] for k in measured}) < len(measured) and not any(types):
-        names = _qualify(names, padded[at - 1] if at else [], [row for row in below if row is not units], measured)
-    rest = [row for row in below if row is not types and row is not units]
-    stations, rest = _stations(types, rest, measured), [*above[:at], *rest]
-    return Header(tuple(names), tuple(units), tuple(types), rows[: len(above)], stations, titles=_titles(rest))
+        names = _qualify(names, padded[at - 1] if at else [], below, measured)
+    if below and any(types):
+        # The last row of JSIS-CSV names each column's PMU, if it groups columns of different types. Else it is prose.
+        groups = Counter(station for station, _ in {(below[-1][k], types[k]) for k in measured})
+        stations = below[-1] if 2 * sum(groups[below[-1][k]] > 1 for k in measured) > len(measured) else []
+    titles = _titles([*above[:at], *below])
+    return Header(tuple(names), tuple(units), tuple(types), rows[: len(above)], stations or (), titles=titles)
 
 
 def _titles(rows: Rows) -> list[str]:
     return [", ".join(filter(None, row)) for row in rows if any(row)]
-
-
-def _stations(types: Sequence[str], rest: Rows, measured: list[int]) -> Sequence[str]:
-    """The last row of JSIS-CSV names each column's PMU, if it groups columns of different types. Else it is prose."""
-    if not rest or not any(types):
-        return ()
-    groups = Counter(station for station, _ in {(rest[-1][k], types[k]) for k in measured})
-    return rest[-1] if 2 * sum(groups[rest[-1][k]] > 1 for k in measured) > len(measured) else ()
-
-
-def _are_names(row: Sequence[str]) -> bool:
-    return any(map(names_time, row)) and "stamp" not in map(cell_kind, row)
 
 
 def _qualify(names: list[str], over: Sequence[str], under: Rows, measured: list[int]) -> list[str]:
@@ -201,16 +196,6 @@ def _qualify(names: list[str], over: Sequence[str], under: Rows, measured: list[
     return result
 
 
-def _are_types(row: Sequence[str], measured: list[int]) -> bool:
-    cells = [row[k].lower() for k in measured if row[k]]
-    return 2 * sum(cell in TYPES for cell in cells) > len(cells)
-
-
-def _are_units(row: Sequence[str], measured: list[int]) -> bool:
-    cells = [row[k] for k in measured if row[k]]
-    return 2 * sum(unit_quantity(cell) is not None for cell in cells) > len(cells)
-
-
 def _column_kinds(rows: Rows) -> list[str]:
     """What each column holds, judged on the fullest rows towards the end of the sample."""
     rows = [row for row in rows if any(row)]
@@ -218,9 +203,9 @@ def _column_kinds(rows: Rows) -> list[str]:
     judged = [kinds for row in late if {"number", "stamp"} & set(kinds := [cell_kind(cell) for cell in row])]
     if not judged:
         raise InputError("it has no rows of numbers")
-    width = Counter(map(len, judged)).most_common(1)[0][0]
+    width = mode(map(len, judged))
     columns = zip(*(kinds for kinds in judged if len(kinds) == width), strict=True)
-    return [Counter(filter(None, cells)).most_common(1)[0][0] if any(cells) else "" for cells in columns]
+    return [mode(filter(None, cells)) if any(cells) else "" for cells in columns]
 
 
 def _first_data_row(rows: Rows, kinds: list[str]) -> int:
@@ -232,9 +217,11 @@ def _first_data_row(rows: Rows, kinds: list[str]) -> int:
         fits = [kind == want for kind, want in zip(found, kinds, strict=False) if kind and want in ("number", "stamp")]
         first = found[lead] if lead < len(row) else ""
         timed = first == kinds[lead] and (first == "stamp" or run > 0 or len(set(row[1:])) <= 1)
+        heads = list(row[1:] if "" in row[:1] else row)  # pandas heads unnamed columns 0, 1, 2, ...
+        numbered = number == 0 and len(row) > 1 and heads == list(map(str, range(len(heads))))
         if not any(found):
             start += start == number and (len(row) < len(kinds) or any(kind == "stamp" for kind in kinds))
-        elif (timed or (first in ("", kinds[lead]) and 2 * sum(fits) > len(fits))) and not _counts_columns(row, number):
+        elif (timed or (first in ("", kinds[lead]) and 2 * sum(fits) > len(fits))) and not numbered:
             if (run := run + 1) == 3:
                 break
         elif run and len(row) == len(kinds) and "number" in found:
@@ -244,12 +231,6 @@ def _first_data_row(rows: Rows, kinds: list[str]) -> int:
     if not run:
         raise InputError("it has no rows of numbers")
     return start
-
-
-def _counts_columns(row: Sequence[str], number: int) -> bool:
-    """pandas heads unnamed columns 0, 1, 2, ..."""
-    cells = list(row[1:] if row[0] == "" else row)
-    return number == 0 and len(row) > 1 and cells == [str(k) for k in range(len(cells))]
 
 
 def _separator(lines: Sequence[str], given: str | None) -> str:
@@ -268,13 +249,9 @@ def _separator(lines: Sequence[str], given: str | None) -> str:
 
 
 def decimal_mark(cells: set[str]) -> str:
-    commas = [
-        number[0] for cell in cells if "," in cell and cell_kind(cell) == "number" and (number := _NUMBER.match(cell))
-    ]
-    if not commas:
-        return "."
+    commas = [re.sub(r"\D*$", "", cell) for cell in cells if "," in cell and cell_kind(cell) == "number"]
     if not all(re.fullmatch(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", cell) for cell in commas):
         return ","
-    if any("." in cell and cell_kind(cell) == "number" for cell in cells):
+    if not commas or any("." in cell and cell_kind(cell) == "number" for cell in cells):
         return "."
     raise InputError(f"the comma in {min(commas)!r} may mark decimals or thousands: give the mark with --decimal")

@@ -55,9 +55,7 @@ def refine(source: Source, layout: Columns, options: ReadOptions) -> tuple[tuple
                 stated[j] |= name == "unit"
     angles = [j for j, channel in enumerate(channels) if channel.quantity in ("va", "ia")]
     unstated = [j for j in angles if not stated[j]]
-    unit = options.angle_unit or _angle_unit(
-        source, [layout.measured[j] for j in unstated], [usual[j] for j in unstated]
-    )
+    unit = options.angle_unit or _angle_unit(source, {layout.measured[j]: usual[j] for j in unstated})
     if unit_guessed := bool(unstated and not options.angle_unit):
         notes.append(f"angles that state no unit are in {'radians' if unit == 'rad' else 'degrees'} (--angle-unit)")
     for j, channel in enumerate(channels):
@@ -74,7 +72,6 @@ def markers(channel: Channel, sample: Floats, options: ReadOptions) -> list[tupl
     if not options.markers:
         return []
     usual = _usual(sample)
-
     # A number is no marker in a channel that might really reach it, such as -9999 kW on a line that carries 10 MW.
     reached = (np.abs(usual / _SENTINELS[:, None] - 1) < 0.1).any(1)
     if channel.quantity == "other" and usual.size and not (usual % 1).any():  # a count passes through every number
@@ -85,8 +82,7 @@ def markers(channel: Channel, sample: Floats, options: ReadOptions) -> list[tupl
     live = usual[(usual != 0) & (usual != -999)]
     ranges = [*given_markers(options), *map(_about, found)]
     if channel.period and live.min(initial=0) >= -0.501 * channel.period:
-        lost = _LOST_ANGLE[channel.unit]
-        ranges.append((lost * (1 + 2e-5), lost * (1 - 2e-5)))
+        ranges.append(_about(_LOST_ANGLE[channel.unit], 2e-5))
     return ranges
 
 
@@ -94,8 +90,8 @@ def given_markers(options: ReadOptions) -> list[tuple[float, float]]:
     return [_about(float(text)) for text in options.missing if re.fullmatch(cells.NUMBER, text)]
 
 
-def _about(value: float) -> tuple[float, float]:
-    return value - 1e-7 * abs(value), value + 1e-7 * abs(value)
+def _about(value: float, share: float = 1e-7) -> tuple[float, float]:
+    return value - share * abs(value), value + share * abs(value)
 
 
 def _usual(values: Floats) -> Floats:
@@ -119,30 +115,25 @@ def _recognise(channel: Channel, values: Floats, file: str) -> Channel:
     if unnamed and 0 < high - low < 2 and is_mains(np.array([low, high])).all():
         return replace(channel, quantity="f")
     steps, span = np.abs(np.diff(values)), values.max() - values.min()
-    for turn in (
-        360,
-        math.tau,
-    ):  # a wrapped angle creeps, then jumps a whole turn from one end of its range to the other
-        in_range = (
-            any(abs(values.min() - start) < 0.03 * turn for start in (-turn / 2, 0)[: 1 + unnamed])
-            and span <= 1.0001 * turn
-        )
+    for turn in (360, math.tau):  # a wrapped angle creeps, then jumps from one end of its range to the other
+        starts = (-turn / 2, 0) if unnamed else (-turn / 2,)
+        in_range = span <= 1.0001 * turn and any(abs(values.min() - start) < 0.03 * turn for start in starts)
         jumps = steps > 0.95 * turn
         if in_range and jumps.any() and np.mean((steps < 0.05 * turn) | jumps) > 0.99 and np.unique(values).size > 20:
             return replace(channel, quantity="ia" if channel.quantity == "im" else "va", unit="deg")
     return channel
 
 
-def _angle_unit(source: Source, columns: list[int], samples: list[Floats]) -> str:
+def _angle_unit(source: Source, samples: dict[int, Floats]) -> str:
     """Radians if the angles keep to -π..π or to 0..2π. The suffix ":va" promises degrees, unless they wrap there."""
-    if not columns or any(values.size and np.quantile(np.abs(values), 0.98) > _TURN for values in samples):
+    if not samples or any(values.size and np.quantile(np.abs(values), 0.98) > _TURN for values in samples.values()):
         return "deg"
-    beyond, total, wraps = np.zeros((len(columns), 2)), 0, False
-    for table in source.chunks(columns):
+    beyond, total, wraps = np.zeros((len(samples), 2)), 0, False
+    for table in source.chunks(list(samples)):
         for j, column in enumerate(table.columns):
             values = _usual(cells.parse(column, source.dialect.decimal)[0])
             beyond[j] += [np.count_nonzero(np.abs(values - middle) > _TURN / 2) for middle in (0, math.pi)]
             total += values.size
             wraps |= bool((np.abs(np.abs(np.diff(values)) - math.tau) < 0.25).any())
-    promised = all(source.header.names[k].lower().endswith((":va", ":ia")) for k in columns)
+    promised = all(source.header.names[k].lower().endswith((":va", ":ia")) for k in samples)
     return "rad" if beyond.min(1).sum() < 0.002 * total and (wraps or not promised) else "deg"

@@ -59,10 +59,10 @@ class InputForm:
 
         With `changed`, they are the readings themselves. Then a table keeps its types, and a DataFrame all its columns.
         """
-        whole = changed is not None
+        rows = ... if self.rows is None else self.rows
+        cells = cells[rows]
         if self.kind in ("arrow", "polars"):
-            return self._restore_table(cells, changed)
-        cells = cells if self.rows is None else cells[self.rows]
+            return self._restore_table(cells, None if changed is None else changed[rows])
         if self.kind == "array":
             return cells[:, 0] if self.flat else cells
         if self.kind == "xarray":
@@ -70,44 +70,32 @@ class InputForm:
         if self.flat:
             return pd.Series(cells[:, 0], self.index, name=self.columns[0], copy=False)
         frame = pd.DataFrame(cells, self.index, self.columns, copy=False)
-        for position, column in self.words.items() if whole else ():
-            repaired = column.dtype.kind in "iu" and not np.array_equal(
-                cells[:, position], column.to_numpy(float, na_value=np.nan), equal_nan=True
-            )
-            if not repaired:
-                frame.isetitem(position, pd.Series(column, frame.index, column.dtype, copy=True))
-        others = dict(self.passed if whole else {})
-        if whole and self.template is not None:
+        if changed is None:
+            return frame
+        for k, column in self.words.items():  # integers that were repaired stay floats
+            exact = column.dtype.kind in "iu"
+            if not exact or np.array_equal(cells[:, k], column.to_numpy(float, na_value=np.nan), equal_nan=True):
+                frame.isetitem(k, pd.Series(column, frame.index, column.dtype, copy=True))
+        others = dict(self.passed)
+        if self.template is not None:
             others[self.template[0]], frame.index = self.template[1], self.template[1].index
-        for position, column in sorted(others.items()):
-            frame.insert(
-                position,
-                column.name,
-                pd.Series(column.array, frame.index, column.dtype, copy=True),
-                allow_duplicates=True,
-            )
+        for k, column in sorted(others.items()):
+            own = pd.Series(column.array, frame.index, column.dtype, copy=True)
+            frame.insert(k, column.name, own, allow_duplicates=True)
         return frame
 
     def _restore_table(self, cells: np.ndarray, changed: np.ndarray | None) -> "pa.Table | pl.DataFrame | pl.Series":
-        rows, fields, columns = (
-            ... if self.rows is None else self.rows,
-            list(self.template.schema),
-            self.template.columns,
-        )
+        fields, columns = list(self.template.schema), self.template.columns
         for j, k in enumerate(self.measured):
-            values = cells[rows, j]
             if changed is None:
-                columns[k] = pa.array(values, from_pandas=True)
-            elif (mask := changed[rows, j]).any():
+                columns[k] = pa.array(cells[:, j], from_pandas=True)
+            elif (mask := changed[:, j]).any():
                 column = plain(columns[k])
-                fills = spell(values[mask], column.type, unit=unit_of_cells(column))
+                fills = spell(cells[mask, j], column.type, unit=unit_of_cells(column))
                 columns[k] = replace(column, mask, fills).cast(columns[k].type)
-            fields[k] = (
-                fields[k].with_type(columns[k].type).with_nullable(fields[k].nullable or columns[k].null_count > 0)
-            )
-        table = pa.Table.from_arrays(
-            columns, schema=pa.schema(fields, None if changed is None else self.template.schema.metadata)
-        )
+            nullable = fields[k].nullable or columns[k].null_count > 0
+            fields[k] = fields[k].with_type(columns[k].type).with_nullable(nullable)
+        table = pa.table(columns, schema=pa.schema(fields, None if changed is None else self.template.schema.metadata))
         if self.kind == "arrow":
             return table
         import polars as pl
@@ -126,8 +114,10 @@ class InputForm:
             time = time_dim(self.template)
             like = self.template.isel({time: inside}).transpose(time, ...)
             return like.expand_dims(draw=len(draws)).copy(data=draws[..., 0] if self.flat else draws)
-        coords = {"time": self.index[inside].rename("time"), "channel": self.columns.to_flat_index().to_numpy()}
-        labelled = xr.DataArray(draws, coords, ("draw", "time", "channel"))
+        index = self.index[inside].to_flat_index().rename("time")
+        labelled = xr.DataArray(
+            draws, {"time": index, "channel": self.columns.to_flat_index().to_numpy()}, ("draw", "time", "channel")
+        )
         return labelled.isel(channel=0) if self.flat else labelled
 
     def labels(self, frames: range) -> pd.Index:

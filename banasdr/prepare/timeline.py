@@ -60,9 +60,8 @@ class Timeline:
         if np.array_equal(rows, np.arange(len(rows))):
             return cls(index[0], step, rate, len(rows)), None
         if rows.min() < 0:
-            raise InputError(
-                f"the time {index[rows.argmin()]} lies between two frames, or far from all the others: drop that row"
-            )
+            stray = index[rows.argmin()]
+            raise InputError(f"the time {stray} lies between two frames, or far from all the others: drop that row")
         if (repeated := pd.Index(rows).duplicated()).any():
             raise InputError(f"the time {index[repeated.argmax()]} appears twice: drop or merge those rows")
         return cls(index[rows.argmin()], step, rate, int(rows.max()) + 1), rows
@@ -105,7 +104,7 @@ class Timeline:
             moment = moment.tz_localize(self.origin.tz)
         elif isinstance(moment, pd.Timestamp) and self.origin.tz is None:
             moment = moment.tz_convert(None)
-        return float(_seconds(moment - self.origin)) / self.step
+        return (moment - self.origin) / pd.Timedelta(1, "s") / self.step
 
 
 def spell_time(label: Moment) -> str:
@@ -116,7 +115,3 @@ def naive(index: pd.Index) -> tuple[np.ndarray, str]:
     """Time labels that NumPy, netCDF and ArviZ can hold: a zone is set apart, and the times are then UTC."""
     zone = getattr(index, "tz", None)
     return (index.tz_convert(None).to_numpy(), str(zone)) if zone else (index.to_numpy(), "")
-
-
-def _seconds(delta: pd.Timedelta) -> np.ndarray:
-    return np.asarray(delta / pd.Timedelta(1, "s"))

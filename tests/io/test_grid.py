@@ -35,6 +35,27 @@ def test_coarse_stamps_keep_every_row(rate, step, rounding):
     np.testing.assert_array_equal(snapped.frame, frames)
 
 
+@pytest.mark.parametrize("step", [10**8, 10**9])
+@pytest.mark.parametrize("rate", [25, 30, 50, 60, 120])
+@pytest.mark.parametrize("lost", [0.005, 0.04, 0.1, 0.2, 0.35, 0.6])
+def test_coarse_stamps_that_lack_rows_give_the_true_rate_or_ask_for_it(rate, step, lost):
+    frames = np.flatnonzero(np.random.default_rng(rate).random(30 * rate) >= lost)
+    time = stamps(frames, rate, step, np.floor)
+    assert np.unique(snap(time, rate).frame).size == frames.size
+    try:
+        snapped = snap(time)
+    except InputError as error:
+        assert lost > 0.01 and "--rate" in str(error)
+    else:  # where most stamps have one row, the others are repeats, and a file's reader refuses to merge so many
+        assert snapped.grid.rate == rate or np.unique(snapped.frame).size < 0.9 * frames.size
+
+
+def test_coarse_stamps_that_fit_a_lower_rate_only_by_their_losses_are_refused():
+    frames = np.flatnonzero(np.random.default_rng(0).random(2400) >= 0.2)
+    with pytest.raises(InputError, match=r"lack so many rows cannot give the rate \(100/s or more\).*--rate"):
+        snap(stamps(frames, 120, 10**9, np.floor))
+
+
 @pytest.mark.parametrize("rate", [0.1, 7.5, 18.46, 29.0, 1200])
 def test_unusual_rates(rate):
     frames = np.delete(np.arange(300), [50, 51, 200])

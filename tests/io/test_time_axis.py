@@ -127,6 +127,12 @@ def test_comments_and_totals_stay_but_many_unstamped_rows_are_refused(save, fill
         io.read(save([*lines, *[",7.5"] * 20]))
 
 
+def test_a_row_of_totals_has_no_say_in_the_unit_of_a_fraction(save):
+    rows = [f"2024-03-01,10:00:0{k // 25},{k % 25 / 25:.3f},{k}.5" for k in range(75)]
+    data = io.read(save(["Date,Time,frac,A:vm", *rows, "Total,,5,5"]))
+    assert (data.rate, len(data)) == (25, 75)
+
+
 @pytest.mark.parametrize("base", [30, 1000, 100_000, 960_000, 1_000_000, 1_234_567, 2**20, 2**24])
 def test_any_time_base(base, save, fill):
     lines = ["SOC,FRACSEC,A:vm", *(f"{1709640000 + k // 30},{round(k % 30 * base / 30)},1.25" for k in range(7, 120))]

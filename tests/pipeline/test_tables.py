@@ -79,6 +79,12 @@ def test_flags_codes_and_arrow_lists_of_a_dataframe_come_back_as_they_came(data,
         assert (result.flags[["Trip", "Seq", "Alarm Code"]] == Flag.KEPT).all(axis=None)
 
 
+def test_a_status_column_named_by_number_is_counted_among_all_of_a_dataframes(data, line):
+    data = data.set_index("time")[["bay", "A:vm", "A:va"]].ffill().assign(x=np.where(np.arange(120) == 9, 0x8000, 0))
+    flags = recover(data, model=line(), status="4", bad_data="off").flags
+    assert np.flatnonzero(flags["A:vm"] != Flag.KEPT).tolist() == [9]
+
+
 def test_a_polars_type_that_arrow_lacks_is_refused_by_name(data):
     with pytest.raises(InputError, match="cast or drop column 'key'"):
         recover(pl.DataFrame(pa.table(data)).cast({"key": pl.Int128}))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from banasdr.io import cells
 from banasdr.io.time.grid import RATES, SECOND, Ints
-from banasdr.io.time.stamps import DAY
+from banasdr.io.time.stamps import DAY, Numbers
 from banasdr.naming import split_unit
 
 DATE = ("year", "month", "day")
@@ -42,12 +42,11 @@ def fields_of(names: Sequence[str], columns: Sequence[cells.Column], decimal: st
 
 def are_fields(columns: Sequence[cells.Column], decimal: str) -> bool:
     """Whether columns could run from the year down to the second, whatever their names."""
-    if len(columns) < len(FIELDS) or not all(cells.is_text(each) or cells.is_numeric(each) for each in columns):
+    if len(columns) < len(FIELDS) or not all(map(cells.may_hold_numbers, columns)):
         return False
     values = [cells.parse(column[:200], decimal)[0] for column in columns]
-    if any((own % 1 > 0).any() for own in values[:5]):
-        return False
-    return all(np.mean((low <= own) & (own <= high)) > 0.8 for own, (low, high) in zip(values, _LIMITS, strict=False))
+    inside = (np.mean((low <= own) & (own <= high)) > 0.8 for own, (low, high) in zip(values, _LIMITS, strict=True))
+    return all(inside) and not (np.floor(values[:5]) < values[:5]).any()
 
 
 def read_date(columns: Sequence[cells.Column], decimal: str) -> Ints:
@@ -61,16 +60,19 @@ def read_date(columns: Sequence[cells.Column], decimal: str) -> Ints:
     return dates.to_numpy("M8[ns]").view(np.int64)
 
 
-def spell_date(days: Ints, like: Sequence[cells.Column]) -> list[pa.Array]:
-    """The fields of the date, as short and as padded as those of the file."""
-    dates, spelled = pd.DatetimeIndex(days), []
-    for field, column in zip(DATE if len(like) == len(DATE) else ORDINAL, like, strict=True):
-        numbers, seen = getattr(dates, field).to_numpy(), [str(cell) for cell in cells.distinct(column)[0] if cell]
-        numbers = numbers % 100 if field == "year" and all(len(cell) <= 2 for cell in seen) else numbers
-        padded = cells.is_text(column) and any(cell.startswith("0") for cell in seen)
-        width = 3 if field == "day_of_year" else 2
-        spelled.append(pa.array([f"{number:0{width}}" for number in numbers] if padded else numbers).cast(column.type))
-    return spelled
+def spelling(field: str, column: cells.Column) -> Numbers:
+    """A field of the date, as short and as padded as the column has it."""
+    seen = [str(cell) for cell in cells.distinct(column[:5000])[0] if cell]
+    width = (3 if field == "day_of_year" else 2) if any(cell.startswith("0") for cell in seen) else 0
+    short = field == "year" and all(len(cell) <= 2 for cell in seen)
+    return Numbers(1, -2000 if short else 0, dated=True, digits=0, width=width, field=field)
+
+
+def without_flags(column: cells.Column, decimal: str) -> cells.Column:
+    """The top byte of a FRACSEC word holds the clock's quality. In a count of nanoseconds it would keep changing."""
+    flags, count = np.divmod(cells.parse(column, decimal)[0], 2**24)
+    steady = np.nanmax(flags, initial=0) > 0 and np.mean(np.abs(np.diff(flags)) > 0) < 0.05
+    return pa.array(count, from_pandas=True).cast(pa.int64(), safe=False).cast(pa.string()) if steady else column
 
 
 def time_base(counts: NDArray[np.float64], seconds: Ints, rate: float | None) -> int:

@@ -5,18 +5,26 @@ from numpy.typing import NDArray
 
 from banasdr.errors import InputError
 
+RATES = (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 24, 25, 30, 40, 48, 50, 60, 100, 120, 200, 240)
+ASK_RATE, OR_ROW_ORDER = "give the frames per second with --rate", "or use --time none for row order"
 STEADY_STEPS = 10
 """So many like steps in a row are a rate, and no accident."""
 MOST_INVENTED = 120
 """Frames. A stretch at a lower rate that lacks no more is taken for a regular loss, unless it is much of the file."""
 
 
-def rate_change(stamps: NDArray[np.int64], rate: float, frames: int) -> int | None:
-    """The row of the sorted stamps that starts a stretch at another rate, if any does."""
+def spell(moment: np.generic) -> str:
+    if isinstance(moment, np.datetime64):
+        return str(moment.astype("datetime64[s]"))
+    return f"{moment / np.timedelta64(1, 's') if isinstance(moment, np.timedelta64) else moment:g} s"
+
+
+def check_steady(stamps: NDArray[np.int64], times: NDArray, rate: float, frames: int) -> None:
+    """Refuse sorted stamps that hold a stretch at another rate. `times` are the same, as they came."""
     rows = np.flatnonzero(np.r_[True, np.diff(stamps) > 0])
     hops = np.diff(stamps[rows]) * (rate / 1e9)
     if not (off := np.abs(hops - 1) > 0.03).any():
-        return None
+        return
     alike = off[1:] & off[:-1] & ((hops[1:] > 1) == (hops[:-1] > 1)) & (np.abs(hops[1:] / hops[:-1] - 1) < 0.35)
     starts = np.flatnonzero(np.r_[True, ~alike])
     steps, lacking = np.diff(np.r_[starts, hops.size]), np.add.reduceat(hops - 1, starts)
@@ -25,15 +33,32 @@ def rate_change(stamps: NDArray[np.int64], rate: float, frames: int) -> int | No
         np.add.reduceat(np.abs(hops - np.rint(hops)), starts), np.abs(lacking - steps * np.rint(lacking / steps))
     )
     changed = (steps >= STEADY_STEPS) & ((slip > 1.5) | (lacking < -2) | (lacking > min(MOST_INVENTED, 0.2 * frames)))
-    return int(rows[starts[changed.argmax()]]) if changed.any() else None
+    if changed.any():
+        row = rows[starts[changed.argmax()]]
+        other = 1e9 / np.diff(np.unique(stamps[row : row + 10 * STEADY_STEPS]))[:STEADY_STEPS].mean()
+        raise InputError(
+            f"the rate changes: from {spell(times[row])} it is {other:.3g}/s for a while. Split the recording, give "
+            f"the highest rate with --rate to fill the rest, {OR_ROW_ORDER}"
+        )
 
 
-def changes_at(stamps: NDArray[np.int64], row: int, moment: str) -> str:
-    steps = np.diff(np.unique(stamps[row : row + 10 * STEADY_STEPS]))[:STEADY_STEPS]
-    return (
-        f"the rate changes: from {moment} it is {1e9 / steps.mean():.3g}/s for a while. Split the recording, give the "
-        "highest rate with --rate to fill the rest, or use --time none for row order"
-    )
+def check_counts(seconds: NDArray[np.int64], spare: NDArray[np.int64], unsure: float, rate: float) -> None:
+    """Refuse a rate that was counted from coarse stamps, if a higher one that lost rows could look the same.
+
+    `seconds` holds each row's second, `spare` each stamp's frames less its rows, and `unsure` the share that misfit.
+    """
+    higher = min((each for each in RATES if each > rate), default=2 * rate)
+    # Were the rate higher, few stamps would fit, and nearly as many would be overfull as are full.
+    if unsure <= min(0.2, higher / rate - 1) or np.sum(spare == 0) >= 10 * (1 + np.sum(spare < 0)):
+        return
+    if (counts := np.unique(seconds, return_counts=True)[1][1:-1]).size > 2:
+        usual = np.quantile(counts, 0.5, method="higher")
+        counts = counts[np.abs(counts - usual) <= 1.5 * np.sqrt(usual)]  # the others hold an outage
+        # Random losses from the higher rate would scatter the counts. Chernoff bounds the chance of so little scatter.
+        scatter = counts.var() / max(counts.mean() * (1 - counts.mean() / higher), counts.var(), 1e-9)
+        if counts.mean() > 0.85 * rate and (scatter * np.exp(1 - scatter)) ** ((counts.size - 1) / 2) < 0.05:
+            return
+    raise InputError(f"coarse stamps that lack so many rows cannot give the rate ({rate:g}/s or more): {ASK_RATE}")
 
 
 def check_gaps(index: NDArray[np.int64], rate: float) -> None:
@@ -55,5 +80,5 @@ def check_gaps(index: NDArray[np.int64], rate: float) -> None:
         if np.mean(np.abs(periods - period) <= 0.03 * period) >= 0.8:
             raise InputError(
                 f"at {rate:.4g}/s, {share:.0%} of the frames would be absent, in a pattern that repeats every "
-                f"{period / rate:.3g} s: give the true rate with --rate, or use --time none for row order"
+                f"{period / rate:.3g} s: give the true rate with --rate, {OR_ROW_ORDER}"
             )

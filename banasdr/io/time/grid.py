@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from banasdr.errors import InputError
 from banasdr.io.time import fit
+from banasdr.io.time.fit import ASK_RATE, OR_ROW_ORDER, RATES
 from banasdr.naming import plural
 
 Ints = NDArray[np.int64]
@@ -17,10 +18,8 @@ NO_TIME = np.iinfo(np.int64).min
 MAX_FRAMES = 100_000_000
 MAX_SPARSE_FRAMES = 1_000_000
 """Past this size, at least one frame in a hundred must have a row."""
-RATES = (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 24, 25, 30, 40, 48, 50, 60, 100, 120, 200, 240)
 ABSENT = "absent, read as gaps"
 APART = "not read, and passed through"
-_ASK_RATE = "give the frames per second with --rate"
 
 
 @dataclass(frozen=True)
@@ -68,42 +67,37 @@ def snap(time: ArrayLike, rate: float | None = None, *, copies: bool = False, op
     rows = np.flatnonzero(stamps != NO_TIME)
     if not rows.size:
         raise InputError("no row has a time stamp that can be read")
-    counts, stray = [], _strays(stamps[rows])
-    if stray.any():
-        counts += count_rows(
-            int(stray.sum()), f"with a stray time stamp, such as {_spell(time[rows[stray][0]])}, {APART}"
-        )
-        rows = rows[~stray]
-    if backward := int((np.diff(stamps[rows]) < 0).sum()):
+    counts = []
+    if (stray := _strays(stamps[rows] / SECOND)).any():
+        example = fit.spell(time[rows[stray][0]])
+        counts, rows = count_rows(stray.sum(), f"with a stray time stamp, such as {example}, {APART}"), rows[~stray]
+    if backward := (np.diff(stamps[rows]) < 0).sum():
         counts += count_rows(backward, "out of order sorted by time")
         newest_first = backward > (np.diff(stamps[rows]) > 0).sum()
         rows = rows[::-1] if newest_first else rows
         rows = rows[np.argsort(stamps[rows], kind="stable")]
     origin = int(stamps[rows[0]]) // SECOND * SECOND
-    found, phase, index, remarks = _place(stamps[rows] - origin, rate, copies)
+    stamps = stamps[rows] - origin
+    found, phase, index, remarks = _place(stamps, rate, copies)
     frames, distinct = int(index[-1]) + 1, int(np.count_nonzero(np.diff(index))) + 1
-    check_size(frames, distinct, found, f" (from {_spell(time[rows[0]])} to {_spell(time[rows[-1]])})")
-    # Only rows with the same stamp share a frame. Another that falls in it has no place on the grid.
-    lag = (stamps[rows] - origin) * (found / SECOND) - phase - index
-    between = stamps[rows] != stamps[rows[_owners(index, lag)]]
+    check_size(frames, distinct, found, f" (from {fit.spell(time[rows[0]])} to {fit.spell(time[rows[-1]])})")
     if rate is None:
-        if not (remarks or opening) and (row := fit.rate_change(stamps[rows] - origin, found, frames)) is not None:
-            raise InputError(fit.changes_at(stamps[rows] - origin, row, _spell(time[rows[row]])))
+        if not (remarks or opening):
+            fit.check_steady(stamps, time[rows], found, frames)
         fit.check_gaps(index, found)
+    # Only rows with the same stamp share a frame. Another that falls in it has no place on the grid.
+    lag = stamps * (found / SECOND) - phase - index
+    between = stamps != stamps[_owners(index, lag)]
     if between.sum() > max(3, 0.01 * rows.size):
-        advice = "give a higher --rate" if rate else _ASK_RATE
-        raise InputError(
-            f"{between.sum():,} rows lie between the frames at {found:g}/s: {advice}, or use --time none for row order"
-        )
+        advice = "give a higher --rate" if rate else ASK_RATE
+        raise InputError(f"{between.sum():,} rows lie between the frames at {found:g}/s: {advice}, {OR_ROW_ORDER}")
     worst = np.abs(lag[~between]).max() / found
-    if not remarks and worst > max(0.2 / found, resolution(stamps[rows]) / SECOND):
+    if not remarks and worst > max(0.2 / found, resolution(stamps + origin) / SECOND):
         remarks = [f"the clock steps, drifts or jitters: stamps lie up to {1000 * worst:.3g} ms from their frames"]
-    frame = np.full(stamps.size, -1)
+    frame = np.full(time.size, -1)
     frame[rows] = np.where(between, -1, index)
-    counts += count_rows(int(between.sum()), f"between two frames {APART}")
-    counts += count_rows(
-        int((~between).sum()) - distinct, "with a repeated time stamp merged; the first reading is kept"
-    )
+    counts += count_rows(between.sum(), f"between two frames {APART}")
+    counts += count_rows((~between).sum() - distinct, "with a repeated time stamp merged; the first reading is kept")
     counts += count_rows(frames - distinct, ABSENT)
     return Snapped(Grid(found, frames, origin, phase, time.dtype.kind == "M"), frame, tuple(remarks), tuple(counts))
 
@@ -147,15 +141,9 @@ def count_unstamped(rows: int, total: int, lacking: str = "a time stamp") -> lis
     if rows > max(10, 0.05 * total):
         raise InputError(
             f"{rows:,} rows have readings but lack {lacking} that can be read: correct them, name the time with "
-            "--time, or use --time none for row order"
+            f"--time, {OR_ROW_ORDER}"
         )
     return count_rows(rows, f"without {lacking} {APART}")
-
-
-def _spell(moment: np.generic) -> str:
-    if isinstance(moment, np.datetime64):
-        return str(moment.astype("datetime64[s]"))
-    return f"{moment / np.timedelta64(1, 's') if isinstance(moment, np.timedelta64) else moment:g} s"
 
 
 def _owners(index: Ints, lag: NDArray) -> Ints:
@@ -170,22 +158,21 @@ def _owners(index: Ints, lag: NDArray) -> Ints:
     return first
 
 
-def _strays(stamps: Ints) -> NDArray[np.bool_]:
-    seconds = stamps / SECOND
+def _strays(seconds: NDArray[np.float64]) -> NDArray[np.bool_]:
+    if seconds.size < 4:
+        return np.zeros(seconds.size, bool)
     low, high = np.quantile(seconds, 0.25, method="higher"), np.quantile(seconds, 0.75, method="lower")
     distance = np.maximum(low - seconds, seconds - high)
     far = distance > max(3600, 20 * (high - low))
-    if stamps.size < 4:
-        return np.zeros_like(far)
     # Many far rows are a second recording, not a slip of the clock, unless they are years away.
-    far = far if far.sum() <= max(2, stamps.size // 1000) else far & (distance > 365 * 86400)
+    far = far if far.sum() <= max(2, seconds.size // 1000) else far & (distance > 365 * 86400)
     # A lone row that breaks the sequence is stray even minutes away, if it lies beyond all the others.
     steps = np.diff(seconds)
     jump = max(5, 100 * np.median(np.abs(steps)))
     lone = np.r_[False, (np.abs(steps[1:]) > jump) & (np.abs(steps[:-1] + steps[1:]) < jump / 10), False]
     others = np.sort(seconds[~lone & ~far])
     # So are a few rows at either end, past a gap that is longer than all the rest, unless they keep its rate.
-    few, gaps = max(2, stamps.size // 50), np.diff(others)
+    few, gaps = max(2, seconds.size // 50), np.diff(others)
     wide = np.flatnonzero(gaps > max(60, jump))
 
     def astray(own: NDArray[np.float64]) -> bool:
@@ -199,28 +186,24 @@ def _strays(stamps: Ints) -> NDArray[np.bool_]:
 
 
 def _place(stamps: Ints, rate: float | None, copies: bool) -> tuple[float, float, Ints, list[str]]:
-    """The rate, the phase of the first frame, and the frame of each sorted stamp."""
-    fresh = np.r_[True, np.diff(stamps) > 0]
-    ticks = stamps[fresh]
+    """The rate, the phase of the first frame, the frame of each sorted stamp, and notes."""
+    ticks, counts = np.unique(stamps, return_counts=True)
     step = resolution(ticks - ticks[0]) if ticks.size > 1 else resolution(ticks) if ticks[0] else SECOND
     if rate is not None:
-        coarse = step * rate > 1.001 * SECOND and ticks.size < stamps.size and not copies
+        coarse = step * rate > 1.001 * SECOND and ticks.size < stamps.size
     else:
-        repeated = np.mean(np.diff(np.r_[np.flatnonzero(fresh), stamps.size]) > 1) > (0.15 if step == 10**7 else 0.45)
-        coarse = bool(repeated) and not copies and (ticks.size == 1 or np.median(np.diff(ticks)) == step)
-    if coarse:
-        return _place_coarse(stamps, fresh, step, rate)
+        repeated = np.mean(counts > 1) > (0.15 if step == 10**7 else 0.45)
+        coarse = bool(repeated) and (ticks.size == 1 or np.median(np.diff(ticks)) == step)
+    if coarse and not copies:
+        return _place_coarse(ticks, counts, step, rate)
     if rate is None and ticks.size < 2:
-        raise InputError(f"one time stamp cannot give the rate: {_ASK_RATE}")
-    found = rate or _standard_rate(ticks[:20_000] / SECOND) or _measured_rate(np.diff(ticks) / SECOND)
+        raise InputError(f"one time stamp cannot give the rate: {ASK_RATE}")
+    found = float(rate or _standard_rate(ticks[:20_000] / SECOND) or _measured_rate(np.diff(ticks) / SECOND))
     position = ticks * (found / SECOND)
-    lock = np.exp(2j * np.pi * position[:: ticks.size // 50_000 * 2 + 1]).mean()
-    shift = float(np.angle(lock)) / (2 * np.pi)
-    index = np.rint(position - shift).astype(np.int64)
-    hops = np.diff(position)
-    off = np.abs(position - shift - index)
-    uneven = np.abs(hops - np.rint(hops))
-    drifts = (off.max() > 0.4 or abs(lock) < 0.5) and uneven.mean() < min(0.1, off.mean() / 2)
+    lock, shift = _lock(position[:: ticks.size // 50_000 * 2 + 1])
+    index, hops = np.rint(position - shift).astype(np.int64), np.diff(position)
+    off, uneven = np.abs(position - shift - index), np.abs(hops - np.rint(hops))
+    drifts = (off.max() > 0.4 or lock < 0.5) and uneven.mean() < min(0.1, off.mean() / 2)
     if drifts:  # the clock runs off the grid, or was reset: count each step on its own
         index, phase = np.r_[0, np.cumsum(np.rint(hops))].astype(np.int64), float(position[0])
     else:
@@ -228,19 +211,24 @@ def _place(stamps: Ints, rate: float | None, copies: bool) -> tuple[float, float
         aligned = abs(shift) <= max(0.6 * resolution(ticks), 1000) * found / SECOND and abs(shift) < 0.3
         _spread(index, hops, off)
         phase, index = float(index[0]) + (0.0 if aligned else shift), index - index[0]
-    crowded = np.mean(np.diff(index) == 0) > 0.05 if index.size > 1 else False
-    if crowded and rate is not None and np.unique(stamps // SECOND, return_counts=True)[1].max() <= rate:
-        seconds = stamps - stamps % SECOND  # stamped in bunches, as they arrived: only the second can be believed
-        return _place_coarse(seconds, np.r_[True, np.diff(seconds) > 0], SECOND, rate)
-    jitters = np.count_nonzero(np.diff(index) == 0) > 3 and np.median(uneven) > 0.05
-    if rate is not None and jitters and (arrived := _place_arrivals(position, rate)):
-        note = "stamps are uneven, as times of arrival are, so rows are read as successive frames"
-        return float(rate), arrived[0], arrived[1][np.cumsum(fresh) - 1], [note]
-    if rate is None and (crowded or (abs(lock) < 0.3 and not drifts)):
-        raise InputError(
-            f"the time stamps are not evenly spaced, or the rate changes: {_ASK_RATE}, or use --time none for row order"
-        )
-    return float(found), phase, index[np.cumsum(fresh) - 1], []
+    crowded = np.count_nonzero(np.diff(index) == 0)
+    if rate is None:
+        if crowded > 0.05 * hops.size or (lock < 0.3 and not drifts):
+            raise InputError(f"the time stamps are not evenly spaced, or the rate changes: {ASK_RATE}, {OR_ROW_ORDER}")
+    elif crowded:
+        seconds, rows = np.unique(stamps - stamps % SECOND, return_counts=True)
+        if crowded > 0.05 * hops.size and rows.max() <= rate:
+            return _place_coarse(seconds, rows, SECOND, rate)  # stamped in bunches: only the second can be believed
+        if crowded > 3 and np.median(uneven) > 0.05 and (arrived := _place_arrivals(position, rate)):
+            note = "stamps are uneven, as times of arrival are, so rows are read as successive frames"
+            return found, arrived[0], np.repeat(arrived[1], counts), [note]
+    return found, phase, np.repeat(index, counts), []
+
+
+def _lock(position: NDArray[np.floating]) -> tuple[float, float]:
+    """How well some positions keep to a grid of whole numbers, from 0 to 1, and by how much that grid is shifted."""
+    mean = np.exp(2j * np.pi * position).mean()
+    return abs(mean), float(np.angle(mean)) / (2 * np.pi)
 
 
 def _place_arrivals(position: NDArray[np.floating], rate: float) -> tuple[float, Ints] | None:
@@ -282,11 +270,11 @@ def _standard_rate(seconds: NDArray[np.float64]) -> float | None:
             break
         if np.mean(np.diff(seconds) * rate < 0.4) > 0.05:
             continue
-        lock = np.exp(2j * np.pi * seconds * rate).mean()
-        hops = np.diff(np.rint(seconds * rate - np.angle(lock) / (2 * np.pi)))
-        if abs(lock) > 0.5 and np.mean(hops == 0) < 0.03 and np.mean(hops == 1) > 0.1:
-            fits[rate] = abs(lock)
-    return float(max(fits, key=fits.__getitem__)) if fits else None
+        lock, shift = _lock(seconds * rate)
+        hops = np.diff(np.rint(seconds * rate - shift))
+        if lock > 0.5 and np.mean(hops == 0) < 0.03 and np.mean(hops == 1) > 0.1:
+            fits[rate] = lock
+    return max(fits, key=fits.__getitem__, default=None)
 
 
 def _measured_rate(steps: NDArray[np.float64]) -> float:
@@ -294,39 +282,41 @@ def _measured_rate(steps: NDArray[np.float64]) -> float:
     rate = 1 / steps[(steps > 0.5 * usual) & (steps < 1.5 * usual)].mean()
     hops = np.rint(steps * rate)
     misfit = np.abs(steps * rate - hops)
-    short = (hops < 10) & (
-        misfit <= max(3 * np.quantile(misfit[hops < 10], 0.95), 0.05)
-    )  # a step of the clock is no rate
+    # A step of the clock is no rate.
+    short = (hops < 10) & (misfit <= max(3 * np.quantile(misfit[hops < 10], 0.95), 0.05))
     rate = hops[short].sum() / steps[short].sum()
     near = min((*RATES, round(rate) or 1), key=lambda standard: abs(standard - rate))
-    return float(near if abs(near / rate - 1) < (2e-4 if near > 240 else 5e-4) else rate)
+    return near if abs(near / rate - 1) < (2e-4 if near > 240 else 5e-4) else rate
 
 
-def _place_coarse(
-    stamps: Ints, fresh: NDArray[np.bool_], step: int, rate: float | None
-) -> tuple[float, float, Ints, list[str]]:
+def _counted_rate(counts: Ints, step: int) -> float:
+    """The usual rate that the number of rows with each stamp suggests."""
+    inner = counts[1:-1]  # the first and last stamps may be cut short
+    if inner.size < 2:
+        raise InputError(f"the time stamps are too coarse to give the rate: {ASK_RATE}")
+    inner = (inner[1:] + inner[:-1]) / 2  # a frame between two stamps may be rounded to either
+    usual = np.quantile(inner, 0.5, method="higher")
+    measured = inner[np.abs(inner - usual) <= max(1, 0.1 * usual)].mean() * SECOND / step
+    rate = min(RATES, key=lambda standard: (measured > 1.05 * standard, abs(np.log(standard / measured))))
+    if not 0.85 < measured / rate < 1.05:
+        raise InputError(f"the time stamps repeat, and fit no usual rate: {ASK_RATE}")
+    return rate
+
+
+def _place_coarse(ticks: Ints, counts: Ints, step: int, given: float | None) -> tuple[float, float, Ints, list[str]]:
     """Several frames share each stamp, so their number gives the rate and their order gives the frame."""
-    starts = np.flatnonzero(fresh)
-    ticks, counts = stamps[starts], np.diff(np.r_[starts, stamps.size])
-    if rate is None:
-        inner = counts[1:-1]  # the first and last stamps may be cut short
-        if inner.size < 2:
-            raise InputError(f"the time stamps are too coarse to give the rate: {_ASK_RATE}")
-        inner = (inner[1:] + inner[:-1]) / 2  # a frame between two stamps may be rounded to either
-        usual = np.quantile(inner, 0.5, method="higher")
-        measured = inner[np.abs(inner - usual) <= max(1, 0.1 * usual)].mean() * SECOND / step
-        rate = min(RATES, key=lambda standard: (measured > 1.05 * standard, abs(np.log(standard / measured))))
-        if not 0.85 < measured / rate < 1.05:
-            raise InputError(f"the time stamps repeat, and fit no usual rate: {_ASK_RATE}")
+    rate = given or _counted_rate(counts, step)
 
-    def bounds(early: float) -> list[Ints]:
+    def bounds(early: float) -> Ints:
         """The first frame of each stamp and of the next, if a stamp covers times from `early` steps before it."""
-        return [np.ceil((ticks + (k - early) * step) * rate / SECOND - 1e-6).astype(np.int64) for k in (0, 1)]
+        return np.ceil((ticks + (np.c_[:2] - early) * step) * rate / SECOND - 1e-6).astype(np.int64)
+
+    def spare(bounds: Ints) -> Ints:
+        return bounds[1] - bounds[0] - counts
 
     def misfit(early: float) -> int:
-        first, after = bounds(early)
-        spare = after - first - counts
-        return int(np.abs(spare[1:-1]).sum() - np.minimum(spare, 0).sum())
+        own = spare(bounds(early))
+        return np.abs(own[1:-1]).sum() - own[own < 0].sum()
 
     # Truncated, rounded half up, rounded half down, or off the top of the second.
     early = min((0, 0.5, 0.499, *np.arange(1, 10) / 10), key=misfit)
@@ -334,20 +324,21 @@ def _place_coarse(
     _close_up(closed[0], closed[1], counts, bounds(early + 0.002)[0], bounds(early - 0.002)[1])
     for first, after in (plain, closed):
         _lend(first, after, counts)
-    first, after = min(closed, plain, key=lambda own: np.maximum(counts - own[1] + own[0], 0).sum())
-    if (extra := np.maximum(counts - after + first, 0).sum()) > max(3, 0.01 * stamps.size):
+    first, after = best = max(closed, plain, key=lambda own: spare(own).clip(max=0).sum())
+    if (extra := -spare(best).clip(max=0).sum()) > max(3, 0.01 * counts.sum()):
         raise InputError(
             f"{extra:,} rows are more than their stamps have frames for at {rate:g}/s: give a higher --rate, name a "
-            "column that tells signals apart with --tag, or use --time none for row order"
+            f"column that tells signals apart with --tag, {OR_ROW_ORDER}"
         )
-    unsure = int(np.count_nonzero((after - first != counts)[1:-1]))
+    notes = [f"stamps are rounded to {step / SECOND:g} s, so rows that share one are read as successive frames"]
+    if unsure := int(np.count_nonzero(spare(best)[1:-1])):
+        notes.append(f"too few or too many rows share {plural(unsure, 'stamp')}, so their times are only that sure")
+    if not given:
+        fit.check_counts(np.repeat(ticks // SECOND, counts), spare(bounds(early)), unsure / (ticks.size - 2), rate)
     if ticks.size > 1:
         first[0] = after[0] - counts[0]
-    tick = np.cumsum(fresh) - 1
-    index = np.minimum(first[tick] + np.arange(stamps.size) - starts[tick], after[tick] - 1)
-    notes = [f"stamps are rounded to {step / SECOND:g} s, so rows that share one are read as successive frames"]
-    if unsure:
-        notes.append(f"too few or too many rows share {plural(unsure, 'stamp')}, so their times are only that sure")
+    index = np.repeat(first + counts - np.cumsum(counts), counts) + np.arange(counts.sum())
+    index = np.minimum(index, np.repeat(after - 1, counts))
     return float(rate), float(index[0]), index - index[0], notes
 
 

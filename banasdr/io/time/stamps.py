@@ -4,6 +4,7 @@ import re
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from banasdr.io.time.grid import NO_TIME, SECOND, Ints, to_nanoseconds
 
 DAY = 86_400 * SECOND
 UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1, "day": DAY}
+_UTC = np.zeros(1, np.int64)
 _SPELLING_ROWS = 2000
 _END = r"(?P<mark>[.,:]?)(?P<fraction>\d{0,9})\d*(?P<tail>[^\d].*)?"
 _CLOCK = rf"^\s*(?P<date>.*?)(?:(?P<hour>\d{{1,2}}):(?P<minute>\d\d)(?::(?P<second>\d\d?))?{_END})?$"
@@ -36,7 +38,6 @@ class Numbers:
     unit: float
     zero: int = 0
     dated: bool = False
-    utc: bool = False
     digits: int | None = None
     """Decimals in a column of text, where every cell has as many."""
     decimal: str = "."
@@ -44,26 +45,22 @@ class Numbers:
     note: str = ""
     width: int = 0
     """To which cells are padded with zeros."""
+    field: str = ""
+    """The field of the date that they count instead, such as "month"."""
 
     def spell(self, stamps: Ints, offsets: Ints, like: pa.DataType) -> pa.Array:
-        spelled = self._spell(stamps, like)
-        return pc.ascii_lpad(spelled, self.width, "0") if self.width else spelled
-
-    def _spell(self, stamps: Ints, like: pa.DataType) -> pa.Array:
-        if pa.types.is_temporal(like):
-            return (
-                pa.array(stamps // int(self.unit)).cast(pa.int64() if like.bit_width == 64 else pa.int32()).cast(like)
-            )
-        if pa.types.is_integer(like) or self.digits == 0:
-            whole = (
-                (stamps + self.unit // 2) // self.unit if isinstance(self.unit, int) else np.rint(stamps / self.unit)
-            )
-            return pa.array(whole.astype(np.int64) + self.zero).cast(like)
+        stamps = getattr(pd.DatetimeIndex(stamps), self.field).to_numpy() if self.field else stamps
         whole, part = np.divmod(stamps, self.unit)
         values = np.where(np.abs(stamps) < 2**53, stamps / self.unit, whole + part / self.unit) + self.zero
-        if self.digits is None:
-            return cells.spell(values, like, self.decimal)
-        return pa.array([f"{value:.{self.digits}f}".replace(".", self.decimal) for value in values], like)
+        if pa.types.is_temporal(like):
+            spelled = pa.array(whole, f"int{like.bit_width}").cast(like)
+        elif pa.types.is_integer(like) or self.digits == 0:
+            spelled = pa.array(whole.astype(np.int64) + (2 * part >= self.unit) + self.zero).cast(like)
+        elif self.digits is None:
+            spelled = cells.spell(values, like, self.decimal)
+        else:
+            spelled = pa.array([f"{value:.{self.digits}f}".replace(".", self.decimal) for value in values], like)
+        return pc.ascii_lpad(spelled, self.width, "0") if self.width else spelled
 
 
 @dataclass
@@ -83,9 +80,8 @@ class Words:
     counted: bool = False
     """Whether the fraction counts milliseconds with no leading zeros, so that .20 comes before .100."""
     period: int = 0
-    """Where there is no date, the nanoseconds after which the stamps start again."""
+    """The nanoseconds after which the stamps start again, where the date is absent or in another column."""
     dated: bool = False
-    utc: bool = False
     note: str = ""
 
     def spell(self, stamps: Ints, offsets: Ints, like: pa.DataType) -> pa.Array:
@@ -119,39 +115,33 @@ class Words:
 Spelling = Numbers | Words
 
 
-def read_typed(column: cells.Column) -> tuple[Ints, Numbers]:
-    """A column of Arrow's own time types."""
-    kind = column.type
-    unit = UNITS[getattr(kind, "unit", "day" if kind == pa.date32() else "ms")]
-    counts = column.cast(pa.int64() if kind.bit_width == 64 else pa.int32()).cast(pa.int64())
-    stamps = to_nanoseconds(counts.fill_null(NO_TIME).to_numpy(), unit)
-    dated = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
-    return stamps, Numbers(unit, dated=dated, utc=getattr(kind, "tz", None) is not None)
+class Stamps(NamedTuple):
+    written: Ints
+    offsets: Ints | None
+    """From UTC, if they state any: one for each row, or one for all."""
+    spelling: Spelling
 
 
-def read_numbers(column: cells.Column, decimal: str, unit: float | None) -> tuple[Ints, Numbers]:
+def read_numbers(column: cells.Column, decimal: str, unit: float | None) -> Stamps:
     """A column of numbers. Where no unit is given, their size tells it."""
-    values, _ = cells.parse(column, decimal)
-    known = np.isfinite(values)
-    if not known.any():
-        return np.full(len(values), NO_TIME), Numbers(SECOND)
-    spelling = _count_from(values[known], unit)
-    exact = values
+    values = cells.parse(column, decimal)[0]
+    stamps = np.full(len(values), NO_TIME)
+    if not (known := np.isfinite(values)).any():
+        return Stamps(stamps, None, Numbers(SECOND))
+    values, column = values[known], column.filter(pa.array(known))
+    spelling = _count_from(values, unit)
     if cells.is_text(column):
-        text = pc.ascii_trim_whitespace(column.filter(pa.array(known)))
-        lengths = {len(re.sub(r"^[^.,]*[.,]?", "", cell)) for cell in text[:300].to_pylist()}
+        column = pc.ascii_trim_whitespace(column)
+        lengths = {len(re.sub(r"^[^.,]*[.,]?", "", cell)) for cell in column[:300].to_pylist()}
         spelling.digits, spelling.decimal = lengths.pop() if len(lengths) == 1 else None, decimal
-        if spelling.digits is not None and len(padded := text.filter(pc.match_substring_regex(text, r"^0\d"))):
+        if spelling.digits is not None and len(padded := column.filter(pc.match_substring_regex(column, r"^0\d"))):
             spelling.width = len(padded[0].as_py())
-        if cells.all_match(text, cells.INTEGER):
-            exact = np.zeros(len(values), np.int64)
-            exact[known] = text.cast(pa.int64()).to_numpy()
-    elif pa.types.is_integer(column.type):
-        exact = column.cast(pa.int64()).fill_null(0).to_numpy()
-    stamps = to_nanoseconds(exact - spelling.zero, spelling.unit)
+    exact = cells.all_match(column, cells.INTEGER) if cells.is_text(column) else pa.types.is_integer(column.type)
+    own = to_nanoseconds((column.cast(pa.int64()).to_numpy() if exact else values) - spelling.zero, spelling.unit)
     if spelling.unit == DAY:  # a day count holds little more than the millisecond
-        stamps = np.where(stamps == NO_TIME, NO_TIME, (stamps + 500_000) // 10**6 * 10**6)
-    return np.where(known, stamps, NO_TIME), spelling
+        own = np.where(own == NO_TIME, NO_TIME, (own + 500_000) // 10**6 * 10**6)
+    stamps[known] = own
+    return Stamps(stamps, _UTC if spelling.dated and spelling.unit != DAY else None, spelling)
 
 
 def _count_from(values: np.ndarray, unit: float | None) -> Numbers:
@@ -161,25 +151,31 @@ def _count_from(values: np.ndarray, unit: float | None) -> Numbers:
         zero = 719_529 if size > 7e5 else 25_569 if size > 2 else 0
         return Numbers(DAY, zero, dated=bool(zero), note="MATLAB days" if size > 7e5 else "spreadsheet days")
     if unit is None and 6.2e17 < size < 6.6e17:
-        return Numbers(100, 621_355_968 * 10**9, dated=True, utc=True, note=".NET ticks")
+        return Numbers(100, 621_355_968 * 10**9, dated=True, note=".NET ticks")
     if unit is None:
         frames_in_ms = step in (8, 16, 17, 20, 33, 34, 40, 100) and not (values % 1).any()
         unit = 1 if size > 1e17 else 10**3 if size > 1e14 else 10**6 if size > 1e11 or frames_in_ms else SECOND
     dated = size * unit > 3e8 * SECOND
     name = next((name for name, length in UNITS.items() if length == unit), "")
-    return Numbers(unit, dated=dated, utc=dated, note=f"{name} since 1970" if dated else name)
+    return Numbers(unit, dated=dated, note=f"{name} since 1970" if dated else name)
 
 
-def read_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | None, Words]:
-    """A column of text: the times as written, and each one's offset from UTC if they state any."""
+def read_stamps(column: cells.Column, day_first: bool) -> Stamps:
+    """A column of text, or of one of Arrow's own types for times."""
+    if not cells.is_text(column):
+        kind = column.type
+        unit = UNITS[getattr(kind, "unit", "day" if kind == pa.date32() else "ms")]
+        counts = column.cast(f"int{kind.bit_width}").cast(pa.int64()).fill_null(NO_TIME).to_numpy()
+        spelling = Numbers(unit, dated=pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+        return Stamps(to_nanoseconds(counts, unit), _UTC if getattr(kind, "tz", None) else None, spelling)
     if len(column) > 2 * _SPELLING_ROWS:
         # Arrow reads plain ISO stamps ten times as fast, and a few rows show how they are spelled.
         _, offsets, words = _match_words(column[:_SPELLING_ROWS], day_first)
         if words.pattern == "%Y-%m-%d" and not words.counted and list(words.tails.values()) in ([""], ["Z"]):
             with suppress(pa.ArrowInvalid):
-                stamps = read_typed(column.cast(pa.timestamp("ns", "UTC" if words.utc else None)))[0]
-                return stamps, None if offsets is None else np.zeros_like(stamps), words
-    return _match_words(column, day_first)
+                typed = column.cast(pa.timestamp("ns", None if offsets is None else "UTC"))
+                return read_stamps(typed, day_first)._replace(spelling=words)
+    return Stamps(*_match_words(column, day_first))
 
 
 def _match_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | None, Words]:
@@ -212,8 +208,7 @@ def _match_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | No
     stamps += _fractions(part["fraction"], stamps, words)
     shifts = [offset_in(tail) for tail in tails]
     words.tails = {shift or 0: tail for shift, tail in sorted(zip(shifts, tails, strict=True), key=lambda x: len(x[1]))}
-    words.utc = any(shift is not None for shift in shifts)
-    offsets = np.array([shift or 0 for shift in shifts], np.int64)[which] if words.utc else None
+    offsets = None if set(shifts) == {None} else np.array([shift or 0 for shift in shifts], np.int64)[which]
     dates, which = cells.distinct(part["date"])
     counts = np.bincount(which, minlength=len(dates))
     if 2 * sum(count for date, count in zip(dates, counts, strict=True) if re.search(r"\d", date)) <= timed.sum():
