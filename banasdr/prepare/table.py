@@ -176,13 +176,13 @@ def _from_polars(frame: "pl.DataFrame") -> pa.Table:
 def _from_xarray(
     data: "xr.DataArray", rate: float | None, paths: Iterable[PathLike], causes: np.ndarray | None = None
 ) -> Table:
-    time, flat = time_dim(data) if data.ndim else ..., data.ndim == 1
-    values = _matrix((ordered := data.transpose(time, ...)).data)
+    values, time, flat = _matrix(data.data), time_dim(data), data.ndim == 1
     index = data.get_index(time) if time in data.coords else data.get_index(time).rename(None)
     if flat:
         columns = pd.Index([data.coords["channel"].item() if "channel" in data.coords else data.name])
     else:
-        columns = data.get_index(ordered.dims[1])
+        transposed = time != data.dims[0]
+        values, columns = values.T if transposed else values, data.get_index(data.dims[0 if transposed else 1])
     labels = {key: np.resize(data.coords[key].values, len(columns)) for key in _LABELS if key in data.coords}
     channels = tuple(
         replace(channel, **{key: str(label[k]) for key, label in labels.items()})  # type: ignore[arg-type]
@@ -196,7 +196,7 @@ def _from_xarray(
 
 
 def _matrix(array: Any) -> Any:
-    """A NumPy or Dask array as real numbers, (time, channel)."""
+    """A NumPy or Dask array as a matrix of real numbers."""
     if array.ndim not in (1, 2):
         raise InputError(f"the data has the shape {array.shape}: give a table of time x channels")
     if array.dtype.kind in "cMm":

@@ -50,6 +50,12 @@ def test_a_measurement_is_a_channel_whatever_its_name_or_its_outages(head, cell,
     assert io.read(save(table(head, cell))).channel.values.tolist() == ["A:vm", head]
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_infinity_in_an_early_column_is_missing_and_warns_of_nothing(save):
+    data = io.read(save(table("a,b,c,d", lambda k: f"{'inf' if k == 3 else 1.5},2.5,3.5,4.5")))
+    assert np.argwhere(np.isnan(data.values)).tolist() == [[3, 1]]
+
+
 def test_readings_that_cannot_be_read_stop_with_a_message(save):
     with pytest.raises(InputError, match=r"'\(0.5\)'"):
         io.read(save(table("B:va", lambda k: f"({k}.5)")))

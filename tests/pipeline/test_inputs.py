@@ -55,6 +55,11 @@ def test_a_time_in_milliseconds_is_refused_by_name(dated):
             recover(data.reset_index(drop="time_ms" in data))
 
 
+def test_rows_labelled_in_two_levels_can_be_drawn(dated, line):
+    data = dated.set_axis(pd.MultiIndex.from_product([range(4), range(30)]))
+    assert recover(data, model=line()).sample(2).shape == (2, 120, 6)
+
+
 def test_a_counter_in_a_dataframe_is_never_corrected(dated, line):
     count = np.where(np.arange(120) == 80, 0, np.arange(120))
     assert recover(dated.assign(x=count), model=line()).bad_probability["x"].max() >= 0.5
