@@ -66,18 +66,8 @@ def recover(
     """
     table = as_table(data, rate, angles, **take_read_options(data, options))
     timeline = table.form.timeline
-    settings = configure(
-        table.channels,
-        timeline,
-        make_engine(model, **options),
-        protect,
-        reject,
-        leave_empty,
-        bad_data=bad_data,
-        max_gap=max_gap,
-        max_outage=max_outage,
-        seed=seed,
-    )
+    rules = {"bad_data": bad_data, "max_gap": max_gap, "max_outage": max_outage, "seed": seed}
+    settings = configure(table.channels, timeline, make_engine(model, **options), protect, reject, leave_empty, **rules)
     if client is None and workers is None and hasattr(table.values, "dask"):
         client = current_client()
     pool = Workers.start(timeline.frames * len(table.channels), workers, client, settings.engine)

@@ -1,18 +1,15 @@
-"""Repair one export from disk to disk, window by window: its files, and what covers them all."""
+"""Repair one export from disk to disk, window by window: those of its files that are not finished, and the extras."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from datetime import timezone
+from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event, Lock
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
+from banasdr.cli.ledger import Progress, Tally
 from banasdr.cli.outlets import Outlet, Share
-from banasdr.defaults import DEFAULT_RATE
 from banasdr.errors import InputError
 from banasdr.io import Export
 from banasdr.io.paths import atomic_path
@@ -31,21 +28,9 @@ from banasdr.results.summary import Summary, Watch
 
 if TYPE_CHECKING:
     from banasdr.results.plots import View
-    from banasdr.results.report import Digest, Picture
 
+Taker = Callable[[RepairedWindow], None]
 _DRAWING = Lock()  # matplotlib is not safe in threads
-
-
-def timeline_of(export: Export) -> Timeline:
-    if export.rate is None:
-        return Timeline(0, 1, DEFAULT_RATE, export.frames)
-    origin, clock = export.grid.times(0, 1)[0], export.files[0].clock
-    if export.grid.dated:
-        zone: str | timezone | None = clock.zone if clock and clock.zone else None
-        if clock and zone == "UTC":  # the stamps state their offset, and times are typed and shown as the file has them
-            zone = timezone(pd.Timedelta(int(clock.offsets[0])).to_pytimedelta())
-        origin = pd.Timestamp(origin, tz="UTC").tz_convert(zone)
-    return Timeline(origin, 1 / export.rate, export.rate, export.frames)
 
 
 @dataclass(frozen=True)
@@ -60,66 +45,55 @@ class _Sparing(Workers):
         return super().map(function, tasks, depth)
 
 
+@dataclass
 class FileRepair:
-    """Keeps of each piece only what the files and the `extras` need: a report, a plot, a saved result."""
+    name: str
+    export: Export
+    settings: Settings
+    timeline: Timeline
+    workers: Workers
+    progress: Progress
+    read_options: dict[str, object]
+    showing: bool
+    """Whether to show a progress bar."""
+    stop: Event
+    tallies: dict[Path, Tally] = field(default_factory=dict)
+    written: list[Path] = field(default_factory=list)
+    failures: dict[Path, Exception] = field(default_factory=dict)
+    watches: list[Watch] = field(default_factory=list)
+    """One for each pass."""
+    summary: Summary | None = None
+    """That of the whole export, if a report needs it or one output has it."""
 
-    def __init__(
-        self,
-        name: str,
-        export: Export,
-        settings: Settings,
-        workers: Workers,
-        extras: dict[str, Path],
-        validating: bool,
-        view: "View | None",
-    ) -> None:
-        self.export, self.settings, self.workers, self.extras = export, settings, workers, extras
-        self.name, self.timeline = name, timeline_of(export)
-        self.failures: dict[Path, Exception] = {}
-        self.watches: list[Watch] = []
-        """One for each pass."""
-        self.summary: Summary | None = None
-        """That of the whole export, if a report needs it or one output has it."""
-        self.covering, self._counting = bool(extras or validating), False
-        """Whether the next pass must cover every frame."""
-        self._excerpts = Excerpts(export.frames) if validating or "report" in extras else None
-        self._whole = WholeRepair.collect((), export.frames, settings) if "save" in extras else None
-        self._digest: Digest | None = None
-        self._picture: Picture | None = None
-        if extras.keys() & {"report", "plot"}:
-            from banasdr.results import plots, report
+    def run(self, shares: list[Share], extras: "Extras") -> None:
+        """Repair each stretch of files that do not stand, with its context. Extras need one pass over everything."""
+        takers = extras.takers
+        while (stale := self._stale(shares, bool(takers))) or takers:  # a stall that one pass finds may reach the next
+            alone = type(self.export) is Export and bool(stale)
+            if takers and extras.report and not alone:
+                self.summary = Summary(self.settings, self.timeline)
+                takers = [*takers, self.summary.take]
+            self._pass(stale, takers, alone)
+            takers = []
 
-            if "report" in extras:
-                self._digest = report.Digest(plots.View.of(settings.channels, self.timeline))
-            self._picture = report.Picture(view) if view else None
+    def _stale(self, shares: list[Share], everything: bool) -> list[Share]:
+        stale, tried = list[Share](), {*self.written, *self.failures}
+        for share in (share for share in shares if share.path not in tried):
+            if stale and not everything and share.span.start > stale[-1].span.stop + self.progress.reach:
+                break
+            if tally := self.progress.finished(share.targets, share.span):
+                self.tallies[share.path] = tally
+            else:
+                self.tallies.pop(share.path, None)
+                stale.append(share)
+        return stale
 
-    def write(
-        self,
-        shares: Sequence[Share],
-        start: int,
-        read_options: dict[str, object],
-        progress: bool,
-        stop: Event,
-        done: Callable[[Outlet], object],
-    ) -> None:
-        """One pass, from the frame `start`. `done` is told of each file as it appears."""
-        export = self.export
-        waiting, active = deque(shares), list[Outlet]()
+    def _pass(self, shares: list[Share], takers: list[Taker], alone: bool) -> None:
+        waiting, active, frames = deque(shares), dict[Path, Outlet](), self.export.frames
+        wanted = range(frames) if takers else range(shares[0].span.start, max(each.span.stop for each in shares))
+        self.watches.append(watch := Watch(self.settings, self.timeline))
         for share in shares:
             share.hold()
-        alone = [share.span for share in shares] == [range(export.frames)] and type(export) is Export
-        if self._digest and self.covering and not alone:
-            self.summary, self._counting = Summary(self.settings, self.timeline), True
-        self.watches.append(watch := Watch(self.settings, self.timeline))
-        segments = (checked(Segment.raw(*block), self.settings.channels) for block in export.blocks(start=start))
-        wanted = (
-            range(export.frames)
-            if self.covering
-            else range(shares[0].span.start, max(each.span.stop for each in shares))
-        )
-        pieces = repair(segments, export.frames, self.settings, _Sparing(**vars(self.workers), wanted=wanted))
-        if progress:
-            pieces = with_progress(pieces, export.frames - start, self.name)
 
         @contextmanager
         def guarded(share: Share) -> Iterator[None]:
@@ -129,91 +103,97 @@ class FileRepair:
             except InputError as error:
                 if alone:
                     raise
-                self.failures[share.targets.inputs[0]] = error
-                for outlet in [outlet for outlet in active if outlet.share is share]:
-                    active.remove(outlet)
-                    outlet.__exit__(type(error), error, None)
+                self.failures[share.path] = error
+                active.pop(share.path, ExitStack()).__exit__(type(error), error, None)
 
-        def end(outlets: list[Outlet]) -> None:
-            for outlet in outlets:
+        def end(frame: int) -> None:
+            for outlet in [outlet for outlet in active.values() if outlet.share.span.stop <= frame]:
                 with guarded(outlet.share):
-                    outlet.end(read_options)
-                    active.remove(outlet)
-                    done(outlet)
+                    outlet.end(self.read_options)
+                    self._record(active.pop(outlet.share.path))
 
-        def abandon(*error: Any) -> None:
-            unfinished = ExitStack()
-            for outlet in active:
-                unfinished.push(outlet)
-            unfinished.__exit__(*error)
-
-        with ExitStack() as stack:
-            stack.push(abandon)
-            for piece in pieces:
-                frames = self._note(piece, stop)
-                watch.add(piece.cells.segment)
-                while waiting and waiting[0].span.start < frames.stop:
+        try:
+            for piece in self._pieces(wanted):
+                self._note(piece, takers)
+                watch.add(segment := piece.cells.segment)
+                while waiting and waiting[0].span.start < segment.stop:
                     with guarded(share := waiting.popleft()):
-                        active.append(Outlet(share, self.settings, self.timeline))
-                        active[-1].begin()
-                        self.summary = active[-1].summary if alone else self.summary
-                for outlet in list(active):
+                        active[share.path] = Outlet(share, self.settings, self.timeline)
+                        active[share.path].begin()
+                        self.summary = active[share.path].summary if alone else self.summary
+                for outlet in list(active.values()):
                     with guarded(outlet.share):
                         outlet.add(piece)
-                if frames.stop < export.frames:  # the last wait, as the repair may yet fail as a whole
-                    end([outlet for outlet in active if outlet.share.span.stop <= frames.stop])
-                    if not (waiting or active or self.covering):
+                if segment.stop < frames:  # the last wait, as the repair may yet fail as a whole
+                    end(segment.stop)
+                    if segment.stop >= wanted.stop:
                         break
             if self.summary and self.summary.watch is None:
                 self.summary.watch = watch
-            end(list(active))
-        self.covering = False
+            end(frames)
+        except BaseException:
+            with ExitStack() as unfinished:
+                for outlet in active.values():
+                    unfinished.push(outlet)
+                raise
 
-    def finish(self, notes: Sequence[str]) -> list[str]:
-        """Write the extras, and return the lines of the validation."""
-        export, extras, lines, pictures = self.export, self.extras, [], dict[str, str]()
+    def _pieces(self, wanted: range) -> Iterator[RepairedWindow]:
+        export, start = self.export, self.progress.first_frame(wanted)
+        segments = (checked(Segment.raw(*block), self.settings.channels) for block in export.blocks(start=start))
+        pieces = repair(segments, export.frames, self.settings, _Sparing(**vars(self.workers), wanted=wanted))
+        return with_progress(pieces, export.frames - start, self.name) if self.showing else pieces
 
-        def draw() -> None:
-            with _DRAWING:
-                if self._digest:
-                    from banasdr.results.report import draw_pictures
+    def _note(self, piece: RepairedWindow, takers: list[Taker]) -> None:
+        if self.stop.is_set():
+            raise KeyboardInterrupt
+        for take in takers:
+            take(piece)
 
-                    pictures.update(draw_pictures(self._digest))
-                if self._picture:
-                    from banasdr.results.plots import save_figure
+    def _record(self, outlet: Outlet) -> None:
+        share, summary = outlet.share, outlet.summary
+        self.tallies[share.path] = summary.totals() | {"doubtful": len(summary.gaps.doubtful())}
+        self.written.append(share.path)
+        if not summary.errors:  # or else the next run tries again
+            self.progress.record(share.targets, share.span, self.tallies[share.path], outlet.stalled)
 
-                    with atomic_path(extras["plot"]) as scratch:
-                        save_figure(self._picture.figure(), scratch)
 
+class Extras:
+    """What covers a whole export: a report, a plot, a saved result, a validation. Each keeps only what it needs."""
+
+    def __init__(self, repair: FileRepair, paths: dict[str, Path], validating: bool, view: "View | None") -> None:
+        self._repair, self._paths, settings, frames = repair, paths, repair.settings, repair.export.frames
+        self._excerpts = Excerpts(frames) if validating or "report" in paths else None
+        self._whole = WholeRepair.collect((), frames, settings) if "save" in paths else None
+        self.report = self._picture = None
+        if view or "report" in paths:
+            from banasdr.results.plots import Picture
+            from banasdr.results.report import Report
+
+            self.report = Report(settings, repair.timeline) if "report" in paths else None
+            self._picture = Picture(view) if view else None
+        gatherers = self._excerpts, self._whole, self.report, self._picture
+        self.takers: list[Taker] = [each.add for each in gatherers if each]
+
+    def write(self, notes: list[str]) -> list[str]:
+        """Returns the lines of the validation."""
+        repair, lines = self._repair, list[str]()
         if self._excerpts:
-            validation = validate(self._excerpts, self.settings, self.workers, meanwhile=draw)
-            if not validation.empty:
-                lines += validation.to_string(float_format="{:.3g}".format).splitlines()
+            validation = validate(self._excerpts, repair.settings, repair.workers, meanwhile=self._draw)
+            lines += [] if validation.empty else validation.to_string(float_format="{:.3g}".format).splitlines()
             lines.append(overall(validation))
         else:
-            draw()
-        if self._digest and self.summary:
-            from banasdr.results.report import write_report
-
-            write_report(extras["report"], self.name, self.summary, self._digest, validation, notes, pictures)
-        if self._whole is not None:
-            form = as_table(export.label(self._whole.cells.segment.values), export.rate).form
-            Result(self._whole, form).save(extras["save"])
+            self._draw()
+        if self.report and repair.summary:
+            self.report.write(self._paths["report"], repair.name, repair.summary, validation, notes)
+        if self._whole:
+            form = as_table(repair.export.label(self._whole.cells.segment.values), repair.export.rate).form
+            Result(self._whole, form).save(self._paths["save"])
         return lines
 
-    def _note(self, piece: RepairedWindow, stop: Event) -> range:
-        if stop.is_set():
-            raise KeyboardInterrupt
-        if not self.covering:
-            return piece.cells.frames
-        if self._counting and self.summary:
-            self.summary.gaps.add(piece)
-            self.summary.add(piece.cells)
-        if self._excerpts:
-            self._excerpts.add(piece)
-        if self._whole:
-            self._whole.add(piece)
-        for drawn in (self._digest, self._picture):
-            if drawn:
-                drawn.add(piece.cells)
-        return piece.cells.frames
+    def _draw(self) -> None:
+        with _DRAWING:
+            if self.report:
+                self.report.draw()
+            if self._picture:
+                with atomic_path(self._paths["plot"]) as scratch:
+                    self._picture.save(scratch)

@@ -3,15 +3,17 @@
 import json
 import sys
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
 from banasdr.cli import complain
-from banasdr.cli.jobs import side_by_side
+from banasdr.cli.jobs import Job, side_by_side
 from banasdr.cli.options import add_read_options, read_options
 from banasdr.diagnostics import ranking
 from banasdr.diagnostics.survey import survey
 from banasdr.errors import InputError
-from banasdr.io.archive import Series, find_series
+from banasdr.io.archive import find_series
+from banasdr.io.parts import Part
 from banasdr.io.paths import check_outputs, find_inputs
 from banasdr.naming import listing
 from banasdr.repair.workers import Workers
@@ -29,12 +31,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--details", action="store_true", help="with several files, print each one's channels and gaps too")
     add("--csv", type=Path, metavar="FILE", help="write a row for each PMU")
     add("--report", type=Path, metavar="PAGE", help="write those rows and the findings as one offline HTML page")
-    add(
-        "--fail-under",
-        type=float,
-        metavar="PERCENT",
-        help=f"exit with {UNHEALTHY} if a PMU has a finding, or less availability, accuracy or timeliness than this",
-    )
+    purpose = f"exit with {UNHEALTHY} if a PMU has a finding, or less availability, accuracy or timeliness than this"
+    add("--fail-under", type=float, metavar="PERCENT", help=purpose)
     add("--merge", action="store_true", help="join the files on their common time grid")
     add("--workers", type=int, metavar="N", help="processes to use (default: one a core on large jobs)")
     add_read_options(parser)
@@ -56,35 +54,29 @@ def run(arguments: Namespace) -> int:
     workers = Workers.start(size // _BYTES_A_CELL, arguments.workers)
     series, failures = find_series(paths, **reading)
     merge = arguments.merge and side_by_side(series, walked)  # other recordings are compared in any case
-    recordings: list[Series] | list[list[Path]] = [paths] if merge else series
-    failures = {} if merge else failures
     alone = merge or len(paths) == 1
-    found = survey(recordings, workers, alone or arguments.json or arguments.details, **reading)
-    found.failures.update(failures)
+    jobs = [Job([(Part(path, ""),) for path in paths], together=True)] if merge else [Job([own]) for own in series]
+    openers = {job.paths[0]: partial(job.open, reading) for job in jobs}
+    found = survey(openers, workers, alone or arguments.json or arguments.details)
+    found.failures.update({} if merge else failures)
     status = max((complain(error, "" if merge else path.name) for path, error in found.failures.items()), default=0)
     if not found.pmus:
         return status
-    rows, order = (
-        {pmu.station: ranking.record(pmu) for pmu in found.pmus},
-        {str(path): k for k, path in enumerate(paths)},
-    )
+    rows = {pmu.station: ranking.record(pmu) for pmu in found.pmus}
+    order = {str(path): place for place, path in enumerate(paths)}
     for inspection, stations in sorted(found.files, key=lambda file: order[file[0].files[0]]):
         if arguments.json:
-            print(
-                json.dumps(
-                    inspection.to_dict() | {"pmus": [rows[name] for name in stations]}, indent=2 if alone else None
-                )
-            )
+            record = inspection.to_dict() | {"pmus": [rows[name] for name in stations]}
+            print(json.dumps(record, indent=2 if alone else None))
         else:
             print(_printable(inspection.to_text()), end="\n" if alone else "\n\n")
-    if not arguments.json and (not alone or any(Path(name).is_dir() for name in arguments.inputs)):
+    if not arguments.json and (walked or not alone):
         print(_printable(ranking.to_text(found, len(paths))))
     if arguments.csv:
         ranking.write_csv(found, arguments.csv)
     if arguments.report:
         title = listing([Path(name).resolve().name for name in arguments.inputs], 3)
-        ranking.write_page(found, len(paths), title, arguments.report)
+        ranking.write_report(found, len(paths), title, arguments.report)
     limit = arguments.fail_under
-    return status or UNHEALTHY * (
-        limit is not None and any(pmu.findings or pmu.least < limit / 100 for pmu in found.pmus)
-    )
+    failing = limit is not None and any(pmu.findings or pmu.least < limit / 100 for pmu in found.pmus)
+    return status or UNHEALTHY * failing

@@ -1,42 +1,51 @@
-"""Cut a run's files into jobs: each is repaired on one grid, in one pass."""
+"""What a run is to do: its jobs, each of which lies on one grid, and where their results go."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from banasdr.io import Export, open_export
-from banasdr.io.archive import Part, Series, fleets, following, rate_of
-from banasdr.io.recording import Fleet, open_series
-from banasdr.io.time.grid import SECOND
-from banasdr.io.time.stamps import DAY
-
-_CONTEXT = 600 * SECOND
-"""That a day of a long recording has of the days beside it."""
+from banasdr.errors import InputError
+from banasdr.io import Export
+from banasdr.io.archive import Series, by_device, fleets, following, rate_of
+from banasdr.io.export import open_export
+from banasdr.io.parts import Part
+from banasdr.io.paths import RECORDINGS, output_files, output_suffix, stem
+from banasdr.io.recording import open_fleet
 
 
 @dataclass(frozen=True)
 class Job:
-    paths: list[Path]
-    """The files that it writes."""
     own: Sequence[Series]
     guests: Sequence[Series] = ()
     """Merged recordings of other rates."""
     together: bool = False
     """Whether the files are merged one by one, and share their side files."""
-    elapsed: float = 0
-    """Seconds from the recording's start to the job's."""
 
-    @property
+    @cached_property
+    def paths(self) -> list[Path]:
+        """The files that it writes."""
+        return [part.path for series in self.own for part in series]
+
+    @cached_property
     def parts(self) -> list[Part]:
         return sorted((part for series in (*self.own, *self.guests) for part in series), key=lambda part: part.start)
 
+    @property
+    def holes(self) -> list[str]:
+        return [part.hole for series in self.own for part in series if part.hole]
+
+    @property
+    def is_recording(self) -> bool:
+        """Whether it is more than files on one grid."""
+        return len(self.parts) > 1 and not self.together
+
     def open(self, options: dict[str, Any]) -> Export:
-        if self.together or len(self.parts) == 1:
-            return open_export(self.paths, **self.parts[0].options(options))
-        own, guests = ([open_series(each, False, **options) for each in group] for group in (self.own, self.guests))
-        return own[0] if len(own) + len(guests) == 1 else Fleet.of(own, guests)  # type: ignore[arg-type]
+        if self.is_recording:
+            return open_fleet(self.own, self.guests, options)
+        return open_export(self.paths, **self.parts[0].options(options))
 
 
 def side_by_side(found: Sequence[Series], walked: bool) -> bool:
@@ -46,34 +55,66 @@ def side_by_side(found: Sequence[Series], walked: bool) -> bool:
     return together and not following(found) and len(set(map(rate_of, found))) <= 1
 
 
-def plan_jobs(found: Sequence[Series], merge: bool, longest: float = 0) -> Iterator[Job]:
-    """`longest` is the seconds that a gap may last, and be filled."""
-    context = min(max(_CONTEXT, 3 * longest * SECOND), DAY)
-    for fleet in fleets(found) if merge else ([series] for series in found):
-        start = min(series[0].start for series in fleet)
-        for paths, lap in _days(fleet, start, int(context)):
-            for rate in dict.fromkeys(map(rate_of, lap)):
-                own, guests = ([each for each in lap if (rate_of(each) == rate) == same] for same in (True, False))
-                if mine := [part.path for series in own for part in series if part.path in paths]:
-                    first = min(each[0].grid.nanoseconds(-each[0].first) for each in own)
-                    yield Job(mine, own, guests, elapsed=int(first - start) / SECOND * own[0][0].grid.dated)
+def plan_jobs(found: Sequence[Series], merge: bool) -> Iterator[Job]:
+    for fleet in map(by_device, fleets(found)) if merge else ([series] for series in found):
+        for rate in dict.fromkeys(map(rate_of, fleet)):
+            guests = [each for each in fleet if rate_of(each) != rate]
+            yield Job([each for each in fleet if rate_of(each) == rate], guests)
 
 
-def _days(fleet: list[Series], start: int, context: int) -> Iterator[tuple[set[Path], list[Series]]]:
-    """After its first full day, a recording is repaired from midnight to midnight. So a night's new files cost the
-    same in an archive of any age. Each day comes as its files, and as the recordings cut to it and its context.
-    """
-    parts = sorted((part for series in fleet for part in series), key=lambda part: part.start)
-    for _, group in groupby(parts, lambda part: max(part.start // DAY, -(-start // DAY))):
-        day = list(group)
-        low, high = day[0].start - context, max(part.end for part in day) + context
-        near = [[part for part in series if low < part.end and part.start < high] for series in fleet]
-        yield {part.path for part in day}, [_from_zero(series) for series in near if series]
+@dataclass(frozen=True)
+class Targets:
+    """An output with its side files. There are several inputs and outputs only if they are merged."""
+
+    inputs: list[Path]
+    outputs: list[Path]
+    base: Path
+    """The side files' name, less their endings."""
+
+    @property
+    def changes(self) -> Path:
+        return Path(f"{self.base}.changes.csv")
+
+    @property
+    def record(self) -> Path:
+        return Path(f"{self.base}.settings.json")
+
+    @property
+    def written(self) -> list[Path]:
+        pairs = zip(self.outputs, self.inputs, strict=False)
+        return [*(file for pair in pairs for file in output_files(*pair).values()), self.changes, self.record]
 
 
-def _from_zero(parts: list[Part]) -> Series:
-    zero = min(part.span.start for part in parts)
-    return tuple(
-        replace(part, first=part.first - zero, span=range(part.span.start - zero, part.span.stop - zero))
-        for part in parts
-    )
+def output_folder(output: str | None, several: bool) -> Path | None:
+    """The folder that -o names, if it names one."""
+    if output is None:
+        return None
+    path = Path(output)
+    names_file = path.is_file() or path.suffix.lower() in RECORDINGS
+    return path if path.is_dir() or output.endswith(("/", "\\")) or (several and not names_file) else None
+
+
+def plan_targets(
+    inputs: dict[Path, Path], output: str | None, folder: Path | None, together: bool
+) -> dict[Path, Targets]:
+    """By their first inputs, which are given with their places in a folder. `together`, all share their side files."""
+    if output is not None and folder is None and len(inputs) > 1 and not together:
+        raise InputError(
+            f"-o must name a folder, not {output}: one file takes {len(inputs)} only with --merge, and only if they "
+            "have one rate and overlap in time"
+        )
+
+    def destination(path: Path) -> Path:
+        if folder is not None:
+            return (folder / inputs[path]).with_name(stem(path) + output_suffix(path))
+        return path.parent / f"{stem(path)}.repaired{output_suffix(path)}" if output is None else Path(output)
+
+    outputs = {path: destination(path) for path in inputs}
+    if together and len(inputs) > 1:
+        several = [Path(output)] if output and not folder else list(outputs.values())
+        base = (folder or several[0].parent) / (stem(several[0]) if len(several) == 1 else "merged")
+        return {next(iter(inputs)): Targets(list(inputs), several, base)}
+    bases = {path: own.with_name(stem(own)) for path, own in outputs.items()}
+    shared = Counter(bases.values())  # as by a.csv and a.parquet
+    bases |= {path: own for path, own in outputs.items() if shared[bases[path]] > 1}
+    return {path: Targets([path], [own], bases[path]) for path, own in outputs.items()}

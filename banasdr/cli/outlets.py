@@ -1,67 +1,75 @@
 """Each file's share of a repair, written with its side files as the frames go by."""
 
+import json
+import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import fields, replace
-from functools import partial
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from banasdr.cli.paths import Targets
+from banasdr import __version__
+from banasdr.cli.jobs import Targets
 from banasdr.flags import Flag, Reason
 from banasdr.io import Export, open_writer
-from banasdr.io.archive import Part
-from banasdr.io.changes import ChangeLog, Edits
+from banasdr.io.changes import ChangeLog, Changes, Edits
 from banasdr.io.paths import atomic_path
 from banasdr.io.recording import Fleet, Recording
+from banasdr.prepare.screen.stalls import HORIZON
 from banasdr.prepare.timeline import Timeline
 from banasdr.repair.cells import RepairedCells, overlap
+from banasdr.repair.engines import record_engine
 from banasdr.repair.pipeline import RepairedWindow
 from banasdr.repair.settings import Rejection, Settings
 from banasdr.results.gaps import GapList
-from banasdr.results.sidefiles import changes_of, record_text
 from banasdr.results.summary import Summary
 
-Held = TypeVar("Held")
+FORMAT_VERSION = 1
 
 
-class Share(NamedTuple):
+@dataclass(frozen=True)
+class Share:
     targets: Targets
     span: range
     """Among the frames of the whole repair."""
-    open: Callable[[], tuple[Export, list[int]]]
-    """The file on those frames, and the place of each of its channels."""
+    export: Export
+    """The files themselves, or the recording that one is part of."""
+    column: int = 0
+    """That of the export's first channel."""
     overlaps: bool = False
     """Whether another file has some of the same cells."""
-    hold: Callable[[], object] = lambda: None
-    """Asks the reader to keep the file open, which `open` then takes over."""
+
+    @property
+    def path(self) -> Path:
+        return self.targets.inputs[0]
+
+    def hold(self) -> None:
+        """Ask the reader to keep the file open, for `open` to take over."""
+        if isinstance(self.export, Recording):
+            self.export.held.setdefault(self.path)
+
+    def open(self) -> tuple[Export, list[int]]:
+        """The file on its frames, and the place of each of its channels."""
+        if not isinstance(self.export, Recording):
+            return self.export, list(range(len(self.export.channels)))
+        if (own := self.export.held.pop(self.path)) is None or self.path in self.export.failures:
+            raise self.export.failures[self.path]
+        return own, [self.column + j for j in self.export.columns(own)]
 
 
 def shares(export: Export, targets: dict[Path, Targets]) -> Iterator[Share]:
-    """Those of the files that have targets."""
-
-    def open_part(recording: Recording, part: Part, column: int) -> tuple[Export, list[int]]:
-        if (own := recording.held.pop(part.path)) is None or part.path in recording.failures:
-            raise recording.failures[part.path]
-        return own, [column + j for j in recording.columns(own)]
-
     if not isinstance(export, Recording | Fleet):
-        whole = export, list(range(len(export.channels)))
-        yield from (Share(own, range(export.frames), lambda: whole) for own in targets.values())
+        yield Share(targets[export.paths[0]], range(export.frames), export)
         return
     for recording, shift, column in export.places() if isinstance(export, Fleet) else [(export, 0, 0)]:
-        starts, stops = np.array([(part.span.start, part.span.stop) for part in recording.parts]).T
-        for part in (part for part in recording.parts if part.path in targets):
-            start, stop, hold = part.span.start, part.span.stop, partial(recording.held.setdefault, part.path)
-            opener, overlaps = (
-                partial(open_part, recording, part, column),
-                ((starts < stop) & (stops > start)).sum() > 1,
-            )
-            yield Share(targets[part.path], range(start + shift, stop + shift), opener, bool(overlaps), hold)
+        starts, stops = np.array([(part.span.start, part.span.stop) for part in recording.parts]).T + shift
+        holders = np.sort(starts).searchsorted(stops) - np.sort(stops).searchsorted(starts, "right")
+        for part, start, stop, count in zip(recording.parts, starts, stops, holders, strict=True):
+            yield Share(targets[part.path], range(start, stop), recording, column, count > 1)
 
 
 class Outlet(ExitStack):
@@ -71,11 +79,9 @@ class Outlet(ExitStack):
         super().__init__()
         self.share, (self.export, self._columns) = share, share.open()
         self._all = self._columns == list(range(len(settings.channels)))
-        self.settings = _own_settings(settings, self.export, self._columns, share.span)
-        self.summary = Summary(self.settings, timeline)
+        self.summary = Summary(_own_settings(settings, self.export, self._columns, share.span), timeline)
         self.summary.gaps = GapList(settings, timeline)  # the other files' channels bear on a verdict
-        self._batch: list[RepairedCells] = []
-        self.stalled = False
+        self._batch, self._stalls = list[RepairedCells](), np.zeros(len(settings.channels), int)
         self._empty = np.vstack([np.isnan(block.values) for block in self.export.blocks()]) if share.overlaps else None
 
     def begin(self) -> None:
@@ -91,9 +97,8 @@ class Outlet(ExitStack):
         """Writing costs much the same for each call, so pieces are written many at a time."""
         cells = piece.cells.rows(overlap(piece.cells.frames, self.share.span))
         flags = cells.flags if self._all else cells.flags * np.isin(np.arange(cells.flags.shape[1]), self._columns)
-        self.stalled |= bool(
-            ((cells.segment.cause == Reason.ZEROS.value) | (cells.segment.cause == Reason.FROZEN.value)).any()
-        )
+        if (stalls := (cells.segment.cause == Reason.ZEROS.value) | (cells.segment.cause == Reason.FROZEN.value)).any():
+            self._stalls += stalls.sum(axis=0)
         self.summary.gaps.add(replace(piece, cells=replace(cells, flags=flags)))
         self._batch.append(cells if self._all else self._own_cells(cells))
         start, stop = self._batch[0].segment.start, cells.segment.stop
@@ -101,31 +106,65 @@ class Outlet(ExitStack):
             cells, self._batch = RepairedCells.join(self._batch), []
             self._write(cells)
 
+    @property
+    def stalled(self) -> bool:
+        """Whether it may hold part of a stall that is long enough for its verdict to be carried on."""
+        return bool(4 * self._stalls.max() >= min(HORIZON, len(self.share.span)))
+
     def end(self, read_options: dict[str, object]) -> None:
-        own = self.share.targets
-        outputs = [Path(os.path.relpath(path, own.record.parent)).as_posix() for path in own.written[:-2]]
-        self._record.write_text(record_text(self.export, outputs, self.settings, read_options, self.summary), "utf-8")
+        own, summary, settings = self.share.targets, self.summary, self.summary.settings
+        engine, names = record_engine(settings.engine), [channel.name for channel in settings.channels]
+        record = {
+            "format": FORMAT_VERSION,
+            "version": __version__,
+            "inputs": [path.name for path in self.export.paths],
+            "outputs": [Path(os.path.relpath(path, own.record.parent)).as_posix() for path in own.written[:-2]],
+            "frames": self.export.frames,
+            "rate": self.export.rate,
+            "settings": {
+                "model": engine["model"],
+                "model_options": engine["options"],
+                "read_options": read_options,
+                "bad_data": settings.bad_data,
+                "protected_frames": [(start, stop - 1) for start, stop in settings.protect],
+                "rejected_frames": [([names[k] for k in own], start, stop - 1) for own, start, stop in settings.reject],
+                "leave_empty": [names[k] for k in settings.leave_empty],
+                "max_gap": settings.max_gap if math.isfinite(settings.max_gap) else None,
+                "max_outage": settings.max_outage if math.isfinite(settings.max_outage) else None,
+                "seed": settings.seed,
+            },
+            "notes": self.export.notes,
+            "summary": summary.lines(),
+            "cells": summary.totals(),
+            "channels": json.loads(summary.table().reset_index().to_json(orient="records", double_precision=15)),
+        }
+        self._record.write_text(json.dumps(record, indent=2) + "\n", "utf-8")
         self.close()
 
     def _write(self, cells: RepairedCells) -> None:
-        values, changed, first = cells.mean, cells.flags != Flag.KEPT.value, self._writer.frames
+        changed, first = cells.flags != Flag.KEPT.value, self._writer.frames
         if self._empty is None:
-            written = self._writer.put(values, changed)
+            written = self._writer.put(cells.mean, changed)
         else:  # a reading that only the other file has is no estimate
-            lent = self._empty[first : first + len(values)] & ~changed
+            lent = self._empty[first : first + len(changed)] & ~changed
             written = self._writer.put(cells.repaired(), changed | lent)
             for j in np.flatnonzero(lent.any(axis=0)).tolist():
                 rows = np.flatnonzero(lent[:, j])
-                old, new = (pa.array(side[j, rows], from_pandas=True) for side in written[:2])  # type: ignore[index]
+                old, new = (pa.array(side[j, rows], from_pandas=True) for side in (written.old, written.new))
                 self._log.add_edits(Edits(self.export.channels[j].name, "merged", "repeated", first + rows, old, new))
-        self._log.add(changes_of(self.export, cells, written, first))
+        noted = cells.reasons != Reason.NONE.value
+        (row, column), (lower, upper) = np.nonzero(noted), cells.interval(0.9, noted)
+        kept, readings = ~changed[noted], cells.segment.values[noted]
+        old, new = (np.where(kept, readings, side[column, row]) for side in (written.old, written.new))
+        where = row + first, self.export.time_cells(row + first), column
+        verdict, doubt = (cells.flags[noted], cells.reasons[noted]), cells.bad_probability[noted]
+        self._log.add(Changes(*where, *verdict, old, new, lower, upper, doubt, written.texts(row, column)))
         self.summary.add(cells)
 
     def _own_cells(self, cells: RepairedCells) -> RepairedCells:
-        def narrow(held: Held) -> Held:
-            arrays = {each.name: getattr(held, each.name) for each in fields(held)}  # type: ignore[arg-type]
-            own: dict[str, Any] = {k: v[..., self._columns] for k, v in arrays.items() if isinstance(v, np.ndarray)}
-            return replace(held, **own)  # type: ignore[type-var]
+        def narrow(held: Any) -> Any:
+            arrays = {each.name: getattr(held, each.name) for each in fields(held)}
+            return replace(held, **{k: v[..., self._columns] for k, v in arrays.items() if isinstance(v, np.ndarray)})
 
         fits = [(narrow(window), narrow(fit)) for window, fit in cells.fits]
         return replace(narrow(cells), segment=narrow(cells.segment), fits=fits)
@@ -141,11 +180,10 @@ def _own_settings(settings: Settings, export: Export, columns: list[int], span: 
         return tuple(j for j, column in enumerate(columns) if column in wanted)
 
     reject = (Rejection(own(each.columns), *frames(*each[1:])) for each in settings.reject)
+    channels = zip(columns, export.channels, strict=True)
     return replace(
         settings,
-        channels=tuple(
-            replace(settings.channels[k], name=own.name) for k, own in zip(columns, export.channels, strict=True)
-        ),
+        channels=tuple(replace(settings.channels[k], name=channel.name) for k, channel in channels),
         protect=tuple(frames(*each) for each in settings.protect if overlap(range(*each), span)),
         reject=tuple(each for each in reject if each.columns and each.start < each.stop),
         leave_empty=own(settings.leave_empty),

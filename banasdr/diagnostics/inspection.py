@@ -1,9 +1,10 @@
 """How complete and how sound a recording is, judged without a fit."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, astuple, dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,36 +18,10 @@ from banasdr.prepare.health import Examiner, Finding, Meter
 from banasdr.prepare.segment import Segment
 from banasdr.repair.screening import judged, too_dense
 from banasdr.repair.workers import Workers
-from banasdr.series.runs import Runs, RunTracker
+from banasdr.results.page import Table
+from banasdr.series.runs import RunTracker
 
 _LISTED_GAPS = 10
-
-
-@dataclass(frozen=True)
-class ChannelQuality:
-    name: str
-    quantity: str
-    unit: str
-    station: str
-    missing: int
-    availability: float
-    longest_gap: int
-    """In frames."""
-    suspect: int
-    """Readings that are clearly bad, which a repair would replace."""
-    doubtful: int
-    """Readings that the screen or their STAT word doubts, which a repair would keep."""
-
-
-@dataclass(frozen=True)
-class Gap:
-    """A run of frames that some channels lack together."""
-
-    start: str | float
-    frame: int
-    frames: int
-    seconds: float | None
-    channels: list[str]
 
 
 @dataclass(frozen=True)
@@ -82,6 +57,9 @@ class Fault:
     end: str | float
     evidence: str
 
+    def __str__(self) -> str:
+        return f"{self.station}, {self.kind}, from {self.start} to {self.end}: {self.evidence}"
+
 
 @dataclass(frozen=True)
 class Inspection:
@@ -96,13 +74,16 @@ class Inspection:
     availability: float
     missing_by_reason: dict[str, int]
     suspect: int
+    """Readings that are clearly bad, which a repair would replace."""
     suspect_by_reason: dict[str, int]
     doubtful: int
+    """Readings that the screen or their STAT word doubts, which a repair would keep."""
     doubtful_by_reason: dict[str, int]
     warnings: list[str]
-    channels: list[ChannelQuality]
-    gaps: list[Gap]
-    """The longest, longest first."""
+    channels: list[dict[str, Any]]
+    """The same for each, with its `longest_gap` in frames."""
+    gaps: list[dict[str, Any]]
+    """The longest runs of frames that some channels lack together, longest first."""
     notes: list[str]
     findings: list[Fault] = field(default_factory=list)
 
@@ -119,19 +100,21 @@ class Inspection:
             f"Suspect readings: {_counts(self.suspect_by_reason)}. "
             f"Doubted but kept: {_counts(self.doubtful_by_reason)}",
             *self.warnings,
-            *finding_lines(self.findings),
+            f"Findings: {len(self.findings) or 'none'}",
+            *(f"  {fault}" for fault in self.findings),
             "",
         ]
         head = "Channel", "Quantity", "Unit", "Station", "Available", "Missing", "Longest gap", "Suspect", "Doubted"
-        rows = [(*row[:4], percent(row[5]), row[4], *row[6:]) for row in map(astuple, self.channels)]
-        lines += table(head, rows, 4)
-        if self.gaps:
-            gaps = [(gap.start, self._whose(gap), gap.frame, gap.frames, gap.seconds or "") for gap in self.gaps]
-            lines += ["", *table(("Longest gaps", "Channels", "First frame", "Frames", "Seconds"), gaps, 2)]
+        keys = "name", "quantity", "unit", "station", "available", "missing", "longest_gap", "suspect", "doubtful"
+        rows = [each | {"available": percent(each["availability"])} for each in self.channels]
+        lines += Table(head, [[row[key] for key in keys] for row in rows], 4).lines()
+        gaps = [
+            (start, "all" if len(whose) == len(rows) else listing(whose, 1), frame, frames, seconds or "")
+            for start, frame, frames, seconds, whose in map(dict.values, self.gaps)
+        ]
+        if gaps:
+            lines += ["", *Table(("Longest gaps", "Channels", "First frame", "Frames", "Seconds"), gaps, 2).lines()]
         return "\n".join([*lines, "", "How it was read:", *(f"  {note}" for note in self.notes)])
-
-    def _whose(self, gap: Gap) -> str:
-        return "all" if len(gap.channels) == len(self.channels) else listing(gap.channels, 1)
 
 
 def inspect(export: Export, workers: Workers | None = None) -> Inspection:
@@ -147,9 +130,8 @@ def screened(export: Export, workers: Workers, take: Callable[..., object]) -> I
     """The export's segments, with the screen's verdicts. Meanwhile `take` gets their `Vitals`."""
     meter = Meter(export.channels, export.grid.rate, seconds_at(export, 0), timed=export.rate is not None)
     segments = (Segment.raw(*block) for block in export.blocks())
-    for segment in judged(
-        segments, export.channels, export.grid.rate, workers, screening=export.frames >= MIN_READINGS, depth=1.5
-    ):
+    screening = export.frames >= MIN_READINGS
+    for segment in judged(segments, export.channels, export.grid.rate, workers, screening=screening, depth=1.5):
         take(*meter.add(segment))
         yield segment
     take(*meter.finish())
@@ -167,22 +149,26 @@ class Counts:
         self.missing, self.suspect, self.doubtful = self._counts = np.zeros((3, width), int)
         self._why, self._runs = [Counter[int]() for _ in range(3)], RunTracker(width)
         self._gaps: dict[tuple[int, int], list[int]] = {}
+        """The channels of the longest so far, by length and first frame."""
 
     def add(self, segment: Segment) -> None:
         segment, width = segment.rows(self.frames.start, self.frames.stop), len(self.missing)
         lost, noted = np.isnan(segment.values), np.flatnonzero(segment.doubt >= DOUBTFUL)
         bad = segment.doubt.ravel()[noted] >= CLEARLY_BAD
-        for cells, count, why in zip(
-            (np.flatnonzero(lost), noted[bad], noted[~bad]), self._counts, self._why, strict=True
-        ):
+        kinds = np.flatnonzero(lost), noted[bad], noted[~bad]
+        for cells, count, why in zip(kinds, self._counts, self._why, strict=True):
             count += np.bincount(cells % width, minlength=width)
             why.update(dict(enumerate(np.bincount(segment.cause.ravel()[cells]).tolist())))
-        self._gaps = _longest(self._gaps, self._runs.add(lost, last=segment.stop == self.frames.stop), width)
+        runs = self._runs.add(lost, last=segment.stop == self.frames.stop)
+        runs = runs.where(np.lexsort((runs.start, -runs.length))[: _LISTED_GAPS * width])
+        for channel, start, stop in np.transpose(runs).tolist():
+            self._gaps.setdefault((stop - start, start), []).append(channel)
+        self._gaps = dict(sorted(self._gaps.items(), key=lambda item: (-item[0][0], item[0][1]))[:_LISTED_GAPS])
 
     def inspection(self, paths: Iterable[Path]) -> Inspection:
         export, frames, channels, rate = self.export, len(self.frames), self.export.channels, self.export.rate
         missing, suspect, doubtful = self._counts.tolist()
-        counts = zip(missing, self._runs.longest.tolist(), suspect, doubtful, strict=True)
+        longest = self._runs.longest.tolist()
 
         def when(frame: int) -> str | float:
             return Clock.of(export).spell(seconds_at(export, self.frames[frame]))
@@ -203,34 +189,18 @@ class Counts:
             doubtful_by_reason=_named(self._why[2]),
             warnings=too_dense(channels, self.suspect + self.doubtful, frames - self.missing),
             channels=[
-                ChannelQuality(c.name, c.quantity, c.unit, c.station, lacks, 1 - lacks / frames, *rest)
-                for c, (lacks, *rest) in zip(channels, counts, strict=True)
+                {"name": each.name, "quantity": each.quantity, "unit": each.unit, "station": each.station}
+                | {"missing": missing[k], "availability": 1 - missing[k] / frames, "longest_gap": longest[k]}
+                | {"suspect": suspect[k], "doubtful": doubtful[k]}
+                for k, each in enumerate(channels)
             ],
             gaps=[
-                Gap(
-                    when(first),
-                    first,
-                    length,
-                    rate and round(length / rate, 3),
-                    [channels[j].name for j in sorted(whose)],
-                )
+                {"start": when(first), "frame": first, "frames": length, "seconds": rate and round(length / rate, 3)}
+                | {"channels": [channels[k].name for k in sorted(whose)]}
                 for (length, first), whose in self._gaps.items()
             ],
             notes=list(export.notes),
         )
-
-
-def finding_lines(findings: Sequence[Fault]) -> list[str]:
-    lines = [f"  {each.station}, {each.kind}, from {each.start} to {each.end}: {each.evidence}" for each in findings]
-    return [f"Findings: {len(findings) or 'none'}", *lines]
-
-
-def _longest(gaps: dict[tuple[int, int], list[int]], runs: Runs, width: int) -> dict[tuple[int, int], list[int]]:
-    """The channels of the longest gaps so far, by length and first frame."""
-    length = runs.length
-    for k in np.lexsort((runs.start, -length))[: _LISTED_GAPS * width]:
-        gaps.setdefault((int(length[k]), int(runs.start[k])), []).append(int(runs.channel[k]))
-    return dict(sorted(gaps.items(), key=lambda item: (-item[0][0], item[0][1]))[:_LISTED_GAPS])
 
 
 def _named(counts: Counter[int]) -> dict[str, int]:
@@ -244,13 +214,3 @@ def _counts(named: dict[str, int]) -> str:
 
 def percent(share: float) -> str:
     return f"{min(share, 0.9999) if share < 1 else 1:.2%}"  # only a complete channel reads 100%
-
-
-def table(head: tuple[str, ...], rows: Sequence[tuple], left: int) -> list[str]:
-    """Aligned lines, with the first `left` columns to the left."""
-    text = [head, *([f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*text, strict=True)]
-    return [
-        "  ".join(cell.ljust(widths[k]) if k < left else cell.rjust(widths[k]) for k, cell in enumerate(row)).rstrip()
-        for row in text
-    ]

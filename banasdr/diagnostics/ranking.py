@@ -2,22 +2,25 @@
 
 import csv
 from contextlib import suppress
-from html import escape
-from importlib.resources import files
+from dataclasses import astuple
 from pathlib import Path
-from string import Template
 
-from banasdr import __version__
-from banasdr.diagnostics.inspection import Fault, finding_lines, percent, table
+from banasdr.diagnostics.inspection import Fault, percent
 from banasdr.diagnostics.survey import Pmu, Span, Survey
 from banasdr.io.cells import as_text
 from banasdr.io.paths import atomic_path
 from banasdr.naming import listing, plural
+from banasdr.results.page import Markup, Table, bullets, write_page
 
 COLUMNS = "station", "availability", "longest_gap", "accuracy", "bad_readings", "timeliness", "time_quality"
 _HEAD = "PMU", "Findings", "Availability", "Longest gap", "Accuracy", "Bad readings", "Timeliness", "Time quality"
 _LISTED = 5
 """Findings of one PMU, in text and on the page."""
+_TERMS = (
+    "Availability is the share of the expected readings that are there. Accuracy is the share of those that are "
+    "neither bad nor from the time of a finding. Timeliness is the share of frames whose status word vouches for their "
+    "time. Over time, findings are orange and the longest gaps are dark."
+)
 
 
 def record(pmu: Pmu) -> dict[str, object]:
@@ -25,10 +28,9 @@ def record(pmu: Pmu) -> dict[str, object]:
 
 
 def to_text(survey: Survey, count: int) -> str:
-    lines = [_extent(survey, count), _verdict(survey), *survey.notes, ""]
-    lines += [*table(_HEAD, list(map(_cells, survey.pmus)), 2), ""]
-    listed = [fault for pmu in survey.pmus for fault in _faults(pmu)[:_LISTED]]
-    return "\n".join([*lines, *finding_lines(listed)[1:], *_unlisted(survey)]).rstrip()
+    rows, (faults, unlisted) = Table(_HEAD, list(map(_cells, survey.pmus)), 2).lines(), _listed(survey)
+    lines = [_extent(survey, count), _verdict(survey), *survey.notes, "", *rows, ""]
+    return "\n".join([*lines, *(f"  {fault}" for fault in faults), unlisted]).rstrip()
 
 
 def is_ranking(path: Path) -> bool:
@@ -44,63 +46,37 @@ def write_csv(survey: Survey, path: Path) -> None:
         writer = csv.writer(file)
         writer.writerow([*COLUMNS, "kinds", "findings"])
         for pmu in survey.pmus:
-            found = "; ".join(line.strip() for line in finding_lines(_faults(pmu))[1:])
+            found = "; ".join(map(str, _faults(pmu)))
             writer.writerow(as_text(each) if isinstance(each, str) else each for each in (*record(pmu).values(), found))
 
 
-def write_page(survey: Survey, count: int, title: str, path: Path) -> None:
-    def row(cells: tuple, tag: str = "td", more: str = "", sick: bool = False) -> str:
-        inner = "".join(
-            f"<{tag}>{escape(f'{cell:,}' if isinstance(cell, int) else str(cell))}</{tag}>" for cell in cells
-        )
-        return f"<tr{' class=sick' * sick}>{inner}{more}</tr>\n"
-
-    pmus = [
-        row(_cells(pmu), more=f"<td>{_strip(pmu, survey.periods)}</td>", sick=bool(pmu.findings)) for pmu in survey.pmus
+def write_report(survey: Survey, count: int, title: str, path: Path) -> None:
+    pmus = Table((*_HEAD, "Over time"), [(*_cells(pmu), _strip(pmu, survey.periods)) for pmu in survey.pmus], 2)
+    (faults, unlisted), sick = _listed(survey), sum(bool(pmu.findings) for pmu in survey.pmus)
+    unread = [str(error) if str(name) in str(error) else f"{name}: {error}" for name, error in survey.failures.items()]
+    sections = [
+        ("PMUs, worst first", _TERMS, pmus.html(marked=sick)),
+        ("Findings", unlisted, Table(("PMU", "Kind", "From", "To", "Evidence"), list(map(astuple, faults)), 5).html()),
+        ("Not read", "", bullets(unread)),
     ]
-    faults = [row(tuple(vars(fault).values())) for pmu in survey.pmus for fault in _faults(pmu)[:_LISTED]]
-    notes = [
-        *survey.notes,
-        *_unlisted(survey),
-        *(
-            f"Not read: {error if str(name) in str(error) else f'{name}: {error}'}"
-            for name, error in survey.failures.items()
-        ),
-    ]
-    text = {
-        "title": title,
-        "extent": _extent(survey, count),
-        "verdict": _verdict(survey),
-        "tone": "caution" if survey.failures or any(pmu.findings or pmu.least < 0.99 for pmu in survey.pmus) else "",
-        "version": __version__,
-    }
-    head = row(("PMU", "Kind", "From", "To", "Evidence"), "th")
-    markup = {
-        "pmus": row((*_HEAD, "Over time"), "th") + "".join(pmus),
-        "findings": f"<h2>Findings</h2><table class=findings>{head}{''.join(faults)}</table>" if faults else "",
-        "notes": "".join(f"<p class=note>{escape(note)}</p>" for note in notes),
-    }
-    template = Template(files(__package__).joinpath("ranking.html").read_text("utf-8"))
-    with atomic_path(path) as scratch:
-        page = template.substitute({key: escape(each) for key, each in text.items()}, **markup)
-        scratch.write_text(page, "utf-8", "replace")  # a file's name may be in any encoding
+    sound = not (sick or unread or any(pmu.least < 0.99 for pmu in survey.pmus))
+    write_page(path, f"Health of {title}", _extent(survey, count), [_verdict(survey), *survey.notes], sound, sections)
 
 
-def _strip(pmu: Pmu, periods: list[Span]) -> str:
+def _strip(pmu: Pmu, periods: list[Span]) -> Markup:
     """The archive's periods end to end, with a PMU's findings and its longest gaps."""
 
     def place(second: float) -> float:
         passed = sum(min(max(second - start, 0), stop - start) for start, stop in periods)
         return 100 * passed / sum(stop - start for start, stop in periods)
 
-    marks = [("found", *each[2:4]) for each in pmu.findings] + [
-        ("gap", *gap) for gap in pmu.gaps if gap[1] - gap[0] >= 1
-    ]
+    marks = [("found", each.start, each.end) for each in pmu.findings]
+    marks += [("gap", start, stop) for start, stop in pmu.gaps if stop - start >= 1]
     rectangles = (
         f'<rect class="{kind}" x="{place(start):.2f}" width="{max(place(stop) - place(start), 0.5):.2f}" height="1"/>'
         for kind, start, stop in marks
     )
-    return f'<svg viewBox="0 0 100 1" preserveAspectRatio="none">{"".join(rectangles)}</svg>'
+    return Markup(f'<svg viewBox="0 0 100 1" preserveAspectRatio="none">{"".join(rectangles)}</svg>')
 
 
 def _kinds(pmu: Pmu) -> list[str]:
@@ -112,35 +88,25 @@ def _faults(pmu: Pmu) -> list[Fault]:
     return [pmu.clock.spelled(each) for each in sorted(pmu.findings, key=lambda each: each.start - each.end)]
 
 
-def _unlisted(survey: Survey) -> list[str]:
+def _listed(survey: Survey) -> tuple[list[Fault], str]:
+    """The findings that are shown, and a line on the others."""
     count = sum(len(pmu.findings[_LISTED:]) for pmu in survey.pmus)
-    return [f"The CSV and the JSON hold {count:,} more."] if count else []
+    faults = [fault for pmu in survey.pmus for fault in _faults(pmu)[:_LISTED]]
+    return faults, f"The CSV and the JSON hold {count:,} more." if count else ""
 
 
 def _cells(pmu: Pmu) -> tuple:
-    availability, accuracy, timeliness = (
-        "-" if each is None else percent(each) for each in (pmu.availability, pmu.accuracy, pmu.timeliness)
-    )
-    gap = f"{pmu.longest_gap:,.2f} s"
-    return (
-        pmu.station,
-        ", ".join(_kinds(pmu)),
-        availability,
-        gap,
-        accuracy,
-        pmu.bad_readings,
-        timeliness,
-        pmu.time_quality or "-",
-    )
+    accuracy, timeliness = ("-" if each is None else percent(each) for each in (pmu.accuracy, pmu.timeliness))
+    whole = percent(pmu.availability), f"{pmu.longest_gap:,.2f} s"
+    return pmu.station, ", ".join(_kinds(pmu)), *whole, accuracy, pmu.bad_readings, timeliness, pmu.time_quality or "-"
 
 
 def _extent(survey: Survey, count: int) -> str:
     clocks = sorted((pmu.clock for pmu in survey.pmus), key=lambda clock: (clock.dated, clock.timed))
-    span = (
-        f", from {clocks[0].spell(survey.periods[0][0])} to {clocks[-1].spell(survey.periods[-1][1])}" if clocks else ""
-    )
-    mixed = len({clock.dated for clock in clocks}) > 1
-    return f"{plural(len(survey.pmus), 'PMU')} in {plural(count, 'file')}{'' if mixed else span}"
+    size = f"{plural(len(survey.pmus), 'PMU')} in {plural(count, 'file')}"
+    if clocks[0].dated != clocks[-1].dated:
+        return size
+    return f"{size}, from {clocks[0].spell(survey.periods[0][0])} to {clocks[-1].spell(survey.periods[-1][1])}"
 
 
 def _verdict(survey: Survey) -> str:

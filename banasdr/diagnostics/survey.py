@@ -4,21 +4,21 @@ import math
 import pickle
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise, zip_longest
+from itertools import accumulate, compress, pairwise, zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from banasdr.diagnostics.inspection import Clock, Counts, Inspection, screened, seconds_at
 from banasdr.errors import InputError
-from banasdr.io import Export, open_export
-from banasdr.io.archive import Series
+from banasdr.io import Export
+from banasdr.io.archive import following
 from banasdr.io.paths import stem
-from banasdr.io.recording import Recording, open_series
+from banasdr.io.recording import Recording
 from banasdr.io.status import STATE_FLAGS
 from banasdr.naming import listing, plural
 from banasdr.prepare.health import LASTING, Examiner, Finding, Vitals
@@ -84,6 +84,8 @@ class _Stint:
     span: Span
     paths: list[Path]
     clock: Clock
+    runs_on: bool
+    """Whether its files continue one another, as an archive's do and those of events do not."""
     present: dict[str, float] = field(default_factory=dict)
     """The seconds of readings in each channel."""
     readings: int = 0
@@ -103,16 +105,14 @@ class _Visit(NamedTuple):
     """It has neither times nor a PMU's quantities, as a list of sites."""
 
 
-def survey(
-    recordings: Sequence[Series | list[Path]], workers: Workers, each_file: bool = False, **options: Any
-) -> Survey:
-    """A recording is a series of files, or a list of paths to merge. Keywords are those of `banasdr.read`.
+def survey(recordings: Mapping[Path, Callable[[], Export]], workers: Workers, each_file: bool = False) -> Survey:
+    """Each recording is given by its first file, with a way to open it.
 
     Each is read once, on its own. Its vitals wait on disk until those of the others, for the same time, are there.
     """
     with TemporaryDirectory() as folder:
         spools = [Path(folder, str(number)) for number in range(len(recordings))]
-        jobs = [(*job, each_file, options) for job in zip(recordings, spools, strict=True)]
+        jobs = [(*job, each_file) for job in zip(recordings, recordings.values(), spools, strict=True)]
         if len(jobs) < 2 * workers.count:
             visits = [_visit(*job, workers) for job in jobs]
         else:
@@ -134,12 +134,12 @@ def survey(
     pmus, periods, notes = [], [], []
     for dated in (False, True):
         fleet = {name: each for name, each in own.items() if each[0].clock.dated == dated}
-        expected = _expected(fleet, findings) if fleet and (dated or pooled) else []
-        pmus += [_pmu(each, expected, findings[name]) for name, each in fleet.items()]
-        periods += expected
-        if silences := _longest(_between(expected)[1:-1]):
+        running, expected = _expected(fleet, findings) if fleet and (dated or pooled) else ([], {})
+        pmus += [_pmu(each, expected.get(name, []), findings[name]) for name, each in fleet.items()]
+        periods += running
+        if silences := _longest(_between(running)[1:-1]):
             start, stop = map(pmus[-1].clock.spell, silences[0])
-            count = plural(len(expected) - 1, "silence")
+            count = plural(len(running) - 1, "silence")
             notes += [f"Not counted as gaps: {count} of the whole fleet, the longest from {start} to {stop}."]
     if partial := sorted({name for each in own.values() for name in _partial(each)}):
         notes += [f"In only some of a PMU's files, and expected from the first of them on: {listing(partial)}."]
@@ -155,42 +155,52 @@ def survey(
     return Survey(pmus, files, failures, periods or _union([stint.span for stint in stints]), notes)
 
 
-def _expected(fleet: dict[str, list[_Stint]], findings: dict[str, list[Finding]]) -> list[Span]:
-    """The periods in which all PMUs are expected. Adds to `findings` those whose stamps are off by hours.
+def _expected(
+    fleet: dict[str, list[_Stint]], findings: dict[str, list[Finding]]
+) -> tuple[list[Span], dict[str, list[Span]]]:
+    """The times in which the archive runs, and those in which each PMU is expected. Adds to `findings` the PMUs whose
+    stamps are off by hours.
 
     A PMU that has time which most lack, and lacks time which most have, may have wrong stamps. So it has no say.
     """
+    # Only one whose files mostly run on is meant to be heard between them.
+    steady = {name for name, own in fleet.items() if sum(len(one.paths) * (one.runs_on or -1) for one in own) >= 0}
     heard = {name: _union([span for one in own for span in _less([one.span], one.gaps)]) for name, own in fleet.items()}
     edges = sorted(edge for spans in heard.values() for span in spans for edge in zip(span, (1, -1), strict=True))
     counts = zip(pairwise(time for time, _ in edges), accumulate(step for _, step in edges), strict=False)
     most = _union([span for span, count in counts if 2 * count > len(fleet)])
-    core = _union(most, _APART)
+    core = _union(most, _APART * (2 * len(steady) > len(fleet)))
     odd = {name: (_less(spans, core, LASTING), _less(most, spans, LASTING)) for name, spans in heard.items()}
     odd = {name: (extra, lacks) for name, (extra, lacks) in odd.items() if 0 < _total(extra) < 2 * _total(lacks)}
-    spans = [_union([one.span for one in own], _APART) for name, own in fleet.items() if name not in odd]
-    periods = _union([*core, *(span for each in spans for span in each)], 1)
+    spans = {name: _union([one.span for one in own], _APART * (name in steady)) for name, own in fleet.items()}
+    periods = _union([*core, *(span for name in fleet if name not in odd for span in spans[name])], -1e-3)
+    # A PMU is expected where its company is: the PMUs with which it shares a period. For one that only records events,
+    # most of them must be there.
+    starts, stops = np.reshape(periods, (-1, 2)).T
+    there = np.array([np.any([(starts < stop) & (stops > start) for start, stop in own], 0) for own in spans.values()])
+    company = (there.astype(float) @ there.T > 0) * (1 - np.eye(len(fleet)))
+    needed = [[0 if name in steady else count / 2] for name, count in zip(fleet, company.sum(axis=1), strict=True)]
+    due = dict(zip(fleet, there | (company @ there > needed), strict=True))
     for name, (extra, lacks) in odd.items():
         start, stop = extra[0][0], extra[-1][1]
         shifts = max(stop - core[-1][1], 0), min(start - core[0][0], 0), start - lacks[0][0]
         whole = [each for each in shifts if abs(each) > _ZONE / 2 and abs(math.remainder(each, _ZONE)) < 2]
-        if whole and _less(extra, periods, LASTING):
+        shifted = bool(whole and _less(extra, periods, LASTING))
+        due[name] |= shifted or name in steady
+        if shifted:
             evidence = (
                 f"Its stamps lie {abs(whole[0]) / 3600:,.2f} h {'after' if whole[0] > 0 else 'before'} the other "
                 f"PMUs': it has {_total(extra):,.0f} s that they lack, and lacks {_total(lacks):,.0f} s that they have."
             )
             findings[name].append(Finding(name, "time_shift", start, stop, evidence, ()))
-    return periods
+    return _union(periods, 1), {name: list(compress(periods, own)) for name, own in due.items()}
 
 
-def _visit(
-    recording: Series | list[Path], spool: Path, each_file: bool, options: dict[str, Any], workers: Workers
-) -> _Visit:
-    paths = recording if isinstance(recording, list) else [part.path for part in recording]
+def _visit(path: Path, open_it: Callable[[], Export], spool: Path, each_file: bool, workers: Workers) -> _Visit:
     try:
-        export = open_export(paths, **options) if isinstance(recording, list) else open_series(recording, **options)
-        return _read(export, spool, each_file, workers)
+        return _read(open_it(), spool, each_file, workers)
     except (InputError, OSError, MemoryError) as error:
-        return _Visit([], [], [], {paths[0]: error.with_traceback(None)})
+        return _Visit([], [], [], {path: error.with_traceback(None)})
 
 
 def _read(export: Export, spool: Path, each_file: bool, workers: Workers) -> _Visit:
@@ -198,16 +208,16 @@ def _read(export: Export, spool: Path, each_file: bool, workers: Workers) -> _Vi
     series = export.parts if isinstance(export, Recording) else ()
     # A file also answers for the hole that follows it.
     stops = [max(part.span.stop, later.span.start) for part, later in pairwise(series)] + [export.frames]
-    parts = [
-        Counts(export, range(part.span.start, stop)) for part, stop in zip(series * each_file, stops, strict=False)
-    ]
+    parts = [([part.path], range(part.span.start, stop)) for part, stop in zip(series, stops, strict=False)]
+    counted = [(paths, Counts(export, frames)) for paths, frames in parts * each_file]
     silences, pieces = RunTracker(len(fleet.stations)), list[tuple[int, int]]()
 
     def span(start: int, stop: int) -> Span:
         return seconds_at(export, start), seconds_at(export, stop)
 
+    paths, runs_on = list(export.paths), following([series])
     stations = [export.channels[members[0]].station for members in fleet.stations]
-    stints = [_Stint(name, span(0, export.frames), list(export.paths), clock) for name in stations]
+    stints = [_Stint(name, span(0, export.frames), paths, clock, runs_on) for name in stations]
     with spool.open("wb") as file:
 
         def keep(*vitals: Vitals) -> None:
@@ -216,32 +226,27 @@ def _read(export: Export, spool: Path, each_file: bool, workers: Workers) -> _Vi
                 pickle.dump(piece, file, pickle.HIGHEST_PROTOCOL)
 
         for segment in screened(export, workers, keep):
-            for counts in (whole, *parts):
+            for counts in (whole, *(counts for _, counts in counted)):
                 if counts.frames.start < segment.stop and segment.start < counts.frames.stop:
                     counts.add(segment)
             lost = np.isnan(segment.values).T.copy()
-            runs = silences.add(
-                np.transpose([lost[own].all(axis=0) for own in fleet.stations]), segment.stop == export.frames
-            )
+            silent = np.transpose([lost[own].all(axis=0) for own in fleet.stations])
+            runs = silences.add(silent, last=segment.stop == export.frames)
             for k, stint in enumerate(stints):
                 own = runs.where(runs.channel == k)
                 own = own.where(np.argsort(-own.length)[:_KEPT_GAPS])
                 stint.gaps = _longest(stint.gaps + list(map(span, own.start, own.stop)))
     for stint, members in zip(stints, fleet.stations, strict=True):
-        readings = export.frames - whole.missing[members]
+        readings = (export.frames - whole.missing[members]).tolist()
         stint.present = {
-            export.channels[k].name: count / clock.rate for k, count in zip(members, readings.tolist(), strict=True)
+            export.channels[k].name: count / clock.rate for k, count in zip(members, readings, strict=True)
         }
-        stint.readings, stint.bad = int(readings.sum()), int(whole.suspect[members].sum())
+        stint.readings, stint.bad = sum(readings), int(whole.suspect[members].sum())
     for covered, states in _time_states(export):
         for k in set(fleet.station[covered]):
             stints[k].states += states
-    named = (
-        zip(parts, ([part.path] for part in series), strict=True)
-        if parts
-        else [(whole, list(export.paths))] * each_file
-    )
-    files = [(span(each.frames.start, each.frames.stop), each.inspection(paths)) for each, paths in named]
+    counted = counted or [(paths, whole)] * each_file
+    files = [(span(each.frames.start, each.frames.stop), each.inspection(own)) for own, each in counted]
     foreign = not clock.timed and all(channel.quantity == "other" for channel in export.channels)
     return _Visit(stints, files, pieces, export.failures if isinstance(export, Recording) else {}, foreign)
 
@@ -257,11 +262,7 @@ def _time_states(export: Export) -> Iterator[tuple[list[int], Counter[int]]]:
     first = 0
     for file in export.files:
         # A verdict of good or bad says nothing of time.
-        status = [
-            each
-            for each in file.layout.status
-            if not (each.answers or each.example.isalpha()) or each.bits == STATE_FLAGS
-        ]
+        status = [s for s in file.layout.status if s.bits == STATE_FLAGS or not (s.answers or s.example.isalpha())]
         for table in file.source.chunks([each.column for each in status]) if status else ():
             for each, column in zip(status, table.columns, strict=True):
                 words = each.decode(column.drop_null())
@@ -306,9 +307,8 @@ def _label(stints: list[_Stint]) -> None:
 
 def _examine(visits: list[_Visit], spools: list[Path], pooled: bool) -> Iterator[Finding]:
     examiners = defaultdict[int, Examiner](Examiner)
-    for _, number, place in sorted(
-        (first, k, place) for k, visit in enumerate(visits) for first, place in visit.pieces
-    ):
+    pieces = [(first, number, place) for number, visit in enumerate(visits) for first, place in visit.pieces]
+    for _, number, place in sorted(pieces):
         with spools[number].open("rb") as file:
             file.seek(place)
             piece: Vitals = pickle.load(file)

@@ -13,11 +13,12 @@ import pyarrow as pa
 from banasdr.errors import InputError
 from banasdr.flags import Reason
 from banasdr.io import cells
-from banasdr.io.archive import Part, Series, find_series, fleets, following, rate_of, stamp_of, with_rate
+from banasdr.io.archive import Series, find_series, fleets, following, rate_of
 from banasdr.io.columns import SAMPLE_ROWS, find_columns
-from banasdr.io.export import Block, Export, joint_channels, open_export
+from banasdr.io.export import Block, Export, joint_channels
 from banasdr.io.file import ExportFile, Meaning, blame, open_file
 from banasdr.io.options import ReadOptions
+from banasdr.io.parts import Part, stamp_of, with_rate
 from banasdr.io.source import Source, open_source
 from banasdr.io.time.grid import SECOND, Grid
 from banasdr.series.angles import periods, shortest
@@ -25,6 +26,23 @@ from banasdr.series.axes import Codes, Values
 
 _ON_FRAME = 0.02
 """An instant within this share of a step from a frame is that frame."""
+
+
+class _Cursor:
+    """Moves forwards along consecutive blocks."""
+
+    def __init__(self, blocks: Iterator[Block]) -> None:
+        self._blocks, self._held = blocks, Block(-1, np.empty(0), np.empty(0, np.uint8))
+
+    def move(self, start: int, stop: int) -> Block:
+        """A block with all of these frames that there are, and maybe others."""
+        held = self._held
+        while (not len(held.values) or held.start + len(held.values) < stop) and (block := next(self._blocks, None)):
+            if (spent := max(start - held.start, 0)) < len(held.values):
+                joined = (np.vstack([old[spent:], new]) for old, new in zip(held[1:], block[1:], strict=True))
+                block = Block(held.start + spent, *joined)
+            self._held = held = block
+        return held
 
 
 @dataclass(frozen=True)
@@ -66,31 +84,25 @@ class Recording(Export):
         return [place[channel.name] for channel in export.channels]
 
     def blocks(self, frames: int | None = None, start: int = 0) -> Iterator[Block]:
-        """Where files overlap, the earlier one's reading is kept, and the later fills its empty cells."""
+        """Where files overlap, the one with more digits or else the earlier is read, and others fill its gaps."""
         length, waiting = frames or self.block_frames, [part for part in self.parts[::-1] if part.span.stop > start]
-        reading: list[tuple[Block, Iterator[Block]]] = []
-        for start in range(start, self.frames, length):  # noqa: B020
-            stop = min(start + length, self.frames)
-            values = np.full((stop - start, len(self.channels)), np.nan)
+        reading: list[tuple[Part, _Cursor]] = []
+        for first in range(start, self.frames, length):
+            stop = min(first + length, self.frames)
+            values = np.full((stop - first, len(self.channels)), np.nan)
             reasons = np.full(values.shape, Reason.MISSING, np.uint8)
             while waiting and waiting[-1].span.start < stop:
-                reading.append((Block(start, values[:0], reasons[:0]), self._blocks_of(waiting.pop())))
-            unread = []
-            for first, rest in reading:
-                block: Block | None = first
-                while block is not None:
-                    low, high = max(block.start, start), min(block.start + len(block.values), stop)
-                    if low < high:
-                        here, there = slice(low - start, high - start), slice(low - block.start, high - block.start)
-                        empty = np.isnan(values[here])
-                        np.copyto(values[here], block.values[there], where=empty)
-                        np.copyto(reasons[here], block.reasons[there], where=empty)
-                    if block.start + len(block.values) > stop:
-                        unread.append((block, rest))
-                        break
-                    block = next(rest, None)
-            reading = unread
-            yield Block(start, values, reasons)
+                reading.append((waiting[-1], _Cursor(self._blocks_of(waiting.pop()))))
+            for _, cursor in sorted(reading, key=lambda each: each[0].step):
+                held = cursor.move(first, stop)
+                low, high = max(held.start, first), min(held.start + len(held.values), stop)
+                if low < high:
+                    here, there = slice(low - first, high - first), slice(low - held.start, high - held.start)
+                    empty = np.isnan(values[here])
+                    np.copyto(values[here], held.values[there], where=empty)
+                    np.copyto(reasons[here], held.reasons[there], where=empty)
+            reading = [(part, cursor) for part, cursor in reading if part.span.stop > stop]
+            yield Block(first, values, reasons)
 
     def _blocks_of(self, part: Part) -> Iterator[Block]:
         try:
@@ -106,10 +118,23 @@ class Recording(Export):
             self.failures[part.path] = error.with_traceback(None)
 
 
-def open_series(parts: Series, alone: bool = True, **options: Any) -> Export:
-    """The files that `find_series` put together. One file is a plain `Export`, unless `alone` is false."""
-    if len(parts) == 1 and alone:
-        return open_export(parts[0].path, **parts[0].options(options))
+def open_fleet(
+    own: Sequence[Series], guests: Sequence[Series], options: dict[str, Any], strict: bool = False
+) -> Export:
+    """What `find_series` put together: one `Recording`, or several as a `Fleet`."""
+    recordings = [_open_series(parts, options, strict) for parts in (*own, *guests)]
+    if len(recordings) == 1:
+        return recordings[0]
+    ours, theirs = recordings[: len(own)], recordings[len(own) :]
+    grid = min((each.grid for each in ours), key=lambda grid: int(grid.nanoseconds(0)))
+    grid = replace(grid, frames=max(_shift(grid, each.grid) + each.frames for each in ours))
+    files = [each.files[0] for each in recordings]
+    notes = [f"{each.paths[0].name}: {note}" for each in ours for note in each.notes]
+    notes += [f"{each.paths[0].name} helps, though it is at {each.grid.rate:.6g}/s" for each in theirs]
+    return Fleet(tuple(files), grid, joint_channels(files), tuple(notes), tuple(recordings), len(own))
+
+
+def _open_series(parts: Series, options: dict[str, Any], strict: bool) -> Recording:
     settings = ReadOptions(**parts[0].options(options))
     with blame(parts[0].path):
         source = with_rate(open_source(parts[0].path, settings), parts[0].grid.rate)
@@ -119,7 +144,7 @@ def open_series(parts: Series, alone: bool = True, **options: Any) -> Export:
             meaning = Meaning.of(joined, find_columns(joined, settings), settings)
             file = open_file(source, settings, like=meaning)
     grid = replace(file.grid, phase=file.grid.phase - parts[0].first, frames=max(part.span.stop for part in parts))
-    return Recording((file,), grid, file.layout.channels, file.notes, parts, meaning, options)
+    return Recording((file,), grid, file.layout.channels, file.notes, parts, meaning, options, strict)
 
 
 def open_consecutive(paths: Sequence[Path], **options: Any) -> Export | None:
@@ -127,9 +152,7 @@ def open_consecutive(paths: Sequence[Path], **options: Any) -> Export | None:
     found, failures = find_series(paths, **options)
     if failures or not following(found) or len(fleets(found)) > 1 or len(set(map(rate_of, found))) > 1:
         return None
-    own: list[Any] = [open_series(series, False, **options) for series in found]
-    own = [replace(each, strict=True) for each in own]
-    return own[0] if len(own) == 1 else Fleet.of(own, [])
+    return open_fleet(found, (), options, strict=True)
 
 
 def _joined(first: Source, paths: Sequence[Path], options: ReadOptions) -> Source:
@@ -170,15 +193,6 @@ class Fleet(Export):
     own: int
     """How many of the recordings, from the first."""
 
-    @classmethod
-    def of(cls, own: Sequence[Recording], guests: Sequence[Recording]) -> "Fleet":
-        grid = min((each.grid for each in own), key=lambda grid: int(grid.nanoseconds(0)))
-        grid = replace(grid, frames=max(_shift(grid, each.grid) + each.frames for each in own))
-        files = [each.files[0] for each in (*own, *guests)]
-        notes = [f"{each.paths[0].name}: {note}" for each in own for note in each.notes]
-        notes += [f"{each.paths[0].name} helps, though it is at {each.grid.rate:.6g}/s" for each in guests]
-        return cls(tuple(files), grid, joint_channels(files), tuple(notes), (*own, *guests), len(own))
-
     @property
     def paths(self) -> tuple[Path, ...]:
         return tuple(path for each in self.recordings[: self.own] for path in each.paths)
@@ -201,17 +215,12 @@ class Fleet(Export):
         grid, period = recording.grid, periods(recording.channels)
         step = 1 if own else grid.rate / self.grid.rate
         lead = int(self.grid.nanoseconds(0) - grid.nanoseconds(0)) * grid.rate / SECOND
-        blocks = recording.blocks(
-            max(int(starts.step * step), 1), int(np.clip(lead + step * starts.start - 1, 0, grid.frames - 1))
-        )
-        held = next(blocks)
+        first = int(np.clip(lead + step * starts.start - 1, 0, grid.frames - 1))
+        cursor = _Cursor(recording.blocks(max(int(starts.step * step), 1), first))
         for start in starts:
             at = (round(lead) if own else lead) + step * np.arange(start, min(start + starts.step, self.frames))
             low, high = np.floor(at + _ON_FRAME).astype(int), np.ceil(at - _ON_FRAME).astype(int)
-            while held.start + len(held.values) <= high[-1] and (block := next(blocks, None)):
-                spent = min(max(low[0] - held.start, 0), len(held.values))
-                joined = (np.vstack([old[spent:], new]) for old, new in zip(held[1:], block[1:], strict=True))
-                held = Block(held.start + spent, *joined)
+            held = cursor.move(low[0], high[-1] + 1)
             values, reasons = (array.take(low - held.start, 0, mode="clip") for array in held[1:])
             if not own:
                 rise = shortest(held.values.take(high - held.start, 0, mode="clip") - values, period)

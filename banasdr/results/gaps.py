@@ -69,10 +69,8 @@ class GapList:
         for gap in chain(_repaired(piece, self._stations, self._settings), _empty(piece.cells, self._stations)):
             last = self._latest.get(key := (gap.station, bool(gap.empty)))
             if last and last.stop == gap.start:  # it began in the last window
-                empty, doubts = (
-                    tuple(dict.fromkeys(one + other)) for one, other in zip(last[3:], gap[3:], strict=True)
-                )
-                gap = Gap(gap.station, last.start, gap.stop, empty, doubts)
+                empty, doubts = dict.fromkeys(last.empty + gap.empty), dict.fromkeys(last.doubts + gap.doubts)
+                gap = Gap(gap.station, last.start, gap.stop, tuple(empty), tuple(doubts))
             else:
                 self.count += 1
                 if last and self._is_kept(last):

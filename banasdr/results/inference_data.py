@@ -29,15 +29,6 @@ _NO_PRIOR = "This model has a factor, which no draw from a prior would heed, or 
 _LONG_PRIOR = "A prior is drawn for a whole stretch: name a span."
 
 
-def to_inference_data(
-    repair: WholeRepair, form: InputForm, draws: int, span: Span | None, seed: int | None
-) -> xr.DataTree:
-    import arviz
-
-    tree = to_tree(repair, form, draws, span, seed)
-    return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
-
-
 def to_tree(repair: WholeRepair, form: InputForm, count: int, span: Span | None, seed: int | None) -> xr.DataTree:
     frames, channels = form.timeline.frames_in(span), repair.settings.channels
     cells = repair.cells.rows(frames)
@@ -62,15 +53,12 @@ def to_tree(repair: WholeRepair, form: InputForm, count: int, span: Span | None,
     readings[:, good] = signal[:, good] + noise[good] * rng.standard_normal((len(signal), good.sum()))
     scored, replicates = good & (noise > 0), readings
 
+    trusted, stats = np.where(good, observed, np.nan), export.sites(lambda sample: sample.stats)
     groups = {
         "posterior": _merged({"signal": export.cells(signal), **export.sites(lambda sample: sample.sites)}),
         "predictions": xr.Dataset({"reading": export.cells(readings)}),
-        "constant_data": xr.Dataset(
-            {"flag": export.cells(cells.flags[wanted]), "reading": export.cells(np.where(good, observed, np.nan))}
-        ),
-        "sample_stats": _merged(
-            {name: _overall(name, each) for name, each in export.sites(lambda sample: sample.stats).items()}
-        ),
+        "constant_data": xr.Dataset({"flag": export.cells(cells.flags[wanted]), "reading": export.cells(trusted)}),
+        "sample_stats": _merged({name: _overall(name, each) for name, each in stats.items()}),
     }
     attrs = {"inference_library": "banasdr", "inference_library_version": __version__, "time_zone": zone}
     fitted = [part for part in parts if part.sample]
@@ -133,11 +121,8 @@ class _Export:
                 variables[name] = self.cells(self.joined([site and site.values for site in each]), chains=chains)
                 continue
             own = [self._own(site, part, chains) for site, part in zip(each, self.parts, strict=True) if site]
-            variables[name] = (
-                xr.concat(own, "window", join="outer").transpose("chain", "draw", ...)
-                if len(self.parts) > 1
-                else own[0].drop_vars("window")
-            )
+            whole = xr.concat(own, "window", join="outer") if len(self.parts) > 1 else own[0].drop_vars("window")
+            variables[name] = whole.transpose("chain", "draw", ...)
         return variables
 
     def _own(self, site: Site, part: WindowSample, chains: int | None) -> xr.DataArray:

@@ -1,6 +1,7 @@
 """Pictures of a repair: readings, fills, their band, and flags."""
 
 import warnings
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +16,11 @@ from banasdr.channels import Channel
 from banasdr.errors import InputError
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Flag
 from banasdr.prepare.timeline import Span, Timeline, naive
-from banasdr.repair.cells import RepairedCells
+from banasdr.repair.cells import RepairedCells, overlap
+from banasdr.repair.pipeline import RepairedWindow
 from banasdr.selection import Selection, find_channels
 from banasdr.series.angles import continuous, shortest
-from banasdr.series.runs import spans
+from banasdr.series.runs import find_runs, spans
 
 COLOURS = {Flag.KEPT: "#39424e", Flag.FILLED: "#1f77d0", Flag.CORRECTED: "#d9480f", Flag.UNRECOVERABLE: "#8d939c"}
 DOUBTED = "#9c36b5"
@@ -29,6 +31,9 @@ _CLOSE = 100
 _LEAST_CONTEXT = 8
 _BEYOND = 0.3
 """The scale grows by up to this share to take in a bad reading. One that is further off would flatten the picture."""
+_PLOTTED_CELLS = 2_000_000
+"""The plot of more shows the least certain repairs, and not the whole."""
+_REMARK: dict[str, Any] = {"size": "small", "in_layout": False}
 _LABELS = ("reading", "interval", "repair", "doubted", "bad reading", "off the scale", "left empty")
 
 
@@ -60,9 +65,8 @@ class ChannelTrace(NamedTuple):
         return ChannelTrace(*(array[rows] for array in self))
 
     def plus(self, shift: np.ndarray) -> "ChannelTrace":
-        return self._replace(
-            **{name: getattr(self, name) + shift for name in ("reading", "repaired", "lower", "upper")}
-        )
+        levels = "reading", "repaired", "lower", "upper"
+        return self._replace(**{name: getattr(self, name) + shift for name in levels})
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,79 @@ class View:
 Traces = Sequence[tuple[int, ChannelTrace]]
 
 
+class Suspect(NamedTuple):
+    score: float
+    """The gap's relative spread, summed over its cells: long and vague gaps come first."""
+    column: int
+    shown: range
+    trace: ChannelTrace
+
+
+class Digest:
+    """Finds the least certain repairs."""
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self._suspects: list[Suspect] = []
+        self._recent: deque[RepairedCells] = deque(maxlen=3)
+
+    def add(self, cells: RepairedCells) -> None:
+        # A piece is examined once the next has come, so that its pictures have context on both sides.
+        self._recent.append(cells)
+        if len(self._recent) > 1:
+            self._examine(self._recent[-2])
+        if cells.segment.stop == self.view.frames.stop:
+            self._examine(cells)
+
+    def least_certain(self) -> Traces:
+        return [(suspect.column, suspect.trace) for suspect in self._suspects]
+
+    def _examine(self, cells: RepairedCells) -> None:
+        replaced = cells.replaced()
+        if self.view.columns is not None:
+            replaced &= np.isin(np.arange(replaced.shape[1]), self.view.columns)
+        runs = find_runs(replaced)
+        total = np.vstack([np.zeros(replaced.shape[1]), np.where(replaced, cells.relative_std(), 0).cumsum(axis=0)])
+        scores = total[runs.stop, runs.channel] - total[runs.start, runs.channel]
+        for index in np.argsort(-scores, kind="stable")[: _PANELS * replaced.shape[1]]:
+            if len(self._suspects) == _PANELS and scores[index] <= self._suspects[-1].score:
+                return
+            gap = range(cells.segment.start + runs.start[index], cells.segment.start + runs.stop[index])
+            column = int(runs.channel[index])
+            showing = [suspect.column for suspect in self._suspects if overlap(gap, suspect.shown)]
+            if len(showing) < 2 and column not in showing:  # not one blackout six times
+                shown = _around(gap)
+                self._suspects.append(Suspect(scores[index], column, shown, self._trace(column, shown)))
+                self._suspects = sorted(self._suspects, key=lambda suspect: -suspect.score)[:_PANELS]
+
+    def _trace(self, column: int, shown: range) -> ChannelTrace:
+        parts = (cells.rows(rows) for cells in self._recent if (rows := overlap(cells.frames, shown)))
+        return ChannelTrace.join([self.view.trace(cells, column) for cells in parts])
+
+
+class Picture:
+    def __init__(self, view: View) -> None:
+        self._view, self._cells, self._traces = view, list[RepairedCells](), list[Traces]()
+        self._digest = Digest(view) if len(view.frames) * len(view.columns or view.channels) > _PLOTTED_CELLS else None
+
+    def add(self, piece: RepairedWindow) -> None:
+        if not (rows := overlap((cells := piece.cells).frames, self._view.frames)):
+            return
+        if self._digest:
+            self._digest.add(cells.rows(rows))
+        elif self._view.columns:
+            self._traces.append(traces_of(cells.rows(rows), self._view))
+        else:  # the damage will choose the channels
+            self._cells.append(cells.rows(rows))
+
+    def save(self, path: Path) -> None:
+        if self._digest:
+            return save_figure(plot_traces(self._digest.least_certain(), self._view, Figure()), path)
+        pieces = self._traces or [traces_of(RepairedCells.join(self._cells), self._view)]
+        traces = [(row[0][0], ChannelTrace.join([trace for _, trace in row])) for row in zip(*pieces, strict=True)]
+        return save_figure(plot_repair(traces, self._view, Figure()), path)
+
+
 def traces_of(cells: RepairedCells, view: View) -> Traces:
     columns = _most_damaged(cells, view) if view.columns is None else view.columns
     return [(column, view.trace(cells, column)) for column in columns]
@@ -139,16 +216,8 @@ def plot_repair(traces: Traces, view: View, figure: Figure) -> Figure:
             _draw(figure.add_subplot(grid[row, place]), view, column, trace.rows(rows), letter)
             whole, ends = figure.axes[row], _places(view.timeline.labels(trace.frame[rows][[0, -1]]))
             whole.axvspan(*ends, color="#f5c518", alpha=0.16, lw=0.8, zorder=0)
-            whole.text(
-                ends[place - 1],
-                0.16,
-                letter,
-                transform=whole.get_xaxis_transform(),
-                ha="right" if place == 1 else "left",
-                size="small",
-                color="#8a6d00",
-                in_layout=False,
-            )
+            style: dict[str, Any] = {"transform": whole.get_xaxis_transform(), "color": "#8a6d00", **_REMARK}
+            whole.text(ends[place - 1], 0.16, letter, ha="right" if place == 1 else "left", **style)
     return _finish(figure, view)
 
 
@@ -202,7 +271,7 @@ def _places(labels: Any) -> np.ndarray:
     return naive(labels)[0] if kind == "M" else np.asarray(labels.total_seconds() if kind == "m" else labels)
 
 
-def around(gap: range) -> range:
+def _around(gap: range) -> range:
     """The frames of a close-up."""
     room = max(len(gap) // 2, _LEAST_CONTEXT)
     return range(gap.start - room, gap.stop + room)
@@ -216,7 +285,7 @@ def _close_ups(trace: ChannelTrace) -> list[slice]:
     shown: list[range] = []
     for gap in gaps[:1] + sorted(gaps[1:], key=lambda gap: -error[gap].max()):
         if len(shown) < len(_CLOSE_UPS) and not any(gap.start in rows for rows in shown):
-            shown.append(around(gap))
+            shown.append(_around(gap))
     return [slice(max(rows.start, 0), rows.stop) for rows in sorted(shown, key=lambda rows: rows.start)]
 
 
@@ -233,13 +302,10 @@ def _draw(axes: Axes, view: View, column: int, trace: ChannelTrace, close_up: st
     replaced, blue = known & (trace.flag != Flag.KEPT), COLOURS[Flag.FILLED]
     joined = np.convolve(replaced, np.ones(3), "full")[1:-1] > 0  # a fill is drawn out to the readings beside it
     dots = ".-" if len(time) <= _CLOSE else "-"
-    axes.plot(
-        time, np.where(replaced, np.nan, trace.repaired), dots, c=COLOURS[Flag.KEPT], lw=0.9, ms=3, label="reading"
-    )
+    kept = np.where(replaced, np.nan, trace.repaired)
+    axes.plot(time, kept, dots, c=COLOURS[Flag.KEPT], lw=0.9, ms=3, label="reading")
     if replaced.any():
-        axes.fill_between(
-            time, trace.lower, trace.upper, joined.tolist(), color=blue, alpha=0.25, lw=0, label="interval"
-        )
+        axes.fill_between(time, trace.lower, trace.upper, list(joined), color=blue, alpha=0.25, lw=0, label="interval")
         axes.plot(time, np.where(joined, trace.repaired, np.nan), color=blue, lw=1.2, label="repair")
     if not known.all():
         grey, height = COLOURS[Flag.UNRECOVERABLE], axes.get_xaxis_transform()
@@ -274,19 +340,10 @@ def _mark_bad(axes: Axes, time: np.ndarray, shown: np.ndarray, read: np.ndarray)
             left, right = axes.get_xlim()
             first, last = ((axes.convert_xunits(time[rows][k]) - left) / (right - left) for k in (0, -1))
             side = 1 if last < 0.7 else -1 if first > 0.3 else 0
-            axes.annotate(
-                ("" if np.ptp(read[rows]) == 0 else "up to " if head == "^" else "down to ")
-                + f"{read[far.argmax()]:.7g}",
-                ((0.5, last, first)[side], height),
-                (6 * side, 0 if side else 9 - 20 * height),
-                "axes fraction",
-                "offset points",
-                ha=("center", "left", "right")[side],
-                va="center",
-                size="small",
-                color=red,
-                in_layout=False,
-            )
+            lead = "" if np.ptp(read[rows]) == 0 else "up to " if head == "^" else "down to "
+            place, offset = ((0.5, last, first)[side], height), (6 * side, 0 if side else 9 - 20 * height)
+            style = {"ha": ("center", "left", "right")[side], "va": "center", "color": red, **_REMARK}
+            axes.annotate(f"{lead}{read[far.argmax()]:.7g}", place, offset, "axes fraction", "offset points", **style)
 
 
 def _most_damaged(cells: RepairedCells, view: View) -> list[int]:

@@ -143,9 +143,12 @@ class Result(Generic[Data]):
         self, draws: int = 200, *, span: Span | None = None, seed: int | None = None
     ) -> "xr.DataTree":
         """For ArviZ; on 0.23, an InferenceData. A long recording is cut down to its repairs and their neighbours."""
-        from banasdr.results.inference_data import to_inference_data
+        import arviz
 
-        return to_inference_data(self.repair, self.form, draws, span, seed)
+        from banasdr.results.inference_data import to_tree
+
+        tree = to_tree(self.repair, self.form, draws, span, seed)
+        return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
 
     def validate(self, lengths: Iterable[int] | None = None, level: float = 0.9) -> pd.DataFrame:
         """Hide gaps in intact data, by default some like its own too, and report error, coverage and gain."""
@@ -172,14 +175,13 @@ class Result(Generic[Data]):
 
     def report(self, path: PathLike, title: str = "a recording") -> None:
         """Write one self-contained HTML page on the repair."""
-        from banasdr.results.plots import View
-        from banasdr.results.report import Digest, write_report
+        from banasdr.results.report import Report
 
         check_outputs([Path(path)], self.form.paths)
-        digest = Digest(View.of(self.settings.channels, self.form.timeline))
+        report = Report(self.settings, self.form.timeline)
         for piece in self.repair.pieces():
-            digest.add(piece.cells)
-        write_report(path, title, self._summary, digest, self.validate())
+            report.add(piece)
+        report.write(path, title, self._summary, self.validate())
 
     def save(self, path: PathLike) -> None:
         """Keep the whole result in netCDF, for `banasdr.load`."""
@@ -195,14 +197,11 @@ class Result(Generic[Data]):
     @cached_property
     def _summary(self) -> Summary:
         summary, rows = Summary(self.settings, self.form.timeline), self.form.rows
-        present = np.ones(self.form.timeline.frames, bool)
-        if rows is not None:
-            present = np.bincount(rows).astype(bool)
+        present = np.ones(self.form.timeline.frames, bool) if rows is None else np.bincount(rows) > 0
         summary.watch = Watch(self.settings, self.form.timeline)
         for piece in self.repair.pieces():
             summary.watch.add(piece.cells.segment)
-            summary.gaps.add(piece)
-            summary.add(piece.cells, present[piece.window.core.start : piece.window.core.stop])
+            summary.take(piece, present[piece.window.core.start : piece.window.core.stop])
         return summary
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import xarray as xr
 
 from banasdr import __version__
@@ -25,7 +26,6 @@ from banasdr.repair.fitting import Fit
 from banasdr.repair.settings import Rejection, Settings
 from banasdr.repair.whole import WholeRepair
 from banasdr.repair.windows import Window
-from banasdr.results.carried import pack, unpack
 
 FORMAT_VERSION = 1
 _SEGMENT = {"readings": "values", "screen_reason": "cause", "screen_probability": "doubt"}
@@ -64,7 +64,7 @@ def save(repair: WholeRepair, form: InputForm, path: PathLike) -> None:
         shape |= {"attrs": template.attrs, "coords": list(template.coords)}
     elif template is not None and form.kind == "pandas":
         shape["time_column"], coords["row_number"] = template[0], ("row", template[1].index)
-    extras, shape["carried"] = pack(form)
+    extras, shape["carried"] = _pack(form)
     attrs = {
         "banasdr_format": FORMAT_VERSION,
         "banasdr_version": __version__,
@@ -74,10 +74,8 @@ def save(repair: WholeRepair, form: InputForm, path: PathLike) -> None:
     variables = {name: (("time", "channel"), grid) for name, grid in grids.items()}
     data = xr.Dataset({**variables, **extras, **_window_variables(repair.windows, cells)}, coords, attrs)
     for name, codes in (("flags", Flag), ("reasons", Reason)):
-        data[name].attrs = {
-            "flag_values": list(map(int, codes)),
-            "flag_meanings": " ".join(c.name.lower() for c in codes),
-        }
+        meanings = " ".join(code.name.lower() for code in codes)
+        data[name].attrs = {"flag_values": list(map(int, codes)), "flag_meanings": meanings}
     sparse = {name: {"zlib": True, "complevel": 1} for name, grid in grids.items() if grid.itemsize < 8}
     with atomic_path(path) as scratch:
         # HDF5 crashes when a disk is full, and Python 3.12.1 when a traceback holds a view of a buffer.
@@ -107,9 +105,8 @@ def read_saved(path: PathLike, model: Model | None, options: dict[str, object]) 
     windows, fits = _read_windows(data)
     segment = Segment(0, *(data[name].values for name in _SEGMENT))
     cells = RepairedCells(segment, fits=fits, **{name: data[name].values for name in ARRAYS})
-    return WholeRepair(cells, settings, windows), replace(
-        _read_form(data, settings.rate), paths=(Path(path).absolute(),)
-    )
+    form = replace(_read_form(data, settings.rate), paths=(Path(path).absolute(),))
+    return WholeRepair(cells, settings, windows), form
 
 
 def _json(value: object) -> str:
@@ -122,20 +119,17 @@ def _window_variables(windows: list[Window], cells: RepairedCells) -> dict[str, 
         {"dof": fit.degrees_of_freedom, "trace": asdict(fit.trace), "error": fit.error and str(fit.error)}
         for _, fit in cells.fits
     ]
-    width = cells.flags.shape[1]
-    return {
-        "window_frames": (
-            ("window", "edge"),
-            [(w.span.start, w.span.stop, w.core.start, w.core.stop) for w in windows],
-        ),
+    edges = [(each.span.start, each.span.stop, each.core.start, each.core.stop) for each in windows]
+    variables: dict[str, tuple] = {
+        "window_frames": (("window", "edge"), edges),
         "window_last": (("window", "channel"), [window.last for window in windows]),
         "fit_window": ("fit", np.array([number[window.core.start] for window, _ in cells.fits], int)),
         "fit_notes": ("fit", np.array(list(map(_json, notes)), str)),
-        **{
-            f"fit_{name}": (("fit", "channel"), np.reshape([getattr(fit, name) for _, fit in cells.fits], (-1, width)))
-            for name in _PER_CHANNEL
-        },
     }
+    for name in _PER_CHANNEL:
+        values = np.reshape([getattr(fit, name) for _, fit in cells.fits], (-1, cells.flags.shape[1]))
+        variables[f"fit_{name}"] = ("fit", "channel"), values
+    return variables
 
 
 def _read_windows(data: xr.Dataset) -> tuple[list[Window], list[tuple[Window, Fit]]]:
@@ -176,4 +170,74 @@ def _read_form(data: xr.Dataset, rate: float) -> InputForm:
         template = (saved["time_column"], pd.Series(index, data["row_number"].values))
     timeline = Timeline(time[0], saved["step"], rate, len(time))
     form = InputForm(saved["kind"], index, columns.set_names(saved["levels"]), timeline, rows, saved["flat"], template)
-    return unpack(form, data, saved["carried"]) if "carried" in saved else form
+    return _unpack(form, data, saved["carried"]) if "carried" in saved else form
+
+
+def _pack(form: InputForm) -> tuple[dict[str, tuple], dict[str, Any]]:
+    """Variables for what an input carries beside its channels, and what `_unpack` needs to know of them. netCDF has no
+    lists, zones or empty integers, so they are the bytes of Arrow tables.
+    """
+    tables, about = dict[str, pa.Table](), dict[str, Any]()
+    if form.kind in ("arrow", "polars"):
+        tables["table"], about["table"] = form.template, form.measured
+    for position, column in form.passed.items():
+        tables[f"column_{position}"], about[f"column_{position}"] = _table(column), column.name
+    for position, words in form.words.items():
+        tables[f"words_{position}"], about[f"words_{position}"] = _table(pd.Series(words, dtype=words.dtype)), None
+    for k, (name, own) in enumerate(form.template.coords.items() if form.kind == "xarray" else ()):
+        about[f"coordinate_{k}"] = {"name": name, "dims": own.dims, "shape": own.shape, "attrs": own.attrs}
+        if name not in form.template.xindexes:
+            about[f"coordinate_{k}"]["dtype"] = own.dtype.str if isinstance(own.dtype, np.dtype) else None
+            tables[f"coordinate_{k}"] = _table(pd.Series(np.ravel(own.values), name=name))
+    return {f"carried_{key}": (f"{key}_byte", _bytes(table)) for key, table in tables.items()}, about
+
+
+def _unpack(form: InputForm, data: xr.Dataset, about: dict[str, Any]) -> InputForm:
+    passed, words = {}, {}
+    for key, own in about.items():
+        kind, _, position = key.partition("_")
+        saved = data.variables.get(f"carried_{key}")
+        table = None if saved is None else pa.ipc.open_stream(saved.values.tobytes()).read_all()
+        if kind == "table":
+            form = replace(form, template=table, measured=tuple(own))
+        elif kind == "column":
+            passed[int(position)] = _series(table).rename(tuple(own) if isinstance(own, list) else own)
+        elif kind == "words":
+            words[int(position)] = _series(table).array
+        elif table is not None:
+            values = _series(table).to_numpy(own["dtype"]).reshape(own["shape"])
+            template = form.template.assign_coords({own["name"]: (own["dims"], values, own["attrs"])})
+            form = replace(form, template=template)
+        elif own["name"] in form.template.coords:
+            form.template.coords[own["name"]].attrs.update(own["attrs"])
+    return replace(form, passed=passed, words=words)
+
+
+def _table(column: pd.Series) -> pa.Table:
+    """Arrow gives a column one type, and JSON each cell its own."""
+    if isinstance(column.dtype, pd.ArrowDtype):  # pandas cannot read back its own name for a nested type
+        return pa.table({"arrow": pa.array(column)})
+    if column.dtype == object:
+        try:
+            return pa.table({"json": [json.dumps(cell) for cell in column]})
+        except TypeError:
+            pass
+    try:
+        return pa.Table.from_pandas(column.to_frame("cells"), preserve_index=False)
+    except pa.ArrowException as error:
+        advice = "drop or convert them"
+        raise InputError(f"a saved result could not hold the objects in {column.name!r}: {advice}") from error
+
+
+def _series(table: pa.Table) -> pd.Series:
+    if table.column_names == ["json"]:
+        return pd.Series(list(map(json.loads, table["json"].to_pylist())), dtype=object)
+    if table.column_names == ["arrow"]:
+        return pd.Series(pd.arrays.ArrowExtensionArray(table["arrow"]))
+    return table.to_pandas()["cells"]
+
+
+def _bytes(table: pa.Table) -> np.ndarray:
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table)
+    return np.frombuffer(sink.getvalue(), np.uint8)

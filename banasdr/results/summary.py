@@ -1,6 +1,6 @@
 """Count what a repair did, window by window, and say it plainly."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cached_property
 from itertools import islice
 
@@ -14,6 +14,7 @@ from banasdr.prepare.health import Examiner, Finding, Meter
 from banasdr.prepare.segment import Segment
 from banasdr.prepare.timeline import Timeline, spell_time
 from banasdr.repair.cells import RepairedCells
+from banasdr.repair.pipeline import RepairedWindow
 from banasdr.repair.screening import too_dense
 from banasdr.repair.settings import Settings
 from banasdr.results.gaps import GapList
@@ -22,6 +23,13 @@ from banasdr.series.runs import RunTracker
 _LISTED = 3
 _VAGUE = 0.7
 """A fill whose spread is this much of its channel's own variation says little more than the channel's average."""
+_HEADINGS = {
+    "FILLED": "Filled",
+    "CORRECTED": "Corrected",
+    "UNRECOVERABLE": "Left empty",
+    "BAD": "Marked bad but kept",
+    "DOUBTFUL": "Doubted but kept",
+}
 _WORDS = {
     Reason.MISSING_MARKER: "missing-value marker",
     Reason.LONG_GAP: "gap on all channels past max_gap of {.max_gap:g} s",
@@ -72,17 +80,20 @@ class Summary:
         width = len(settings.channels)
         self.frames, self.absent = 0, 0
         self.flags = np.zeros((len(Flag), width), int)
-        self.reasons: Counter[tuple[str, Reason]] = Counter()
-        self.doubtful, self.vague = np.zeros((2, width), int)
-        self._runs = RunTracker(width)
-        self._half_width, self._relative_std = np.zeros((2, width))
-        self._suspected, self._missing = np.zeros((2, width), int)
+        self.reasons = defaultdict[str, Counter[int]](Counter)
+        """For each key of `_HEADINGS`, the cells by their reasons."""
+        self.doubtful, self.vague, self._suspected, self._missing = np.zeros((4, width), int)
+        self._runs, (self._half_width, self._relative_std) = RunTracker(width), np.zeros((2, width))
         self.windows, self.unconverged = 0, 0
         self.errors: list[Exception] = []
         self.others: Counter[str] = Counter()
         """What a file's changes list beside the repairs."""
         self.watch: Watch | None = None
         """Of the whole recording, if this summary covers that."""
+
+    def take(self, piece: RepairedWindow, present: np.ndarray | None = None) -> None:
+        self.gaps.add(piece)
+        self.add(piece.cells, present)
 
     def add(self, cells: RepairedCells, present: np.ndarray | None = None) -> None:
         """Count the next frames. `present` leaves out those that the input had no row for."""
@@ -96,17 +107,14 @@ class Summary:
         def per_channel(mask: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
             return np.bincount(column[mask], None if weights is None else weights[mask], noted.shape[1])
 
-        for flag in Flag:
-            self.flags[flag] += per_channel(flags == flag.value)
-        self.doubtful += per_channel(flags == Flag.KEPT.value)
-        self._suspected += per_channel(bad | (flags == Flag.KEPT.value))
-        self._missing += per_channel(np.isnan(cells.segment.values[noted]))
+        groups, kept = {flag.name: flags == flag.value for flag in list(Flag)[1:]}, flags == Flag.KEPT.value
+        self.flags[1:] += list(map(per_channel, groups.values()))
         self.flags[Flag.KEPT] = self.frames - self.flags[1:].sum(axis=0)
-        kept = flags == Flag.KEPT.value
-        groups = {flag.name: flags == flag.value for flag in list(Flag)[1:]}
+        self.doubtful += per_channel(kept)
+        self._suspected += per_channel(bad | kept)
+        self._missing += per_channel(np.isnan(cells.segment.values[noted]))
         for group, mask in {**groups, "BAD": kept & bad, "DOUBTFUL": kept & ~bad}.items():
-            for reason, count in zip(*np.unique(reasons[mask], return_counts=True), strict=True):
-                self.reasons[group, Reason(reason)] += int(count)
+            self.reasons[group] += Counter(dict(enumerate(np.bincount(reasons[mask]).tolist())))
         if (replaced := groups["FILLED"] | groups["CORRECTED"]).any():
             (lower, upper), relative = cells.interval(0.9, noted), cells.relative_std()[noted]
             self._half_width += per_channel(replaced, (upper - lower) / 2)
@@ -127,9 +135,8 @@ class Summary:
     def dense(self) -> list[str]:
         return too_dense(self.settings.channels, self._suspected, self.frames - self._missing)
 
-    def count(self, group: str) -> int:
-        """The cells with a flag of this name, or the kept ones that are "BAD" or "DOUBTFUL"."""
-        return sum(count for (name, _), count in self.reasons.items() if name == group)
+    def totals(self) -> dict[str, int]:
+        return {flag.name.lower(): int(self.flags[flag].sum()) for flag in Flag}
 
     def table(self) -> pd.DataFrame:
         channels, replaced = self.settings.channels, np.where(self.replaced, self.replaced, np.nan)
@@ -145,17 +152,7 @@ class Summary:
         return pd.DataFrame(columns, pd.Index([channel.name for channel in channels], name="channel"))
 
     def lines(self) -> list[str]:
-        headings = {
-            "FILLED": "Filled",
-            "CORRECTED": "Corrected",
-            "UNRECOVERABLE": "Left empty",
-            "BAD": "Marked bad but kept",
-            "DOUBTFUL": "Doubted but kept",
-        }
-        lines = self._doubtful_gaps() + [
-            line for group, heading in headings.items() if (line := self._line(group, heading))
-        ]
-        lines += self.dense
+        lines = self._doubtful_gaps() + [self._line(group) for group in _HEADINGS if self.reasons[group]] + self.dense
         if replaced := self.replaced.sum():
             spread, vague = self._relative_std.sum() / replaced, self.vague.sum()
             lines.append(
@@ -163,9 +160,8 @@ class Summary:
                 + (f" {vague:,} of them ({vague / replaced:.0%}) say little more than an average." if vague else "")
             )
         if self.absent:
-            lines.append(
-                f"{self.absent:,} frames have no row, so none in the result: add empty rows to have them filled."
-            )
+            advice = "add empty rows to have them filled"
+            lines.append(f"{self.absent:,} frames have no row, so none in the result: {advice}.")
         if self.frames + self.absent < MIN_READINGS:
             lines.append(f"No reading was checked or repaired, as {too_short(self.frames + self.absent)}.")
         if self.errors:
@@ -189,18 +185,12 @@ class Summary:
             lines.append(f"  {where}: {why}.")
         return lines
 
-    def _line(self, group: str, heading: str) -> str:
-        counts = [(reason, count) for (name, reason), count in self.reasons.most_common() if name == group]
-        if not counts:
-            return ""
-        total = sum(count for _, count in counts)
-        why = ", ".join(f"{self._words(reason)} ({count:,})" for reason, count in counts)
-        if len(counts) == 1:
-            why = self._words(counts[0][0])
-        return f"{heading} {plural(total, 'cell')} ({_percent(total / self.flags.sum())}): {why}."
-
-    def _words(self, reason: Reason) -> str:
-        return _WORDS.get(reason, reason.name.lower().replace("_", " ")).format(self.settings)
+    def _line(self, group: str) -> str:
+        counts, total, why = self.reasons[group], self.reasons[group].total(), []
+        for code, count in counts.most_common():
+            words = _WORDS.get(Reason(code), Reason(code).name.lower().replace("_", " ")).format(self.settings)
+            why.append(f"{words} ({count:,})" if len(counts) > 1 else words)
+        return f"{_HEADINGS[group]} {plural(total, 'cell')} ({_percent(total / self.flags.sum())}): {', '.join(why)}."
 
 
 def _percent(share: float) -> str:

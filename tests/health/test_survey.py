@@ -104,6 +104,19 @@ def test_only_a_silence_of_the_whole_fleet_is_excused(grid, tmp_path, capsys):
     assert "1 silence of the whole fleet" in text
 
 
+def test_a_pmu_is_not_expected_in_the_events_of_others(grid, tmp_path, capsys):
+    events = [(1, 0), (1, 2.1), (2, 0.7), (2, 30.3), (3, 5.2), (4, 5.2), (5, 0.7 + 15 / 3600), (5, 7.4)]
+    files = {k: (grid.filter(like=f"Bus{bus}").iloc[:450], hours) for k, (bus, hours) in enumerate(events)}
+    rows, _ = ranked(tmp_path, files, capsys)
+    assert (rows.availability.tolist(), rows.longest_gap.tolist()) == ([1] * 5, [0] * 5)
+
+
+def test_a_silence_in_an_archive_that_runs_on_is_a_gap(grid, tmp_path, capsys):
+    data = grid.filter(like="Bus1")
+    files = {k: (data.iloc[150 * k : 150 * k + 150], k // 2) for k in range(4)}
+    assert ranked(tmp_path, files, capsys)[0].longest_gap.tolist() == [3600]
+
+
 @pytest.mark.parametrize(("first", "second", "kind"), [(5, 5, "time_shift"), (0, -24, "time_shift"), (0, 1.1, "")])
 def test_wrong_stamps_count_against_their_own_pmu_alone(grid, tmp_path, capsys, first, second, kind):
     one, other, wrong = (grid.filter(like=name).iloc[:900] for name in ("Bus1", "Bus3", "Bus4"))

@@ -224,15 +224,23 @@ def test_results_inside_the_archive_are_not_read(run, dated):
     assert "2 of 2 files." in run("in -o in/other")
 
 
-def test_a_long_recording_goes_day_by_day_with_its_seams_repaired(run, recording):
+def test_a_recording_of_days_is_repaired_as_its_joined_file_and_may_lose_its_oldest_files(run, recording, monkeypatch):
     data = recording(1800).round(4).set_axis(pd.date_range("2024-03-01", periods=1800, freq="144s", name="time"))
-    data.iloc[1198:1202, 0] = np.nan
+    data.iloc[1198:1202, 0] = data.iloc[1400:1404, 1] = np.nan
     cut(data, [f"{k}.csv" for k in range(6)])
-    assert (
-        run(f"in -o out --max-outage 1000 --bad-data off --reject B:f {1500 * 144} {1501 * 144}").count("One rec") == 3
-    )
-    changes = [pd.read_csv(f"out/{k}.changes.csv").query("flag != 'unrecoverable'").frame.tolist() for k in range(6)]
-    assert changes == [[], [], [], [298, 299], [0, 1], [0, 1]]
+    save(data, "whole.csv")
+    options = f"--max-outage 1000 --bad-data off --reject B:f {1500 * 144} {1501 * 144}"
+    assert run(f"in -o out {options}").count("One recording") == 1
+    run(f"whole.csv {options}")
+    changes = [pd.read_csv(f"out/{k}.changes.csv").eval(f"frame = frame + {300 * k}") for k in range(3, 6)]
+    pd.testing.assert_frame_equal(pd.concat(changes, ignore_index=True), pd.read_csv("whole.repaired.changes.csv"))
+
+    monkeypatch.setattr("banasdr.cli.ledger.neighbourhood", lambda settings: 100)
+    assert redone(run) == "012345"
+    Path("in/0.csv").rename("0.csv")
+    assert redone(run) == "123"  # its new first day
+    Path("0.csv").rename("in/0.csv")
+    assert redone(run) == "123"
 
 
 def test_a_name_must_fit_some_recording(run, dated):
@@ -385,3 +393,83 @@ def test_a_plot_takes_any_script_and_spells_out_times_across_a_minute(run, dated
     save(data, "a.csv")
     run("a.csv --plot p.svg")
     assert "23:59:50" in Path("p.svg").read_text("utf-8")
+
+
+def frequency(rng, start, stop, noise=1e-3, decimals=4):
+    """One grid's, as some device reads it."""
+    frames = np.arange(start, stop)
+    readings = 60 + 0.02 * np.sin(frames / 50) + rng.normal(0, noise, len(frames))
+    times = (pd.Timestamp("2024-03-01 12:00") + pd.to_timedelta(frames / 30, "s")).round("ms")
+    return pd.DataFrame({"Frequency": readings.round(decimals)}, times.rename("time"))
+
+
+@pytest.mark.parametrize(
+    ("names", "other", "joined"),
+    [
+        ("part9 part10", {}, True),
+        ("fdr601_20240301_120000 fdr601_20240301_120010", {}, True),
+        ("pmu1/0 pmu1/1", {}, True),
+        ("north south", {}, False),
+        ("north/0 south/1", {}, False),
+        ("601/0 602/1", {}, False),
+        ("PMU_1 PMU_2", {}, False),
+        ("601_20240301_120000 602_20240301_120010", {}, False),
+        ("0 1", {"noise": 4e-3}, False),
+        ("0 1", {"decimals": 3}, False),
+    ],
+)
+@pytest.mark.parametrize("overlap", [0, 1])
+def test_frequencies_are_joined_only_on_evidence(run, names, other, joined, overlap):
+    rng = np.random.default_rng(0)
+    first, second = frequency(rng, 0, 300 + overlap), frequency(rng, 300, 600, **other)
+    first.iloc[300:] = second.iloc[:overlap]  # as it may be by chance
+    for name, data in zip(names.split(), (first, second), strict=True):
+        save(data, f"in/{name}.csv")
+    assert groups() == ([names] if joined else sorted(names.split()))
+
+
+def test_a_short_overlap_must_agree_in_every_channel(run, dated):
+    data = pd.concat([dated(120, seed).add_prefix(str(seed)) for seed in range(4)], axis=1)
+    save(data[:61], "in/0.csv")
+    for column, expected in ((None, ["0 1"]), (1, ["0", "1"]), (23, ["0", "1"])):
+        save(data[60:] + 0.01 * (np.arange(24) == column), "in/1.csv")
+        assert groups() == expected
+
+
+@pytest.mark.parametrize("length", [20, 60])
+def test_the_repeated_hour_is_refused_without_a_zone(run, recording, length):
+    times = pd.date_range("2026-11-01 04:00", periods=240, freq="min", tz="UTC", name="time")
+    for seed, pmu in enumerate("xy"):
+        data = recording(240, seed=seed).round(4).set_axis(times.tz_convert("America/New_York").tz_localize(None))
+        cut(data, [f"{pmu}/{k}.csv" for k in range(240 // length)], length)
+        save(data[60:120].shift(1, "D"), f"ordinary/{pmu}.csv")
+    paths = list(find_inputs(["in"]))
+    _, failures = find_series(paths)
+    assert set(failures) == {path for path in paths if 60 <= int(path.stem) * length < 180}
+    assert all("--zone" in str(error) for error in failures.values())
+    assert not find_series(paths, zone="UTC")[1] and groups("ordinary") == ["x", "y"]
+
+
+@pytest.mark.parametrize("spelling", ["%.2f", "%.5g"])
+def test_a_rounded_copy_is_no_second_pmu(run, dated, spelling, capsys):
+    for seed, pmu in enumerate("xy"):
+        cut(dated(240, seed), [f"{pmu}/0.csv", f"{pmu}/1.csv"], 120)
+    data = dated(240)[120:]
+    data.iloc[50, 0] = np.nan
+    save(data, "in/x/1.csv")
+    data.to_csv("in/a copy.csv", float_format=spelling)
+    assert groups() == ["x/0 x/1 a copy", "y/0 y/1"]
+    run()
+    run("in/x -o plain")
+    assert Path("out/x/1.csv").read_text() == Path("plain/1.csv").read_text()
+    assert main(["inspect", "in"]) == 0
+    assert capsys.readouterr().out.startswith("4 PMUs in 5 files")
+
+
+def test_a_merged_pmu_keeps_its_channels_across_a_long_hole(run, dated):
+    data = dated(600)
+    cut(data.iloc[:, :3], ["a0.csv", "a1.csv"])
+    save(data.iloc[:30, 3:], "in/b0.csv")
+    save(data.iloc[570:, 3:], "in/b1.csv")
+    assert "600 frames x 6 channels" in run("in --merge -o out")
+    assert read("out/b1.csv").equals(read("in/b1.csv"))

@@ -91,7 +91,7 @@ def test_report_plot_validation_and_saved_result(run, data, tmp_path):
 
 @pytest.mark.parametrize("most", [1, 10**6])
 def test_a_plot_of_any_length_keeps_to_its_span_and_channels(run, data, tmp_path, monkeypatch, most):
-    monkeypatch.setattr("banasdr.results.report.digest._PLOTTED_CELLS", most)
+    monkeypatch.setattr("banasdr.results.plots._PLOTTED_CELLS", most)
     assert run("recover in.csv --plot p.svg --plot-span 2 5 --plot-channels B:va A:vm --plot-reference A")[0] == 0
     picture = (tmp_path / "p.svg").read_text("utf-8")
     assert ("B:va \u2212 A:va" in picture, "B:vm" in picture, "off the scale" in picture) == (True, False, False)

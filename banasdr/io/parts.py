@@ -1,0 +1,262 @@
+"""The files of an archive, and the evidence that two of them are one device's."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from banasdr.errors import InputError
+from banasdr.io.file import ExportFile, Meaning, blame, open_file
+from banasdr.io.header import Dialect, Header
+from banasdr.io.options import ReadOptions
+from banasdr.io.paths import files_of, stem
+from banasdr.io.source import Source, open_source
+from banasdr.io.time.grid import SECOND, Grid
+from banasdr.io.time.stamps import Words
+
+_TRACED, _COMPARED = 8, 100_000
+"""Files that overlap are compared in as many channels as make this many cells, and in at least eight."""
+_OPENING, _SAMPLE = 8, 600
+"""Frames from a file's start: those that tell most other devices from it, and those that show its grain."""
+_SAME = 3e-7
+"""Readings are the same if single precision could make them so."""
+_MOVES, _NEARLY_ALL = 10, 0.99
+"""Copies change together at least this often, and agree in this share of the cells in which either changes."""
+_HEADERS_KEPT = 256
+_UNREAD = Grid(1, 0)
+_STAMP = re.compile(r"(?<!\d)(19|20)\d\d\D?[01]\d\D?[0-3]\d(\d\d|\D\d\d?){0,3}([.,_]?\d{3})??(?!\d)")
+_NUMBER = re.compile(r"(?i)((?<![a-z])(?:pmu|pdc|fdr|dev|device|unit|site|station|sub|bus|id)[ _-]?\d{1,5}(?!\d))|\d+")
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file in a recording. It holds no readings, so that any number of them fit in memory."""
+
+    path: Path
+    stamp: str
+    """Changes when the file does."""
+    kind: str = ""
+    """The same for files of the same columns and rate. Empty for one that nothing can continue."""
+    grid: Grid = _UNREAD
+    opening: Sequence[float] = ()
+    zone: str = ""
+    order: str = ""
+    """ "%d" or "%m", if its own dates show which comes first."""
+    swap: int = 0
+    """If they do not, the nanoseconds by which reading the day first would move it."""
+    step: float = 0
+    """The unit of the last digit, summed over some channels."""
+    noise: float | None = None
+    """Only for a file whose readings would be the same anywhere in a grid, as a frequency's. NaN if too few show it."""
+    reading: tuple[str, ...] = ()
+    """The read options that the other files show to hold for this one."""
+    device: Path | None = None
+    """The first file of its device."""
+    hole: str = ""
+    """A line on why it does not follow straight on from the file before it."""
+    first: int = 0
+    """The recording's frame in which the file's first row lies."""
+    span: range = range(0)
+    """The recording's frames that go back under this name: the file's own, and its share of a gap at a seam."""
+
+    @cached_property
+    def start(self) -> int:
+        return int(self.grid.nanoseconds(0))
+
+    @cached_property
+    def end(self) -> int:
+        return int(self.grid.nanoseconds(self.grid.frames))
+
+    def frames_to(self, later: "Part") -> int:
+        return round((later.start - self.start) * self.grid.rate / SECOND)
+
+    def options(self, given: dict[str, Any]) -> dict[str, Any]:
+        return given | dict.fromkeys(self.reading, True)
+
+
+def digest(*facts: object) -> str:
+    return hashlib.blake2b(repr(facts).encode(errors="backslashreplace"), digest_size=12).hexdigest()
+
+
+def stamp_of(path: Path) -> str:
+    stats = [file.stat() for file in files_of(path) if file.exists()]
+    return digest([(stat.st_size, stat.st_mtime_ns) for stat in stats])
+
+
+def with_rate(source: Source, rate: float | None) -> Source:
+    """A few rows do not show their rate, and take that of the files like them."""
+    return source if source.rate or source.rest or source.head.num_rows > _OPENING else replace(source, rate=rate)
+
+
+class Evidence:
+    """Opens files for their stamps and readings. What the columns mean is judged once for each header."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options, self._headers = ReadOptions(**options), dict[str | None, tuple[Header, Dialect]]()
+        self._meanings: dict[str, tuple[Meaning, float | None]] = {}
+        self._file, self._ranges = lru_cache(2)(self._open), lru_cache(2)(self._read_ranges)
+        self._verdicts: dict[tuple, bool] = {}
+
+    def part(self, path: Path, reading: tuple[str, ...] = ()) -> Part:
+        stamp, file = stamp_of(path), self._open(path, reading)
+        header, grid, zone = file.source.header, file.grid, file.clock.zone if file.clock else ""
+        columns = sorted(zip_longest(header.names, header.units, header.types, header.stations, fillvalue=""))
+        # A column with no type cannot take a fill.
+        untyped = [k for k, kind in enumerate(file.source.head.schema.types) if pa.types.is_null(kind)]
+        kind = f"{digest(columns, untyped, grid.dated, file.zone)}@{grid.rate:.4g}" if file.clock else ""
+        trace = _trace(file, range(_SAMPLE), _TRACED)
+        opening = np.nan_to_num(abs(trace[:_OPENING]).sum(axis=1, dtype=float)).tolist()
+        step = float(np.nansum(np.fmax.reduce(_steps(trace))))
+        return Part(path, stamp, kind, grid, opening, zone, *_dates(file), step, _noise(file, trace), reading)
+
+    def agree(self, one: Part, later: Part) -> bool:
+        """Whether files that overlap are one device's, so that a reading may go from either to the other."""
+        if not one.frames_to(later):  # most that differ need not be opened
+            ours, theirs = np.array(one.opening), np.array(later.opening)
+            both = (ours != 0) & (theirs != 0)
+            if 2 * np.isclose(ours, theirs, _SAME, abs(one.step - later.step))[both].sum() < both.sum():
+                return False
+        if (key := (one.path, one.reading, later.path, later.reading)) not in self._verdicts:
+            self._verdicts[key] = False
+            with suppress(InputError, OSError):  # it fails when its turn comes
+                self._verdicts[key] = self._overlap_agrees(one, later)
+        return self._verdicts[key]
+
+    def continues(self, one: Part, later: Part, near: bool = True) -> bool:
+        """Whether files that share too few readings to show it are one device's. Either their names differ only as
+        time goes on, or they are `near` and read alike. Frequencies read alike everywhere, so they need the name, and
+        the same noise and resolution too.
+        """
+        named = _named_alike(one, later)
+        if one.noise is not None and later.noise is not None:
+            grains = np.array([(part.noise, max(part.step, (part.noise or 0) / 100)) for part in (one, later)])
+            return named and bool(np.isnan(grains).any() or (grains.max(axis=0) <= 2 * grains.min(axis=0)).all())
+        if named or not near:
+            return named
+        with suppress(InputError, OSError):
+            low, high = np.stack([self._ranges(part.path, part.reading) for part in (one, later)], axis=1)
+            room = (high - low).sum(axis=0)
+            return not ((room > 0) & (low.max(axis=0) - high.min(axis=0) > 2 * room)).any()
+        return True
+
+    def _overlap_agrees(self, one: Part, later: Part) -> bool:
+        shift = one.frames_to(later)
+        length = min(one.grid.frames - shift, later.grid.frames)
+        pair = np.array(
+            [
+                _trace(self._file(part.path, part.reading), range(first, first + length), _COMPARED // length)
+                for part, first in ((one, shift), (later, 0))
+            ]
+        )[:, :: length // _COMPARED + 1]
+        both, steps = ~np.isnan(pair.sum(axis=0)), np.array([_steps(trace) for trace in pair])
+        # A copy may be rounded. Then only the changes of the coarser one can show it.
+        moves = both[1:] & ((abs(np.diff(pair, axis=1)) > 0) & (steps == steps.max(axis=0))[:, 1:]).any(axis=0)
+        if moves.sum() >= _MOVES:
+            same = abs(pair[0] - pair[1]) <= _SAME * abs(pair[1]) + steps.max(axis=0) / 2
+            return bool(min(same[1:][moves].mean(), same[both].mean()) >= _NEARLY_ALL)
+        # That is too little to show a copy. So it must be a seam, or have nothing to lend, and needs other evidence.
+        seam = length <= max(min(one.grid.frames, later.grid.frames) // 10, 1)
+        same = np.isclose(pair[0], pair[1], _SAME, 0)
+        return bool(same[both].all() and (seam or (both == ~np.isnan(pair)).all())) and self.continues(one, later)
+
+    def _read_ranges(self, path: Path, reading: tuple[str, ...]) -> np.ndarray:
+        file = self._file(path, reading)
+        trace = _trace(file, range(file.grid.frames), _TRACED)
+        return np.array([np.fmin.reduce(trace), np.fmax.reduce(trace)])
+
+    def _open(self, path: Path, reading: tuple[str, ...]) -> ExportFile:
+        flags: dict[str, Any] = dict.fromkeys(reading, True)
+        options = replace(self._options, **flags)
+        with blame(path):
+            source = open_source(path, options, reversed(self._headers.values()))
+            key = digest(source.header.names, source.format)
+            like, rate = self._meanings.get(key, (None, None))
+            try:
+                file = open_file(with_rate(source, rate), options, like=like)
+            except InputError:  # the same header may top another kind of table
+                if like is None:
+                    raise
+                file = open_file(source, options)
+        if not (like or file.long_table) and len(self._meanings) < _HEADERS_KEPT:
+            layout = replace(file.layout, sample=file.layout.sample[:, :0].copy(), later={})
+            self._meanings[key] = Meaning(layout, file.markers, [], False), file.rate
+            self._headers[source.dialect.preamble] = source.header, source.dialect
+        return file
+
+
+def _trace(file: ExportFile, frames: range, most: int) -> np.ndarray:
+    """The readings of some channels, (frame, channel). Zeros are taken for gaps, as any two devices may share them."""
+    measured = sorted(enumerate(file.layout.measured), key=lambda column: file.layout.names[column[1]])
+    columns, start = measured[:: -(-len(measured) // max(most, _TRACED))], 0
+    trace = np.full((len(frames), len(columns)), np.nan, np.float32)
+    wanted = (file.frame >= frames.start) & (file.frame < frames.stop)
+    for table in file.source.chunks():
+        rows = np.flatnonzero(wanted[start : start + table.num_rows])
+        for place, (j, k) in enumerate(columns) if rows.size else ():
+            values = file.parse(table[rows[0] : rows[-1] + 1], k)[0][rows - rows[0]]
+            marked = np.any([(low <= values) & (values <= high) for low, high in [(0, 0), *file.markers[j]]], axis=0)
+            at = file.frame[start + rows] - frames.start
+            trace[at, place] = np.where(marked | (abs(values) > 1e30), np.nan, values)
+        if not wanted[(start := start + table.num_rows) :].any():
+            break
+    return trace
+
+
+def _steps(trace: np.ndarray) -> np.ndarray:
+    """The unit of each reading's last digit. A column has a fixed number of decimals, or of significant digits."""
+
+    def last_place(values: np.ndarray) -> np.ndarray:
+        values, powers = values[:: len(values) // 200 + 1], 10.0 ** np.arange(-7, 1)[:, None, None]
+        off = abs(values - np.round(values / powers) * powers) > _SAME * abs(values)
+        return np.where(off.any(axis=1), 0, powers[:, 0]).max(axis=0)
+
+    with np.errstate(all="ignore"):
+        lead = 10 ** np.floor(np.log10(abs(trace), dtype=float))
+        return np.maximum(last_place(trace), lead * last_place(trace / lead)).astype(np.float32)
+
+
+def _noise(file: ExportFile, trace: np.ndarray) -> float | None:
+    """A part's `noise`: the usual second difference, in those frames that have one."""
+    channels = file.layout.channels
+    common = {"f", "rocof"} if len(channels) > 1 else {"f", "rocof", "other"}
+    if any(channel.quantity not in common or channel.station != channels[0].station for channel in channels):
+        return None
+    bends = abs(np.diff(trace, 2, axis=0))
+    bends = bends[bends > _SAME * abs(trace[1:-1])]
+    return float(np.quantile(bends, 0.75)) if len(bends) > 3 * _MOVES else np.nan
+
+
+def _named_alike(one: Part, later: Part) -> bool:
+    """Whether two paths differ only in numbers that may tell the time or count the files. Dated folders change on
+    the hour, which in some zones is the half hour.
+    """
+    within = one.grid.dated and len({part.start // (1800 * SECOND) for part in (one, later)}) == 1
+    return _pattern(one.path) == _pattern(later.path) and not (within and one.path.parent != later.path.parent)
+
+
+def _pattern(path: Path) -> tuple[str, str]:
+    """A number is the device's if it follows a word such as "PMU", or if a stamp beside it tells the time."""
+    folder, name = (_NUMBER.sub(lambda match: match[1] or "#", text) for text in (str(path.parent), stem(path)))
+    return folder, _STAMP.sub("#", stem(path)) if _STAMP.search(stem(path)) else name
+
+
+def _dates(file: ExportFile) -> tuple[str, int]:
+    """A part's `order` and `swap`."""
+    for words in file.clock.spellings if file.clock else ():
+        if file.clock and isinstance(words, Words) and re.match(r"%[dm][^.]%[dm]", words.pattern):
+            instant = int(file.grid.nanoseconds(0.5) + file.clock.offsets[0])
+            start = pd.Timestamp(instant, tz="UTC").tz_convert(file.clock.zone or "UTC")
+            if not words.note:
+                return words.pattern[:2] * (start.day != start.month), 0
+            if words.pattern.startswith("%m") and start.day <= 12:
+                return "", start.replace(month=start.day, day=start.month).value - instant
+    return "", 0
