@@ -118,7 +118,7 @@ class Progress:
     def first_frame(self, span: range) -> int:
         """Where a repair must start, to give these frames as an unbroken one does."""
         start = span.start - self.reach
-        earlier = self._stalled & (self._starts < span.start)
+        earlier = np.flatnonzero(self._stalled[: self._starts.searchsorted(span.start)])
         lows, highs = self._starts[earlier] - self.reach, self._stops[earlier] + self.reach
         # Go back from one stalled file to the next, up to the first that reaches no other.
         unreached = np.flatnonzero(highs < np.append(lows[1:], start)[: len(lows)])

@@ -1,7 +1,7 @@
 """Which files of an archive continue one another. `recording.py` reads each such series as one."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -23,6 +23,7 @@ from banasdr.naming import listing
 _MISSING_FILES = 5
 """A hole as long as this many of the files beside it ends a recording."""
 _SOON = 6
+"""A file is compared with this many of those that start with it, and read most like it."""
 _REPEATED = (
     "it overlaps another file in an hour that local time repeats: give the time zone with --zone, such as "
     "America/Chicago, or UTC if the clock did not change"
@@ -61,7 +62,7 @@ def find_series(
         for part in device:
             beside[part.path.parent, part.kind.partition("@")[0]].append((part, len(device) == 1))
     found = [
-        tuple(each for part in series for each in (part, *(_in_place(copy, part) for copy in copies[part.path])))
+        tuple(each for part in series for each in _with_copies(part, copies[part.path]))
         for device in devices
         for series in _name_holes([_share_seams(chain, max_gap) for chain in _chains(device, evidence)], beside)
     ]
@@ -126,23 +127,25 @@ def _words(text: str) -> list[str]:
 
 
 def _originals(parts: list[Part], evidence: Evidence, copies: dict[Path, list[Part]]) -> list[Part]:
-    """The files less their whole copies, which go to `copies`. The original has more digits, or the plainer path."""
-    kept: list[Part] = []
+    """The files less their whole copies, which go to `copies`. The original is named as more files are."""
+    kept, usual = list[Part](), Counter(part.pattern for part in parts)
     for part in sorted(parts, key=lambda part: (part.start, part.end, sum(part.opening))):
         # In this order an exact copy comes next, and a rounded one soon.
         for other in [each for each in kept[-_SOON:-1] if each.step != part.step] + kept[-1:]:
             twin = (other.start, other.end) == (part.start, part.end) and evidence.agree(other, part)
             if twin and not _is_twofold(part):
                 kept[-_SOON:] = [each for each in kept[-_SOON:] if each is not other]
-                part, copy = sorted((other, part), key=lambda one: (one.step, len(one.path.parts), len(one.path.stem)))
+                part, copy = sorted((other, part), key=lambda one: (-usual[one.pattern], one.step, one.pattern))
                 copies[part.path] += [copy, *copies.pop(copy.path, [])]
                 break
         kept.append(part)
     return kept
 
 
-def _in_place(copy: Part, original: Part) -> Part:
-    return replace(copy, device=original.device, first=original.first, span=original.span)
+def _with_copies(part: Part, copies: list[Part]) -> list[Part]:
+    """The one with most digits comes first."""
+    placed = (replace(copy, device=part.device, first=part.first, span=part.span) for copy in copies)
+    return sorted((part, *placed), key=lambda each: each.step)
 
 
 def _rivals(parts: list[Part], evidence: Evidence) -> Iterator[tuple[Part, Part]]:

@@ -25,8 +25,8 @@ from banasdr.io.time.stamps import Words
 
 _TRACED, _COMPARED = 8, 100_000
 """Files that overlap are compared in as many channels as make this many cells, and in at least eight."""
-_OPENING, _SAMPLE = 8, 600
-"""Frames from a file's start: those that tell most other devices from it, and those that show its grain."""
+_OPENING, _SAMPLE = 8, 300
+"""Frames at a file's ends: those that tell most other devices from it, and those that show its digits and noise."""
 _SAME = 3e-7
 """Readings are the same if single precision could make them so."""
 _MOVES, _NEARLY_ALL = 10, 0.99
@@ -55,8 +55,8 @@ class Part:
     """If they do not, the nanoseconds by which reading the day first would move it."""
     step: float = 0
     """The unit of the last digit, summed over some channels."""
-    noise: float | None = None
-    """Only for a file whose readings would be the same anywhere in a grid, as a frequency's. NaN if too few show it."""
+    noise: Sequence[float] = ()
+    """At its start and its end, if its readings would be the same anywhere in a grid. NaN where too few show it."""
     reading: tuple[str, ...] = ()
     """The read options that the other files show to hold for this one."""
     device: Path | None = None
@@ -75,6 +75,15 @@ class Part:
     @cached_property
     def end(self) -> int:
         return int(self.grid.nanoseconds(self.grid.frames))
+
+    @cached_property
+    def pattern(self) -> tuple[str, str]:
+        """Its folder and name, less the numbers that may tell the time or count the files. A number is the device's if
+        it follows a word such as "PMU", or if a stamp beside it tells the time.
+        """
+        folder, name = str(self.path.parent), stem(self.path)
+        folder, counted = (_NUMBER.sub(lambda match: match[1] or "#", text) for text in (folder, name))
+        return folder, _STAMP.sub("#", name) if _STAMP.search(name) else counted
 
     def frames_to(self, later: "Part") -> int:
         return round((later.start - self.start) * self.grid.rate / SECOND)
@@ -116,7 +125,7 @@ class Evidence:
         trace = _trace(file, range(_SAMPLE), _TRACED)
         opening = np.nan_to_num(abs(trace[:_OPENING]).sum(axis=1, dtype=float)).tolist()
         step = float(np.nansum(np.fmax.reduce(_steps(trace))))
-        return Part(path, stamp, kind, grid, opening, zone, *_dates(file), step, _noise(file, trace), reading)
+        return Part(path, stamp, kind, grid, opening, zone, *_dates(file), step, _noise(file), reading)
 
     def agree(self, one: Part, later: Part) -> bool:
         """Whether files that overlap are one device's, so that a reading may go from either to the other."""
@@ -136,10 +145,13 @@ class Evidence:
         time goes on, or they are `near` and read alike. Frequencies read alike everywhere, so they need the name, and
         the same noise and resolution too.
         """
-        named = _named_alike(one, later)
-        if one.noise is not None and later.noise is not None:
-            grains = np.array([(part.noise, max(part.step, (part.noise or 0) / 100)) for part in (one, later)])
-            return named and bool(np.isnan(grains).any() or (grains.max(axis=0) <= 2 * grains.min(axis=0)).all())
+        # Dated folders change on the hour, which in some zones is the half hour.
+        within = one.grid.dated and one.start // (1800 * SECOND) == later.start // (1800 * SECOND)
+        named = one.pattern == later.pattern and not (within and one.path.parent != later.path.parent)
+        if one.noise and later.noise:
+            # An event changes the noise too, but hardly right at a seam. Digits far below the noise say nothing.
+            noise, steps = np.array([one.noise[1], later.noise[0]]), np.array([one.step, later.step])
+            return named and not any(each.max() > 2 * each.min() for each in (noise + steps.min(), steps + noise / 100))
         if named or not near:
             return named
         with suppress(InputError, OSError):
@@ -224,29 +236,17 @@ def _steps(trace: np.ndarray) -> np.ndarray:
         return np.maximum(last_place(trace), lead * last_place(trace / lead)).astype(np.float32)
 
 
-def _noise(file: ExportFile, trace: np.ndarray) -> float | None:
+def _noise(file: ExportFile) -> list[float]:
     """A part's `noise`: the usual second difference, in those frames that have one."""
-    channels = file.layout.channels
+    channels, noise = file.layout.channels, list[float]()
     common = {"f", "rocof"} if len(channels) > 1 else {"f", "rocof", "other"}
-    if any(channel.quantity not in common or channel.station != channels[0].station for channel in channels):
-        return None
-    bends = abs(np.diff(trace, 2, axis=0))
-    bends = bends[bends > _SAME * abs(trace[1:-1])]
-    return float(np.quantile(bends, 0.75)) if len(bends) > 3 * _MOVES else np.nan
-
-
-def _named_alike(one: Part, later: Part) -> bool:
-    """Whether two paths differ only in numbers that may tell the time or count the files. Dated folders change on
-    the hour, which in some zones is the half hour.
-    """
-    within = one.grid.dated and len({part.start // (1800 * SECOND) for part in (one, later)}) == 1
-    return _pattern(one.path) == _pattern(later.path) and not (within and one.path.parent != later.path.parent)
-
-
-def _pattern(path: Path) -> tuple[str, str]:
-    """A number is the device's if it follows a word such as "PMU", or if a stamp beside it tells the time."""
-    folder, name = (_NUMBER.sub(lambda match: match[1] or "#", text) for text in (str(path.parent), stem(path)))
-    return folder, _STAMP.sub("#", stem(path)) if _STAMP.search(stem(path)) else name
+    if all(channel.quantity in common and channel.station == channels[0].station for channel in channels):
+        for first in (0, max(file.grid.frames - _SAMPLE, 0)):
+            trace = _trace(file, range(first, first + _SAMPLE), _TRACED)
+            bends = abs(np.diff(trace, 2, axis=0))
+            bends = bends[bends > _SAME * abs(trace[1:-1])]
+            noise.append(float(np.quantile(bends, 0.75)) if len(bends) > 3 * _MOVES else np.nan)
+    return noise
 
 
 def _dates(file: ExportFile) -> tuple[str, int]:

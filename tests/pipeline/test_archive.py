@@ -426,6 +426,8 @@ def test_frequencies_are_joined_only_on_evidence(run, names, other, joined, over
     for name, data in zip(names.split(), (first, second), strict=True):
         save(data, f"in/{name}.csv")
     assert groups() == ([names] if joined else sorted(names.split()))
+    if names == "north south" and not overlap:
+        assert "Not joined, as too little shows" in run()
 
 
 def test_a_short_overlap_must_agree_in_every_channel(run, dated):
@@ -450,7 +452,7 @@ def test_the_repeated_hour_is_refused_without_a_zone(run, recording, length):
     assert not find_series(paths, zone="UTC")[1] and groups("ordinary") == ["x", "y"]
 
 
-@pytest.mark.parametrize("spelling", ["%.2f", "%.5g"])
+@pytest.mark.parametrize("spelling", ["%.2f", "%.5g", None])
 def test_a_rounded_copy_is_no_second_pmu(run, dated, spelling, capsys):
     for seed, pmu in enumerate("xy"):
         cut(dated(240, seed), [f"{pmu}/0.csv", f"{pmu}/1.csv"], 120)
