@@ -148,10 +148,10 @@ class Refitter:
                 learner.warm_up(MODES)
                 yield
             for view in views:
-                dynamics = learner.dynamics(view) if view.is_joint else learner.alone(view).dynamics
+                fit = learner.dynamics(view) if view.is_joint else learner.alone(view).dynamics
                 if view.is_joint and len(group.channels) > _SMALL:
                     yield
-                learned.append(Prior(view, stabilised(dynamics, learner.filled)))
+                learned.append(Prior(view, stabilised(fit, learner.filled)))
                 yield
             priors.append(learned)
             fills.append(learner.filled)

@@ -29,7 +29,7 @@ def roots(dynamics: Dynamics) -> np.ndarray:
     """Of the companion matrix. Channels with no ties have a small one each."""
     memory = -np.linalg.solve(dynamics.taps[0], dynamics.taps[1:])
     own = memory.diagonal(axis1=1, axis2=2)
-    rows = own.T[:, None] if np.count_nonzero(own) == np.count_nonzero(memory) else np.hstack(memory)[None]
+    rows = own.T[:, None] if np.count_nonzero(own) == np.count_nonzero(memory) else np.hstack([*memory])[None]
     count, width, size = rows.shape
     shift = np.broadcast_to(np.eye(size - width, size), (count, size - width, size))
     return np.linalg.eigvals(np.concatenate([rows, shift], axis=1)).ravel()
