@@ -9,7 +9,6 @@ from banasdr.errors import FitError
 from banasdr.inference.dynamics.groups import Group, split
 from banasdr.inference.dynamics.learning import Learner
 from banasdr.inference.dynamics.losses import Losses
-from banasdr.inference.dynamics.revision import Prior
 from banasdr.inference.dynamics.smoother import Smoother
 from banasdr.inference.dynamics.stability import stabilised
 from banasdr.inference.dynamics.views import LIVE, MODES
@@ -151,15 +150,15 @@ class Refitter:
                 fit = learner.dynamics(view) if view.is_joint else learner.alone(view).dynamics
                 if view.is_joint and len(group.channels) > _SMALL:
                     yield
-                learned.append(Prior(view, stabilised(fit, learner.filled)))
+                learned.append(stabilised(fit, learner.filled))
                 yield
             priors.append(learned)
             fills.append(learner.filled)
         # Replaying each open gap from its start gives its fills the variance that they have gathered.
-        lags, open_for = priors[0][0].dynamics.lags, np.isnan(readings[::-1, usable]).argmin(axis=0).max()
+        lags, open_for = priors[0][0].lags, np.isnan(readings[::-1, usable]).argmin(axis=0).max()
         depth = min(self._lag, _DEEPEST, _REVISIONS // len(groups))
         first = max(len(span) - int(open_for) - depth - lags, lags)
-        dynamics = [prior.dynamics for by_view in zip(*priors, strict=True) for prior in by_view]
+        dynamics = [prior for by_view in zip(*priors, strict=True) for prior in by_view]
         smoother = Smoother(dynamics, [filled[first - lags : first] for filled in fills] * len(views), depth)
         tracker = Tracker(smoother, groups, priors, centre, scale, periods(channels), span.start + first, len(span))
         work = 0

@@ -11,7 +11,7 @@ from banasdr.series.angles import unwrap
 from banasdr.stream.history import History
 from banasdr.stream.tracking import MOST_REVISED, Tracker
 
-_CONTEXT = 36
+_CONTEXT = 100
 """Frames before a gap."""
 _DEEPEST, _FURTHEST = 160, 120
 """Frames that a solve looks back and ahead, at most."""
@@ -63,11 +63,12 @@ class Reviser:
         start = max(now - int(seen[now::-1, wanted].argmax(axis=0).max()) - _CONTEXT, 0)
         stop = max(served.stop - first, len(values) - int(seen[: len(values)].any(axis=1)[::-1].argmax()))
         values, rows = values[start:stop], slice(now - start, served.stop - first - start)
-        if len(values) <= tracker.priors[group][0].dynamics.lags + 1 or np.isnan(values).sum() > _MOST_CELLS:
+        if len(values) <= tracker.priors[group][0].lags + 1 or np.isnan(values).sum() > _MOST_CELLS:
             return
         unwrap(values, ~np.isnan(values), [self._settings.channels[each] for each in channels], self._settings.rate)
         readings, level = tracker.standardised(group, values)
-        fit = revise(readings, tracker.priors[group], np.random.default_rng(served.start))
+        links, modes = tracker.priors[group]
+        fit = revise(readings, links, modes, np.random.default_rng(served.start))
         variance, scale = np.full(values.shape, np.nan), tracker.scale[channels]
         variance[fit.lost] = fit.variance * tracker.widening**0.5
         votes = np.stack([fit.filled * scale + level, variance * scale**2], axis=1)[rows][..., wanted]

@@ -6,8 +6,9 @@ import numpy as np
 
 from banasdr.inference.dynamics import fitted
 from banasdr.inference.dynamics.groups import Group
-from banasdr.inference.dynamics.revision import Prior
 from banasdr.inference.dynamics.smoother import Smoother
+from banasdr.inference.dynamics.views import LIVE
+from banasdr.models.autoregression import Dynamics
 from banasdr.series.angles import shortest
 from banasdr.stream.history import History
 
@@ -34,7 +35,7 @@ class Tracker:
         self,
         smoother: Smoother,
         groups: Sequence[Group],
-        priors: Sequence[Sequence[Prior]],
+        priors: Sequence[Sequence[Dynamics]],
         centre: np.ndarray,
         scale: np.ndarray,
         period: np.ndarray,
@@ -43,7 +44,10 @@ class Tracker:
     ) -> None:
         self.smoother, self.position = smoother, position
         self.groups, self.scale, self.group_of = groups, scale, np.zeros(len(scale), int)
-        self.priors = [[Prior.of(*prior) for prior in each] for each in priors]
+        self.priors = [
+            [prior._replace(weights=np.median(prior.weights, axis=0)) for prior in own[:2]] for own in priors
+        ]
+        """The links and the modes of each group, with their usual weights."""
         self.widening = 1 + _YOUNG / learned_from
         self._channels = np.full(smoother.prediction.shape, -1)
         self._own: np.ndarray = np.zeros(self._channels.shape, bool)
@@ -55,7 +59,7 @@ class Tracker:
         self._padding = self._channels < 0
         self._centre, self._scale = centre[self._channels], scale[self._channels]
         self._period = period[self._channels]
-        joint = np.array([prior.view.is_joint for prior in priors[0]])[self._voter, None]
+        joint = np.array([view.is_joint for view in LIVE])[self._voter, None]
         self._spread = self._scale**2 * np.where(joint, self.widening, 1)
         self.tracked = np.isin(np.arange(len(centre)), self._channels)
         self.tracks_all = bool(self.tracked.all())
