@@ -148,8 +148,21 @@ def spell(
 
 
 def replace(column: Column, mask: NDArray[np.bool_], cells: pa.Array) -> pa.Array:
-    """The column with `cells` in the rows of the mask."""
-    return pc.replace_with_mask(flat(column), pa.array(mask), cells.cast(column.type))
+    """The column with `cells` in the rows of the mask. Arrow can take from any type, but replace only in some."""
+    order = np.arange(len(mask))
+    order[mask] = len(mask) + np.arange(len(cells))
+    return pa.concat_arrays([flat(column), cells.cast(column.type)]).take(order)
+
+
+def spelled(column: Column) -> Column:
+    """As text. A duration is spelled as a clock is, where Arrow would give a count with no unit."""
+    if not pa.types.is_duration(column.type):
+        return column.cast(pa.string())
+    counts, unit = column.cast(pa.int64()), column.type.unit
+    hours = pc.divide(pc.abs(counts), np.timedelta64(1, "h") // np.timedelta64(1, unit))
+    rest = pc.replace_substring_regex(pc.abs(counts).cast(pa.timestamp(unit)).cast(pa.string()), "^[^:]*", "")
+    sign = pc.if_else(pc.less(counts, 0), "-", "")
+    return pc.binary_join_element_wise(sign, pc.ascii_lpad(hours.cast(pa.string()), 2, "0"), rest, "")
 
 
 def _is_number(text: Column) -> Column:

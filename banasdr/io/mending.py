@@ -47,9 +47,8 @@ def mend(
     absent = ~present
     if absent.any():
         restored = restored_cells(file, file.grid.nanoseconds(start + np.flatnonzero(absent)), table, file.constants)
-        order = np.where(absent, len(absent) + np.cumsum(absent) - 1, np.arange(len(absent)))
-        for k, column in restored.items():  # Arrow can take from a column of any type, but not replace in it
-            columns[k] = pa.concat_arrays([*columns[k].chunks, column.cast(columns[k].type)]).take(order)
+        for k, column in restored.items():
+            columns[k] = cells.replace(columns[k], absent, column)
     emptied = np.tile(absent, (len(changed), 1)) if dialect.empty else np.zeros_like(changed)
     for stat in layout.status:
         own, column = list(stat.channels), table.column(stat.column)

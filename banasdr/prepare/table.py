@@ -128,7 +128,10 @@ def _from_pandas(data: pd.DataFrame | pd.Series, rate: float | None, options: Re
     frame, flat = pd.DataFrame(data), isinstance(data, pd.Series)
     positions, index, template = list(range(frame.shape[1])), frame.index, None
     if not flat and index.dtype.kind in "iu" and index.name is None:
-        for k in [k for k in positions if frame.dtypes.iloc[k].kind in "Mm" or names_time(str(frame.columns[k]))][:1]:
+        kinds = [dtype.kind for dtype in frame.dtypes]
+        durations = [k for k in positions if kinds[k] == "m"]  # the time only if nothing else is, and it moves
+        times = [k for k in positions if kinds[k] == "M" or names_time(str(frame.columns[k]))] + durations
+        for k in [k for k in times if k not in durations or frame.iloc[:, k].nunique() > 1][:1]:
             template, index = (positions.pop(k), frame.iloc[:, k]), pd.Index(frame.iloc[:, k])
     rest = frame if template is None else frame.iloc[:, positions]
     kept, channels, values, causes = dataframe.decode(rest, options)

@@ -204,7 +204,7 @@ def join_rows(table: pa.Table, dialect: Dialect) -> str:
 def _fields(column: cells.Column, dialect: Dialect, quoted: bool) -> pa.Array:
     if pa.types.is_float32(column.type):  # its short spelling would read back as another double
         column = column.cast(pa.float64())
-    text = cells.flat(column.cast(pa.string()))
+    text = cells.flat(cells.spelled(column))
     content = bytes(_content(text))
     special = [mark for mark in (dialect.separator, '"', "\n") if mark.encode() in content]
     if not quoted and not special:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from banasdr.errors import InputError
 from banasdr.io import cells
@@ -64,6 +65,8 @@ class Clock:
 def find_time_columns(source: Source) -> list[int]:
     names, head, decimal = source.header.names, source.head[:200].columns, source.dialect.decimal
     kinds = [_kind(column) if k < 20 or k >= len(head) - 5 else "" for k, column in enumerate(head)]
+    rival = any(kind == "number" and names_time(name) for kind, name in zip(kinds, names, strict=True))
+    kinds = ["" if kind == "stamp" and _is_span(source, k, rival) else kind for k, kind in enumerate(kinds)]
     named = [k for k, kind in enumerate(kinds) if kind and names_time(names[k])]
     numbers = [k for k, kind in enumerate(kinds[:20]) if kind == "number"]
     fractions = [k for k in numbers if _is_fraction(names[k])]
@@ -223,6 +226,14 @@ def _kind(column: cells.Column) -> str:
         for cell in column.drop_null()[:9].to_pylist()
     ]
     return max(kinds, key=kinds.count, default="")
+
+
+def _is_span(source: Source, index: int, rival: bool) -> bool:
+    """Whether a column tells how long something takes, and not when. A `rival` is a number that is named as a time."""
+    column, named = source.head.column(index), names_time(source.header.names[index])
+    spelled = cells.is_text(column) and cells.all_match(column[:200], r"^-?00:00:\d\d\.\d+$")
+    duration = spelled or pa.types.is_duration(column.type)
+    return duration and ((rival and not named) or len(pc.unique(column.drop_null())) == 1 < len(column))
 
 
 def _are_whole(stamps: Ints, unit: int) -> bool:

@@ -88,6 +88,8 @@ class Words:
         return pa.array([self._one(*pair) for pair in zip(stamps.tolist(), offsets.tolist(), strict=True)], like)
 
     def _one(self, stamp: int, offset: int) -> str:
+        if stamp < 0 and not self.dated:
+            return "-" + self._one(-stamp, offset)
         day, rest = divmod(stamp, DAY)
         seconds, fraction = divmod(rest, SECOND)
         hour = seconds // 3600
@@ -212,6 +214,8 @@ def _match_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | No
     dates, which = cells.distinct(part["date"])
     counts = np.bincount(which, minlength=len(dates))
     if 2 * sum(count for date, count in zip(dates, counts, strict=True) if re.search(r"\d", date)) <= timed.sum():
+        if "-" in dates:  # a duration, such as the time before a trigger
+            stamps, words.period = np.where(which == dates.index("-"), -stamps, stamps), 0
         return np.where(timed, stamps, NO_TIME), offsets, words
     days = _read_dates(dates, counts, day_first, words)[which]
     return np.where(days == NO_TIME, NO_TIME, days + stamps), offsets, words
