@@ -9,10 +9,9 @@ from banasdr.io.paths import PathLike
 from banasdr.prepare.form import Data
 from banasdr.prepare.table import as_table, take_read_options
 from banasdr.prepare.timeline import Span
-from banasdr.repair.engines import Model, make_engine
-from banasdr.repair.options import Rejected, configure
+from banasdr.repair.cells import WholeRepair
+from banasdr.repair.options import Model, Rejected, configure, make_engine
 from banasdr.repair.pipeline import repair, with_progress
-from banasdr.repair.whole import WholeRepair
 from banasdr.repair.workers import Workers, current_client
 from banasdr.results.result import Result
 from banasdr.selection import Angles, Selection

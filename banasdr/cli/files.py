@@ -1,12 +1,12 @@
 """Repair one export from disk to disk, window by window: those of its files that are not finished, and the extras."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event, Lock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from banasdr.cli.ledger import Progress, Tally
 from banasdr.cli.outlets import Outlet, Share
@@ -14,14 +14,12 @@ from banasdr.errors import InputError
 from banasdr.io import Export
 from banasdr.io.paths import atomic_path
 from banasdr.prepare.segment import Segment
-from banasdr.prepare.table import as_table, checked
+from banasdr.prepare.table import as_table
 from banasdr.prepare.timeline import Timeline
-from banasdr.repair.cells import overlap
-from banasdr.repair.fitting import fit_window
-from banasdr.repair.pipeline import RepairedWindow, repair, with_progress
+from banasdr.repair.cells import RepairedWindow, WholeRepair
+from banasdr.repair.pipeline import repair, with_progress
 from banasdr.repair.settings import Settings
 from banasdr.repair.validation import Excerpts, overall, validate
-from banasdr.repair.whole import WholeRepair
 from banasdr.repair.workers import Workers
 from banasdr.results.result import Result
 from banasdr.results.summary import Summary, Watch
@@ -31,18 +29,6 @@ if TYPE_CHECKING:
 
 Taker = Callable[[RepairedWindow], None]
 _DRAWING = Lock()  # matplotlib is not safe in threads
-
-
-@dataclass(frozen=True)
-class _Sparing(Workers):
-    """Fits only the windows that own `wanted` frames. Around those, the screen's verdicts are all that is needed."""
-
-    wanted: range = range(0)
-
-    def map(self, function: Callable, tasks: Iterable[tuple[Any, tuple | None]], depth: float) -> Iterator[tuple]:
-        if function is fit_window:
-            tasks = ((tag, own if own and overlap(own[0].reach, self.wanted) else None) for tag, own in tasks)
-        return super().map(function, tasks, depth)
 
 
 @dataclass
@@ -139,8 +125,8 @@ class FileRepair:
 
     def _pieces(self, wanted: range) -> Iterator[RepairedWindow]:
         export, start = self.export, self.progress.first_frame(wanted)
-        segments = (checked(Segment.raw(*block), self.settings.channels) for block in export.blocks(start=start))
-        pieces = repair(segments, export.frames, self.settings, _Sparing(**vars(self.workers), wanted=wanted))
+        segments = (Segment.raw(*block) for block in export.blocks(start=start))
+        pieces = repair(segments, export.frames, self.settings, self.workers, wanted)
         return with_progress(pieces, export.frames - start, self.name) if self.showing else pieces
 
     def _note(self, piece: RepairedWindow, takers: list[Taker]) -> None:

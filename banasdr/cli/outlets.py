@@ -21,9 +21,8 @@ from banasdr.io.paths import atomic_path
 from banasdr.io.recording import Fleet, Recording
 from banasdr.prepare.screen.stalls import HORIZON
 from banasdr.prepare.timeline import Timeline
-from banasdr.repair.cells import RepairedCells, overlap
-from banasdr.repair.engines import record_engine
-from banasdr.repair.pipeline import RepairedWindow
+from banasdr.repair.cells import RepairedCells, RepairedWindow, overlap
+from banasdr.repair.options import record_engine
 from banasdr.repair.settings import Rejection, Settings
 from banasdr.results.gaps import GapList
 from banasdr.results.summary import Summary

@@ -30,8 +30,7 @@ from banasdr.io.recording import Fleet
 from banasdr.io.time.grid import SECOND
 from banasdr.naming import listing, plural
 from banasdr.prepare.timeline import Timeline, spell_time
-from banasdr.repair.engines import make_engine
-from banasdr.repair.options import configure
+from banasdr.repair.options import configure, make_engine
 from banasdr.repair.settings import Settings
 from banasdr.repair.workers import Workers
 from banasdr.selection import with_angles

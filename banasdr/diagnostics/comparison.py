@@ -18,10 +18,10 @@ from banasdr.flags import DOUBTFUL
 from banasdr.inference.posterior import Engine
 from banasdr.prepare.segment import Segment
 from banasdr.prepare.table import Recording
-from banasdr.repair.engines import Model, make_engine
+from banasdr.repair.cells import WholeRepair
+from banasdr.repair.options import Model, make_engine
 from banasdr.repair.settings import Settings
 from banasdr.repair.validation import HIDDEN_SHARE, ROOM, Excerpts, failure_groups, fit_without
-from banasdr.repair.whole import WholeRepair
 from banasdr.series import hiding
 from banasdr.series.angles import periods, shortest
 from banasdr.series.axes import Mask

@@ -52,21 +52,20 @@ class Table:
         if rows is not None:
             grid, causes = np.full((frames, width), np.nan), np.zeros((frames, width), np.uint8)
             grid[rows], causes[rows] = self.values, 0 if self.causes is None else self.causes
-            yield checked(Segment.raw(0, grid, causes), self.channels)
+            yield self._checked(0, grid, causes)
             return
         length = max(_BLOCK_CELLS // width, getattr(self.values, "chunksize", [1])[0])
         for start in range(0, frames, length):
             part = slice(start, start + length)
             values = np.ascontiguousarray(self.values[part], dtype=float)
-            yield checked(Segment.raw(start, values, None if self.causes is None else self.causes[part]), self.channels)
+            yield self._checked(start, values, None if self.causes is None else self.causes[part])
 
-
-def checked(segment: Segment, channels: tuple[Channel, ...]) -> Segment:
-    if np.isinf(segment.values).any():
-        frame, column = np.argwhere(np.isinf(segment.values))[0]
-        where = f"channel {channels[column].name!r} is infinite in frame {segment.start + frame}"
-        raise InputError(f"{where}: mark a missing value with NaN")
-    return segment
+    def _checked(self, start: int, values: np.ndarray, causes: np.ndarray | None) -> Segment:
+        if np.isinf(values).any():
+            frame, column = np.argwhere(np.isinf(values))[0]
+            where = f"channel {self.channels[column].name!r} is infinite in frame {start + frame}"
+            raise InputError(f"{where}: mark a missing value with NaN")
+        return Segment.raw(start, values, causes)
 
 
 def take_read_options(data: object, options: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,9 +11,8 @@ from banasdr.errors import FitError, InputError
 from banasdr.flags import Flag, Reason
 from banasdr.prepare.screen import CONTEXT
 from banasdr.prepare.segment import Segment
-from banasdr.repair.cells import RepairedCells
+from banasdr.repair.cells import RepairedCells, RepairedWindow, overlap
 from banasdr.repair.fitting import Estimate, fit_window
-from banasdr.repair.flagging import flag_cells
 from banasdr.repair.screening import judged, screened_at_once
 from banasdr.repair.settings import Settings
 from banasdr.repair.windows import PlannedWindow, Window, horizon, plan_windows
@@ -25,17 +24,6 @@ _PATIENCE = 2.0
 """Seconds of work before progress is shown."""
 
 
-@dataclass(frozen=True)
-class RepairedWindow:
-    """The repair of one window's core."""
-
-    window: Window
-    cells: RepairedCells
-    context: Segment
-    """All that the window saw."""
-    estimate: Estimate | None = None
-
-
 def neighbourhood(settings: Settings) -> int:
     """No cell's repair depends on a frame that is further away than this, on either side.
 
@@ -44,10 +32,13 @@ def neighbourhood(settings: Settings) -> int:
     return 2 * horizon(settings) + screened_at_once(settings.channels) + CONTEXT
 
 
-def repair(segments: Iterable[Segment], frames: int, settings: Settings, workers: Workers) -> Iterator[RepairedWindow]:
+def repair(
+    segments: Iterable[Segment], frames: int, settings: Settings, workers: Workers, only: range | None = None
+) -> Iterator[RepairedWindow]:
     """Screen, cut into windows, fit the damaged ones, and give the verdict on each cell.
 
     To resume a run at some frame, start the segments a `neighbourhood` before it, with their own frame numbers.
+    Windows that own none of the frames in `only` are screened, but not fitted.
     """
     if frames < MIN_READINGS:  # too few to judge a reading by, or to replace it from
         settings = replace(settings, bad_data="off")
@@ -55,6 +46,7 @@ def repair(segments: Iterable[Segment], frames: int, settings: Settings, workers
     def task(job: PlannedWindow) -> tuple[PlannedWindow, tuple | None]:
         whole = len(job.window.core) == len(job.window.span) == frames
         wanted = job.damaged or whole or (settings.judge == "model" and bool(job.window.span))
+        wanted = wanted and bool(overlap(job.window.reach, only or range(frames)))
         return job, (job.window, job.segment, settings, whole and not workers.submit) if wanted else None
 
     owners: list[tuple[Window, Estimate]] = []
@@ -116,7 +108,7 @@ def _cells(job: PlannedWindow, owners: list[tuple[Window, Estimate]], settings: 
     absent = np.isnan(segment.values)
     probability[absent] = 0
     refusal = np.where(job.empty, job.empty, unknown * np.isnan(mean))
-    flags, reasons = flag_cells(absent, segment.cause, probability, refusal, settings.bad_data)
+    flags, reasons = settings.flag_cells(absent, segment.cause, probability, refusal)
     empty = flags == Flag.UNRECOVERABLE.value
     mean[empty] = std[empty] = np.nan
     fits = [(window, owner.fit) for window, owner in owners]

@@ -1,4 +1,4 @@
-"""The options of a repair, checked once and tied to one recording."""
+"""The options of a repair, checked once and tied to one recording, and what they make of each cell."""
 
 from dataclasses import dataclass
 from numbers import Real
@@ -9,7 +9,9 @@ import numpy as np
 from banasdr.channels import Channel
 from banasdr.defaults import DEFAULT_RATE, MAX_GAP, MAX_OUTAGE, BadData
 from banasdr.errors import InputError, check_count
+from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Flag, Reason
 from banasdr.inference.posterior import Engine
+from banasdr.series.axes import Codes, Mask, Values
 
 
 class Rejection(NamedTuple):
@@ -63,3 +65,20 @@ class Settings:
         for first, last in self.protect:
             mask[max(first - start, 0) : max(last - start, 0)] = True
         return mask
+
+    def refusals(self, long_outage: Mask, long_gap: Mask) -> Codes:
+        """The `Reason` why each cell may not be filled, or NONE, given which lie in gaps past each limit."""
+        refusal = np.zeros(long_outage.shape, np.uint8)
+        refusal[..., list(self.leave_empty)] = Reason.LEFT_EMPTY.value
+        refusal[long_outage], refusal[long_gap] = Reason.LONG_OUTAGE.value, Reason.LONG_GAP.value
+        return refusal
+
+    def flag_cells(self, absent: Mask, cause: Codes, doubt: Values, refusal: Codes) -> tuple[Codes, Codes]:
+        """Flags and reasons. `cause` is why a reading is absent or doubted, and `refusal` why it is not replaced."""
+        lost = absent if self.bad_data == "flag" else absent | (doubt >= CLEARLY_BAD)
+        empty, noted = lost & (refusal != Reason.NONE.value), absent | (doubt >= DOUBTFUL)
+        flags, reasons = np.zeros((2, *absent.shape), np.uint8)
+        flags[lost], flags[absent], flags[empty] = Flag.CORRECTED.value, Flag.FILLED.value, Flag.UNRECOVERABLE.value
+        reasons[noted] = np.where(cause[noted], cause[noted], Reason.SPIKE.value)  # a model's own doubt has no cause
+        reasons[empty] = refusal[empty]
+        return flags, reasons

@@ -16,10 +16,9 @@ from banasdr.inference.dynamics.groups import WIDEST, Group, split
 from banasdr.inference.posterior import standard_quantile
 from banasdr.prepare.discrete import find_discrete
 from banasdr.prepare.segment import Segment
+from banasdr.repair.cells import RepairedWindow, WholeRepair
 from banasdr.repair.fitting import Estimate, fit_window
-from banasdr.repair.pipeline import RepairedWindow
 from banasdr.repair.settings import Settings
-from banasdr.repair.whole import WholeRepair
 from banasdr.repair.windows import Window
 from banasdr.repair.workers import Workers
 from banasdr.series import hiding

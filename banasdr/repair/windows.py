@@ -1,16 +1,17 @@
 """Cut a recording into windows, so that every gap has one owner and real context on both sides."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from banasdr.flags import DOUBTFUL, Reason
+from banasdr.prepare.discrete import find_discrete
 from banasdr.prepare.segment import Segment, with_margins
-from banasdr.repair.flagging import unrecoverable
 from banasdr.repair.settings import Settings
-from banasdr.series.runs import Runs, find_runs
+from banasdr.series.axes import Codes, Mask, Values
+from banasdr.series.runs import Runs, find_runs, spans
 
 _CONTEXT, _AMPLE_CONTEXT = 1 / 8, 93
 """On each side of the frames that a window owns: this share of the engine's length, up to this many frames."""
@@ -116,3 +117,25 @@ def _is_damaged(window: Window, view: Segment, gaps: Runs) -> bool:
         return True
     segment = view.rows(window.reach.start, window.reach.stop)
     return bool(((segment.doubt >= DOUBTFUL) & ~segment.ruled()).any())
+
+
+def unrecoverable(parts: Sequence[Values], lost: Mask, settings: Settings) -> Codes:
+    """The `refusals` of a recording in consecutive `parts`, in which the whole length of each gap is known."""
+    long_outage, long_gap = np.zeros((2, *lost.shape), bool)
+    max_gap, max_outage = settings.frames_in(settings.max_gap), settings.frames_in(settings.max_outage)
+    runs = find_runs(lost)
+    if (runs.length > min(max_gap, max_outage)).any():
+        values = np.concatenate(parts)
+        dark = _blackout(values, lost | find_discrete(values, settings.channels))
+        for channel, start, stop in zip(*runs.where(runs.length > max_outage), strict=True):
+            # A blackout answers to max_gap alone.
+            long_outage[start:stop, channel] = stop - start > max_gap or dark[start:stop].mean() < 0.5
+        for start, stop in spans(dark):
+            long_gap[start:stop] = stop - start > max_gap
+    return settings.refusals(long_outage, long_gap)
+
+
+def _blackout(values: np.ndarray, lost: np.ndarray) -> np.ndarray:
+    """The frames with no reading. A channel that never varies says nothing about the others, so it does not count."""
+    varies = np.fmax.reduce(values) > np.fmin.reduce(values)
+    return np.all(lost | ~varies if varies.any() else lost, axis=1)

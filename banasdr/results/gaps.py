@@ -11,8 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from banasdr.flags import Flag, Reason
 from banasdr.prepare.discrete import find_discrete
 from banasdr.prepare.timeline import Timeline
-from banasdr.repair.cells import RepairedCells
-from banasdr.repair.pipeline import RepairedWindow
+from banasdr.repair.cells import RepairedCells, RepairedWindow
 from banasdr.repair.settings import Settings
 from banasdr.repair.validation import LENGTHS, ROOM
 from banasdr.series import robust

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -12,10 +13,8 @@ from banasdr.flags import CLEARLY_BAD
 from banasdr.inference.posterior import Sample, Site
 from banasdr.prepare.form import InputForm
 from banasdr.prepare.timeline import Span, naive
-from banasdr.repair.cells import RepairedCells
-from banasdr.repair.draws import check_draws
-from banasdr.repair.sampling import CELL, WindowSample, sample_windows
-from banasdr.repair.whole import WholeRepair
+from banasdr.repair.cells import RepairedCells, WholeRepair
+from banasdr.repair.draws import CELL, WindowSample, check_draws, for_windows, sample_window
 from banasdr.series.angles import periods, shortest
 from banasdr.series.axes import Mask
 
@@ -40,7 +39,7 @@ def to_tree(repair: WholeRepair, form: InputForm, count: int, span: Span | None,
         raise InputError("there is no repaired cell to export: name a span of time")
     check_draws(count, 6 * (wanted.size if dense else int(wanted.sum())))
 
-    parts = list(sample_windows(repair, wanted, frames, count, seed, prior=dense))
+    parts = list(for_windows(partial(sample_window, with_prior=dense), repair, wanted, frames, count, seed))
     time, zone = naive(form.labels(frames))
     export = _Export(parts, wanted, frames, dense, time, np.array([channel.name for channel in channels], object))
     signal = export.joined([part.cells.signal for part in parts])

@@ -16,8 +16,7 @@ from banasdr.channels import Channel
 from banasdr.errors import InputError
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Flag
 from banasdr.prepare.timeline import Span, Timeline, naive
-from banasdr.repair.cells import RepairedCells, overlap
-from banasdr.repair.pipeline import RepairedWindow
+from banasdr.repair.cells import RepairedCells, RepairedWindow, overlap
 from banasdr.selection import Selection, find_channels
 from banasdr.series.angles import continuous, shortest
 from banasdr.series.runs import find_runs, spans

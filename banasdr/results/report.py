@@ -15,8 +15,8 @@ from banasdr.flags import Flag
 from banasdr.io.paths import PathLike
 from banasdr.naming import plural
 from banasdr.prepare.timeline import Timeline, spell_time
-from banasdr.repair.engines import record_engine
-from banasdr.repair.pipeline import RepairedWindow
+from banasdr.repair.cells import RepairedWindow
+from banasdr.repair.options import record_engine
 from banasdr.repair.settings import Settings
 from banasdr.repair.validation import LEAST_COVERAGE, overall
 from banasdr.results.page import Markup, Table, bullets, write_page

@@ -12,10 +12,10 @@ from banasdr.flags import CLEARLY_BAD, Flag
 from banasdr.io.paths import PathLike, check_outputs
 from banasdr.prepare.form import Data, InputForm
 from banasdr.prepare.timeline import Span
+from banasdr.repair.cells import WholeRepair
 from banasdr.repair.draws import sample
-from banasdr.repair.engines import Model
+from banasdr.repair.options import Model
 from banasdr.repair.validation import Excerpts, validate
-from banasdr.repair.whole import WholeRepair
 from banasdr.results.gaps import GapList
 from banasdr.results.summary import Summary, Watch
 from banasdr.selection import Selection

@@ -20,11 +20,10 @@ from banasdr.io.paths import PathLike, atomic_path
 from banasdr.prepare.form import InputForm
 from banasdr.prepare.segment import Segment
 from banasdr.prepare.timeline import Timeline, naive
-from banasdr.repair.cells import ARRAYS, RepairedCells
-from banasdr.repair.engines import Model, make_engine, record_engine
+from banasdr.repair.cells import ARRAYS, RepairedCells, WholeRepair
 from banasdr.repair.fitting import Fit
+from banasdr.repair.options import Model, make_engine, record_engine
 from banasdr.repair.settings import Rejection, Settings
-from banasdr.repair.whole import WholeRepair
 from banasdr.repair.windows import Window
 
 FORMAT_VERSION = 1

@@ -13,8 +13,7 @@ from banasdr.naming import listing, plural
 from banasdr.prepare.health import Examiner, Finding, Meter
 from banasdr.prepare.segment import Segment
 from banasdr.prepare.timeline import Timeline, spell_time
-from banasdr.repair.cells import RepairedCells
-from banasdr.repair.pipeline import RepairedWindow
+from banasdr.repair.cells import RepairedCells, RepairedWindow
 from banasdr.repair.screening import too_dense
 from banasdr.repair.settings import Settings
 from banasdr.results.gaps import GapList

@@ -8,7 +8,6 @@ from banasdr.flags import DOUBTFUL, Flag, Reason
 from banasdr.inference.dynamics.fitted import DEGREES_OF_FREEDOM
 from banasdr.inference.posterior import standard_quantile
 from banasdr.prepare.discrete import fill_discrete, find_discrete
-from banasdr.repair.flagging import flag_cells, refusals
 from banasdr.repair.settings import Settings
 from banasdr.series.angles import periods, range_start, wrap
 from banasdr.series.axes import Codes, Values
@@ -75,11 +74,11 @@ class Emitter:
             mean[discrete] = fill_discrete(history.good[first : history.row(history.frames), at[discrete]])[row - first]
             std[discrete] = 0
         long_gap = lost & (lost_for[~self._discrete].min(initial=lost_for.max()) > self._longest_gap)
-        refusal = refusals(lost_for > self._longest_outage, long_gap, self._settings)
+        refusal = self._settings.refusals(lost_for > self._longest_outage, long_gap)
         unknown = at[np.isnan(mean) & (refusal[at] == Reason.NONE.value)]
         refusal[unknown] = np.where(self._discrete[unknown], Reason.DISCRETE.value, Reason.TOO_LITTLE_DATA.value)
         cause = np.where(absent, Reason.MISSING.value, history.reason[row])
-        flags, frames.reasons[index] = flag_cells(absent, cause, doubt, refusal, self._settings.bad_data)
+        flags, frames.reasons[index] = self._settings.flag_cells(absent, cause, doubt, refusal)
         frames.flags[index], changed = flags, flags[at] != Flag.KEPT.value
         at, reach = at[changed], self._reach * std[changed]
         fill = np.where(refusal[at], np.nan, self._in_range(at, mean[changed]))

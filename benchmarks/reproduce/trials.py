@@ -14,7 +14,7 @@ from banasdr.baselines import METHODS, Line
 from banasdr.diagnostics import nee
 from banasdr.io.paths import atomic_path
 from banasdr.naming import describe
-from banasdr.repair.engines import make_engine
+from banasdr.repair.options import make_engine
 from banasdr.series.angles import periods, shortest, unwrap
 
 from .peers import DynamicFactor, Pchip

@@ -12,7 +12,7 @@ import banasdr
 from banasdr import simulate
 from banasdr.baselines import Line
 from banasdr.inference.posterior import Problem
-from banasdr.repair.engines import make_engine
+from banasdr.repair.options import make_engine
 
 OLD = az.__version__.startswith("0.")
 EVENT = banasdr.read(Path(__file__).parents[2] / "examples" / "event.csv").to_pandas().iloc[:300, :3]

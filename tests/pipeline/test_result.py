@@ -12,8 +12,8 @@ from matplotlib import pyplot
 from banasdr import InputError, load, recover
 from banasdr.flags import Flag
 from banasdr.repair import validation
-from banasdr.repair.engines import make_engine
 from banasdr.repair.fitting import fit_window
+from banasdr.repair.options import make_engine
 from banasdr.repair.validation import ROUNDS, overall
 from banasdr.repair.workers import Workers
 from banasdr.results import inference_data as export

@@ -10,10 +10,9 @@ from banasdr.flags import Reason
 from banasdr.prepare.segment import Segment, with_margins
 from banasdr.repair import screening
 from banasdr.repair.cells import ARRAYS, RepairedCells
-from banasdr.repair.flagging import unrecoverable
 from banasdr.repair.pipeline import neighbourhood, repair
 from banasdr.repair.settings import Settings
-from banasdr.repair.windows import plan_windows
+from banasdr.repair.windows import plan_windows, unrecoverable
 from banasdr.repair.workers import Workers
 from banasdr.series.runs import find_runs
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 from banasdr import read, recover
 from banasdr.cli import main
-from banasdr.repair.engines import make_engine
+from banasdr.repair.options import make_engine
 
 
 @pytest.fixture
