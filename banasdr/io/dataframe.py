@@ -13,10 +13,9 @@ from banasdr.errors import InputError
 from banasdr.flags import Reason
 from banasdr.io import cells
 from banasdr.io.columns import SAMPLE_ROWS, holds_readings, status_columns, unit_of_cells
-from banasdr.io.declared import take_out
 from banasdr.io.header import Header
 from banasdr.io.options import ReadOptions
-from banasdr.io.readings import HUGE, markers
+from banasdr.io.readings import HUGE, markers, take_out
 from banasdr.io.source import Source
 from banasdr.io.status import Status, cover
 from banasdr.naming import describe

@@ -17,16 +17,14 @@ from banasdr.errors import InputError
 from banasdr.flags import Reason
 from banasdr.io import cells
 from banasdr.io.columns import SAMPLE_ROWS, Columns, find_columns
-from banasdr.io.declared import Markers, take_out
 from banasdr.io.header import COMMENT
 from banasdr.io.long_table import LongTable, pivot
 from banasdr.io.options import ReadOptions
-from banasdr.io.readings import BEYOND, markers, refine
+from banasdr.io.readings import BEYOND, Markers, markers, refine, take_out
 from banasdr.io.rows import Apart, RowReader, holds_cells
 from banasdr.io.source import Source
-from banasdr.io.time.clock import Clock, find_counter, holds_stamps, read_clock
+from banasdr.io.time.clock import Clock, Lag, find_counter, holds_stamps, read_clock
 from banasdr.io.time.grid import ABSENT, NO_TIME, SECOND, Grid, Snapped, check_size, count_rows, count_unstamped, snap
-from banasdr.io.time.lag import Lag
 from banasdr.naming import listing
 
 _MOST_ODD = 200

@@ -3,22 +3,26 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from banasdr.errors import InputError
+from banasdr.io import cells
 from banasdr.io.changes import Log, ignore, remark
 from banasdr.io.digits import Floats
 from banasdr.io.export import Export
 from banasdr.io.file import ExportFile, blame
-from banasdr.io.joined import join, joined_file
+from banasdr.io.header import Header
 from banasdr.io.mending import Mask, Written, mend
 from banasdr.io.paths import PathLike, atomic_path, check_outputs, output_files, output_format, output_suffix, stem
-from banasdr.io.rows import Put, RowReader, Rows, places_of
-from banasdr.io.source import handler
+from banasdr.io.rows import Apart, Put, RowReader, Rows, places_of
+from banasdr.io.source import Source, handler
 from banasdr.io.target import Revision, Target, check_holds
+from banasdr.naming import unique
 
 _LONG_ROWS = 200_000
 """A long table goes to its format so many rows at a time."""
@@ -61,7 +65,7 @@ class Writer:
                 whole.paste(written, own, block)
                 parts.append(Rows(table, origin))
             if len(parts) > len(self._sinks):
-                parts = [Rows(join(export, start, [rows.table for rows in parts]), np.arange(start, self.frames))]
+                parts = [Rows(_join(export, start, [rows.table for rows in parts]), np.arange(start, self.frames))]
             for put, rows in zip(self._sinks, parts, strict=True):
                 put(rows)
         return whole
@@ -85,7 +89,7 @@ def open_writer(export: Export, path: PathLike | Sequence[PathLike], log: Log = 
             check_holds(file, kind, joined, log)
     with ExitStack() as renames, ExitStack() as handles:
         sinks = []
-        for file, output, kind in zip([joined_file(export)] if joined else export.files, outputs, kinds, strict=False):
+        for file, output, kind in zip([_joined_file(export)] if joined else export.files, outputs, kinds, strict=False):
             parts = output_files(output, file.source.path)
             scratch = {suffix: renames.enter_context(atomic_path(part)) for suffix, part in parts.items()}
             gridded = kind == "netcdf" != file.source.format
@@ -163,3 +167,46 @@ def _format_sink(target: Target, kind: str) -> Iterator[Put]:
     else:
         with module.sink(target) as put:
             yield put
+
+
+def _joined_file(export: Export) -> ExportFile:
+    """What a sink needs to know of merged files as one wide table: the time, and then each file's columns."""
+    heads, time = ([("Time", "", "")], (0,)) if export.rate else ([], ())
+    channels = iter(export.channels)
+    measured, status = list[int](), []
+    for file in export.files:
+        layout, prefix = file.layout, ""
+        own = {k: next(channels) for k in layout.measured}
+        if own[layout.measured[0]].name != layout.channels[0].name:  # a STAT word is named as its channels are
+            prefix = own[layout.measured[0]].name.removesuffix(layout.channels[0].name)
+        for k in _columns(file):
+            if k in own:
+                measured.append(len(heads))
+            status += [replace(stat, column=len(heads)) for stat in layout.status if stat.column == k]
+            heads.append(
+                (own[k].name, own[k].unit, own[k].quantity) if k in own else (prefix + layout.names[k], "", "")
+            )
+    names, units, types = zip(*heads, strict=True)
+    first, names = export.files[0], tuple(unique(names))
+    others = tuple(sorted(set(range(len(names))) - {*time, *measured}))
+    layout = replace(first.layout, names=names, time=time, measured=tuple(measured), others=others)
+    layout = replace(layout, channels=export.channels, status=tuple(status), cell_units={})
+    head = _join(export, 0, [file.source.head[:0] for file in export.files])
+    source = Source(first.source.path, "joined", Header.of(names, units, types), head)
+    return replace(first, source=source, layout=layout, long_table=None, apart=Apart(head, np.zeros(0, np.int64)))
+
+
+def _join(export: Export, start: int, tables: Sequence[pa.Table]) -> pa.Table:
+    """The files' rows for the same frames, side by side. Readings become numbers, as the files may spell them apart."""
+    columns = [export.time_cells(start + np.arange(tables[0].num_rows))] if export.rate else []
+    for file, table in zip(export.files, tables, strict=True):
+        measured = set(file.layout.measured)
+        for k in _columns(file):
+            columns.append(pa.array(file.parse(table, k)[0], from_pandas=True) if k in measured else table[k])
+    return cells.table_of(columns)
+
+
+def _columns(file: ExportFile) -> list[int]:
+    """A long table's tags are in the channels' names."""
+    tags = {place[k] for place in file.long_table.columns for k in file.long_table.naming} if file.long_table else set()
+    return sorted({*file.layout.measured, *file.layout.others} - tags)

@@ -16,7 +16,7 @@ from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 from banasdr.io.time import fields, zones
 from banasdr.io.time.fields import DATE, HANDS, ORDINAL
-from banasdr.io.time.grid import NO_TIME, SECOND, Ints, to_nanoseconds
+from banasdr.io.time.grid import NO_TIME, SECOND, Ints, Snapped, resolution, to_nanoseconds
 from banasdr.io.time.stamps import COMPACT, DAY, UNITS, Numbers, Spelling, Stamps, read_numbers, read_stamps
 from banasdr.naming import describe, split_unit, words
 
@@ -60,6 +60,35 @@ class Clock:
             part = written % spelling.period if spelling.period else written
             spelled.append(spelling.spell(part - part % rest, offsets, like))
         return spelled
+
+
+@dataclass(frozen=True)
+class Lag:
+    """How a file's stamps differ from the grid's instants, so that restored rows can follow suit."""
+
+    step: int
+    truncated: bool
+    instants: Ints
+    drift: Ints
+    """The difference at `instants`, the edges of the gaps. It is zero where rounding explains it."""
+
+    @classmethod
+    def of(cls, stamps: Ints, snapped: Snapped) -> "Lag":
+        frames, rows = np.unique(snapped.frame, return_index=True)
+        frames, stamps = frames[frames >= 0], stamps[rows[frames >= 0]]
+        instants, step = snapped.grid.nanoseconds(frames), resolution(stamps)
+        lag = stamps - instants
+        gaps = np.flatnonzero(np.diff(frames) > 1)
+        edges = np.unique(np.r_[0, gaps, gaps + 1, frames.size - 1])
+        drifts = bool(np.abs(lag).max() > step)
+        return cls(step, bool(not drifts and lag.mean() < -step / 8), instants[edges], lag[edges] * drifts)
+
+    def stamps(self, instants: Ints) -> Ints:
+        drift = np.interp(instants - self.instants[0], self.instants - self.instants[0], self.drift - self.drift[0])
+        instants = (
+            instants + self.drift[0] + np.rint(drift).astype(np.int64) + (0 if self.truncated else self.step // 2)
+        )
+        return instants - instants % self.step
 
 
 def find_time_columns(source: Source) -> list[int]:

@@ -17,9 +17,8 @@ from banasdr.io.c37118.data import Layout, Words
 from banasdr.io.c37118.framing import Frame, Kind
 from banasdr.io.c37118.mending import Mender
 from banasdr.io.columns import is_none, select
-from banasdr.io.declared import obey_status
 from banasdr.io.options import ReadOptions
-from banasdr.io.readings import HUGE, given_markers
+from banasdr.io.readings import HUGE, given_markers, obey_status
 from banasdr.io.status import STAT
 from banasdr.naming import listing, plural
 from banasdr.selection import find_channels
