@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from banasdr.channels import Angles, Selection
 from banasdr.defaults import MAX_GAP, MAX_OUTAGE, BadData
 from banasdr.io.paths import PathLike
 from banasdr.prepare.form import Data
@@ -14,7 +15,6 @@ from banasdr.repair.options import Model, Rejected, configure, make_engine
 from banasdr.repair.pipeline import repair, with_progress
 from banasdr.repair.workers import Workers, current_client
 from banasdr.results.result import Result
-from banasdr.selection import Angles, Selection
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -14,8 +14,7 @@ import banasdr
 from banasdr import simulate
 from banasdr.naming import describe
 from banasdr.series.angles import continuous, periods, shortest
-from banasdr.series.gaps import interpolate
-from banasdr.series.runs import spans
+from banasdr.series.gaps import interpolate, spans
 
 FRAMES, CHANNELS = 600, 16
 GAPS = ("cells", "frames", "blackout", "outage")

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import pandas as pd
 
+from banasdr.channels import with_angles
 from banasdr.cli import FAILURES, complain
 from banasdr.cli.files import Extras, FileRepair
 from banasdr.cli.jobs import Job, Targets, output_folder, plan_jobs, plan_targets, side_by_side
@@ -33,7 +34,6 @@ from banasdr.prepare.timeline import Timeline, spell_time
 from banasdr.repair.options import configure, make_engine
 from banasdr.repair.settings import Settings
 from banasdr.repair.workers import Workers
-from banasdr.selection import with_angles
 
 if TYPE_CHECKING:
     from distributed import Client

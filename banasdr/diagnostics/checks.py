@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from banasdr.api import recover
-from banasdr.channels import Channel
+from banasdr.channels import Channel, Selection, find_channels
 from banasdr.errors import InputError
 from banasdr.flags import CLEARLY_BAD
 from banasdr.inference.dynamics import DynamicsEngine, learn
@@ -20,7 +20,6 @@ from banasdr.models.autoregression import Dynamics
 from banasdr.prepare.table import Recording, as_table
 from banasdr.prepare.timeline import Span
 from banasdr.results.result import Result
-from banasdr.selection import Selection, find_channels
 from banasdr.series.angles import continuous, periods, shortest
 from banasdr.series.axes import Trajectories
 from banasdr.series.gaps import interpolate

@@ -19,7 +19,7 @@ from banasdr.prepare.segment import Segment
 from banasdr.repair.screening import judged, too_dense
 from banasdr.repair.workers import Workers
 from banasdr.results.page import Table
-from banasdr.series.runs import RunTracker
+from banasdr.series.gaps import RunTracker
 
 _LISTED_GAPS = 10
 

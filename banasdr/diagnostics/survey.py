@@ -24,7 +24,7 @@ from banasdr.naming import listing, plural
 from banasdr.prepare.health import LASTING, Examiner, Finding, Vitals
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.repair.workers import Workers
-from banasdr.series.runs import RunTracker
+from banasdr.series.gaps import RunTracker
 
 Span = tuple[float, float]
 """Seconds."""

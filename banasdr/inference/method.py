@@ -9,8 +9,7 @@ import numpy as np
 from banasdr.flags import CLEARLY_BAD
 from banasdr.inference.posterior import FitTrace, LeftOut, Posterior, Problem, check_options, independent_draws
 from banasdr.series import hiding
-from banasdr.series.gaps import Bridges, interpolate
-from banasdr.series.runs import longest_blackout
+from banasdr.series.gaps import Bridges, interpolate, longest_blackout
 
 Options = dict[str, Any]
 _SCATTERED = 0.01

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from banasdr.channels import Channel
+from banasdr.channels import Channel, matching
 from banasdr.errors import InputError
 from banasdr.io import cells
 from banasdr.io.digits import Digits
@@ -20,7 +20,6 @@ from banasdr.io.source import Source
 from banasdr.io.status import Status, cover, is_status
 from banasdr.io.time.clock import find_time_columns
 from banasdr.naming import COUNT_WORDS, bare_words, describe, names_count, unique
-from banasdr.selection import matching
 
 MAX_CHANNELS = 30_000
 SAMPLE_ROWS = 5000

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from banasdr.channels import Channel
+from banasdr.channels import Angles, Channel, with_angles
 from banasdr.defaults import MIN_READINGS, too_short
 from banasdr.errors import InputError
 from banasdr.io import ReadOptions, cells, dataframe, open_export
@@ -25,7 +25,6 @@ from banasdr.naming import describe
 from banasdr.prepare.form import InputForm, as_times, time_dim
 from banasdr.prepare.segment import Segment
 from banasdr.prepare.timeline import Timeline
-from banasdr.selection import Angles, with_angles
 
 if TYPE_CHECKING:
     import dask.array

@@ -7,12 +7,11 @@ from pkgutil import resolve_name
 from typing import Any, TypeAlias
 
 from banasdr.baselines import METHODS
-from banasdr.channels import Channel
+from banasdr.channels import Channel, Selection, find_channels
 from banasdr.errors import InputError
 from banasdr.inference.posterior import Engine
 from banasdr.prepare.timeline import Moment, Span, Timeline
 from banasdr.repair.settings import Rejection, Settings
-from banasdr.selection import Selection, find_channels
 
 Rejected = tuple[Selection, Moment, Moment]
 """Channels, and the first and last time of their bad readings."""

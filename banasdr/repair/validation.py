@@ -23,8 +23,7 @@ from banasdr.repair.windows import Window
 from banasdr.repair.workers import Workers
 from banasdr.series import hiding
 from banasdr.series.angles import periods, shortest, unwrap
-from banasdr.series.gaps import interpolate
-from banasdr.series.runs import find_runs
+from banasdr.series.gaps import find_runs, interpolate
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,7 +11,7 @@ from banasdr.prepare.discrete import find_discrete
 from banasdr.prepare.segment import Segment, with_margins
 from banasdr.repair.settings import Settings
 from banasdr.series.axes import Codes, Mask, Values
-from banasdr.series.runs import Runs, find_runs, spans
+from banasdr.series.gaps import Runs, find_runs, spans
 
 _CONTEXT, _AMPLE_CONTEXT = 1 / 8, 93
 """On each side of the frames that a window owns: this share of the engine's length, up to this many frames."""

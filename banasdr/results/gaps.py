@@ -17,8 +17,7 @@ from banasdr.repair.validation import LENGTHS, ROOM
 from banasdr.series import robust
 from banasdr.series.angles import periods, shortest
 from banasdr.series.axes import Mask, PerFrame, Values
-from banasdr.series.gaps import is_decimated
-from banasdr.series.runs import find_runs, spans
+from banasdr.series.gaps import find_runs, is_decimated, spans
 
 _EVENT, _CALM_FRAMES = 8.0, 15
 """An event moves a quarter of the channels this many times as far as anything did in the frames before."""

@@ -12,14 +12,13 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from banasdr.channels import Channel
+from banasdr.channels import Channel, Selection, find_channels
 from banasdr.errors import InputError
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Flag
 from banasdr.prepare.timeline import Span, Timeline, naive
 from banasdr.repair.cells import RepairedCells, RepairedWindow, overlap
-from banasdr.selection import Selection, find_channels
 from banasdr.series.angles import continuous, shortest
-from banasdr.series.runs import find_runs, spans
+from banasdr.series.gaps import find_runs, spans
 
 COLOURS = {Flag.KEPT: "#39424e", Flag.FILLED: "#1f77d0", Flag.CORRECTED: "#d9480f", Flag.UNRECOVERABLE: "#8d939c"}
 DOUBTED = "#9c36b5"

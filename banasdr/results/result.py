@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic
 import numpy as np
 import pandas as pd
 
+from banasdr.channels import Selection
 from banasdr.flags import CLEARLY_BAD, Flag
 from banasdr.io.paths import PathLike, check_outputs
 from banasdr.prepare.form import Data, InputForm
@@ -18,7 +19,6 @@ from banasdr.repair.options import Model
 from banasdr.repair.validation import Excerpts, validate
 from banasdr.results.gaps import GapList
 from banasdr.results.summary import Summary, Watch
-from banasdr.selection import Selection
 from banasdr.series.axes import Trajectories
 from banasdr.series.robust import average_variance
 

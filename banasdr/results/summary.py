@@ -17,7 +17,7 @@ from banasdr.repair.cells import RepairedCells, RepairedWindow
 from banasdr.repair.screening import too_dense
 from banasdr.repair.settings import Settings
 from banasdr.results.gaps import GapList
-from banasdr.series.runs import RunTracker
+from banasdr.series.gaps import RunTracker
 
 _LISTED = 3
 _VAGUE = 0.7

@@ -6,8 +6,8 @@ import numpy as np
 
 from banasdr.channels import Channel
 from banasdr.series.axes import Mask, PerChannel, Values
+from banasdr.series.gaps import find_runs
 from banasdr.series.robust import median
-from banasdr.series.runs import find_runs
 
 _SHORT_GAP = 3
 """Frames. Across so few, an angle takes the shorter way round."""

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from banasdr.series.axes import Mask
-from banasdr.series.runs import find_runs
+from banasdr.series.gaps import find_runs
 
 
 def evenly(count: int, start: float = 0.5) -> np.ndarray:

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from banasdr.channels import Channel
+from banasdr.channels import Angles, Channel, Selection, find_channels, with_angles
 from banasdr.defaults import DEFAULT_RATE, MAX_GAP, MAX_OUTAGE, BadData
 from banasdr.errors import InputError, check_level, check_rate
 from banasdr.inference.dynamics import DynamicsEngine
 from banasdr.naming import describe
 from banasdr.repair.settings import Settings
-from banasdr.selection import Angles, Selection, find_channels, with_angles
 from banasdr.stream.emission import Emitter, Frames
 from banasdr.stream.history import History
 from banasdr.stream.refitting import LEARN_FROM, Refitter

@@ -14,7 +14,7 @@ from banasdr.repair.pipeline import neighbourhood, repair
 from banasdr.repair.settings import Settings
 from banasdr.repair.windows import plan_windows, unrecoverable
 from banasdr.repair.workers import Workers
-from banasdr.series.runs import find_runs
+from banasdr.series.gaps import find_runs
 
 
 def gappy(seed, frames=6000, width=4):

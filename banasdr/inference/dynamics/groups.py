@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.channels import Channel
-from banasdr.series.gaps import interpolate
-from banasdr.series.runs import find_runs
+from banasdr.series.gaps import find_runs, interpolate
 
 WIDEST = 24
 """Up to this many channels are fitted as one."""

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.inference.dynamics import fitted
-from banasdr.series.gaps import sides
-from banasdr.series.runs import spans
+from banasdr.series.gaps import sides, spans
 
 LONG_GAP = 5
 """Frames. Inside a gap this long, a fill says more about the model than about the grid."""

@@ -18,8 +18,7 @@ from banasdr.inference.dynamics.regression import design_of, regress
 from banasdr.inference.ties import AHEAD, BEHIND, FEWEST_FRAMES, Derivative, Law, Tie
 from banasdr.models.autoregression import Dynamics
 from banasdr.series.axes import PerCell, PerFrame, Values
-from banasdr.series.gaps import interpolate
-from banasdr.series.runs import spans
+from banasdr.series.gaps import interpolate, spans
 
 _LAGS, _NEWTON_STEPS = 4, 3
 _NOISE = 20

@@ -16,8 +16,7 @@ from banasdr.inference.dynamics.views import ALONE, BACKWARDS, LINKS, MODES, NEA
 from banasdr.inference.ties import Law, Tie
 from banasdr.series import robust
 from banasdr.series.axes import Mask, PerFrame, Values
-from banasdr.series.gaps import Bridges, sides
-from banasdr.series.runs import spans
+from banasdr.series.gaps import Bridges, sides, spans
 
 _REST = 30
 """Frames of one exact value, beyond as many as a gap lasts, that show a channel to be dead."""

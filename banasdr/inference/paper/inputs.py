@@ -24,8 +24,7 @@ from banasdr.models.hankel import Array, hankel
 from banasdr.models.inputs import Channels, Data, Hyperparameters
 from banasdr.models.kernels import KERNELS, gaussian
 from banasdr.series.axes import Mask
-from banasdr.series.gaps import Bridges
-from banasdr.series.runs import longest_blackout
+from banasdr.series.gaps import Bridges, longest_blackout
 
 _WINDOWS = (10, 30, 60)
 """Few, because each compiles a program."""

@@ -13,7 +13,7 @@ from banasdr.prepare.health.vitals import LASTING, TICKS, Vitals
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.series import robust
 from banasdr.series.angles import shortest
-from banasdr.series.runs import spans
+from banasdr.series.gaps import spans
 
 Kind = Literal[
     "dead", "stuck", "noisy", "angle_sign", "frequency_sign", "time_shift", "frequency_bias", "clock_drift",

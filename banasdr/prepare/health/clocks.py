@@ -11,8 +11,7 @@ from banasdr.prepare.health.vitals import LASTING, TICKS
 from banasdr.prepare.screen.clock import find_clock_faults
 from banasdr.series import robust
 from banasdr.series.angles import shortest
-from banasdr.series.gaps import interpolate
-from banasdr.series.runs import spans
+from banasdr.series.gaps import interpolate, spans
 
 _WINDOWS = (50, 120, 480)
 """Seconds in which a shift is sought. It may be a third as long."""

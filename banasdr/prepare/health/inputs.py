@@ -6,7 +6,7 @@ from banasdr.prepare.health.chart import Chart, lasting, spread
 from banasdr.prepare.health.vitals import LASTING, TICKS
 from banasdr.series import robust
 from banasdr.series.angles import shortest
-from banasdr.series.runs import find_runs
+from banasdr.series.gaps import find_runs
 
 _NOISIER = 6
 """Times a channel's own usual noise. Against other PMUs, which may be of another make, it takes `_APART` times that."""

@@ -11,15 +11,12 @@ from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Reason
 from banasdr.prepare.discrete import find_discrete
 from banasdr.prepare.screen.chance import smooth_runs
 from banasdr.prepare.screen.clock import ClockFault, find_clock_faults
-from banasdr.prepare.screen.erratic import find_erratic
+from banasdr.prepare.screen.doubts import find_erratic, find_offsets
 from banasdr.prepare.screen.fleet import Fleet
-from banasdr.prepare.screen.frozen import find_frozen
 from banasdr.prepare.screen.gross import find_gross_errors
 from banasdr.prepare.screen.neighbours import CONTEXT, FlatSeries
-from banasdr.prepare.screen.offsets import find_offsets
-from banasdr.prepare.screen.stalls import HORIZON
+from banasdr.prepare.screen.stalls import HORIZON, find_frozen, find_zeros
 from banasdr.prepare.screen.veto import BRIEFEST_EVENT, SETTLING, SUSPECT, Veto
-from banasdr.prepare.screen.zeros import find_zeros
 from banasdr.series import robust
 from banasdr.series.angles import periods
 from banasdr.series.axes import Codes, Values

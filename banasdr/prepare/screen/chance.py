@@ -9,7 +9,7 @@ from banasdr.prepare.screen.neighbours import REACH, FlatSeries
 from banasdr.series import robust
 from banasdr.series.angles import continuous
 from banasdr.series.axes import Mask, PerChannel, Values
-from banasdr.series.runs import spans
+from banasdr.series.gaps import spans
 
 STIR = 3.0
 """A channel stirs when it bends this many times as far as it did before."""

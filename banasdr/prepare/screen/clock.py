@@ -13,7 +13,7 @@ from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.veto import SETTLING
 from banasdr.series import robust
 from banasdr.series.angles import shortest
-from banasdr.series.runs import spans
+from banasdr.series.gaps import spans
 
 LONGEST = 250
 """Frames."""

@@ -11,7 +11,6 @@ from importlib.resources import files
 import numpy as np
 
 from banasdr.prepare.screen import features
-from banasdr.prepare.screen.context import Context
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.gate import candidates
 from banasdr.prepare.screen.neighbours import CONTEXT, FlatSeries, Neighbours
@@ -68,7 +67,7 @@ class Beliefs:
         identity = features.identity(*cells.place(self.at), cells, fleet, rate)
         likeness = features.likeness(self.at, abs(self._raw.error), cells, fleet)
         self._sizes = np.vstack([self._raw.sizes, sizes, np.array([*identity, *likeness], np.float32)])
-        self._context = Context(self.at, cells, fleet)
+        self._context = features.Context(self.at, cells, fleet)
 
     @property
     def probability(self) -> np.ndarray:

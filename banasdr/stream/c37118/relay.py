@@ -11,6 +11,7 @@ from threading import Event
 
 import numpy as np
 
+from banasdr.channels import find_channels
 from banasdr.errors import InputError
 from banasdr.flags import Flag, Reason
 from banasdr.io.c37118.data import Layout, Words
@@ -21,7 +22,6 @@ from banasdr.io.options import ReadOptions
 from banasdr.io.readings import HUGE, given_markers, obey_status
 from banasdr.io.status import STAT
 from banasdr.naming import listing, plural
-from banasdr.selection import find_channels
 from banasdr.series.axes import Codes, Mask, Values
 from banasdr.stream.c37118.client import Client
 from banasdr.stream.c37118.network import poll
