@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from numbers import Integral
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from banasdr.errors import InputError
 
 Quantity = Literal["vm", "va", "im", "ia", "f", "rocof", "p", "q", "other"]
 STATUS_UNIT = "STAT"
+LABELS = ("quantity", "unit", "station", "terminal")
 Selection: TypeAlias = Hashable | Iterable[Hashable]
 """One or several channels: by name, terminal, station, wildcard or position, or as a mask of booleans."""
 Angles: TypeAlias = Selection | Mapping[Hashable, str | None]
@@ -41,6 +42,12 @@ class Channel:
     def period(self) -> float | None:
         """A full turn in the channel's unit, or None if it is not an angle."""
         return {"deg": 360.0, "rad": math.tau}.get(self.unit)
+
+
+def coordinates(channels: Sequence[Channel]) -> dict[str, Any]:
+    """For xarray."""
+    labels = {key: ("channel", [getattr(channel, key) for channel in channels]) for key in LABELS}
+    return {"channel": [channel.name for channel in channels], **labels}
 
 
 def beside(channels: Sequence[Channel], index: int, *quantities: str) -> list[int]:

@@ -104,7 +104,7 @@ class Progress:
 
     def __init__(self, ledger: Ledger, job: Job, export: Export, settings: Settings) -> None:
         self._ledger, self._grid, self._whole = ledger, export.grid, ledger.whole(job)
-        self.reach, self._origin = min(neighbourhood(settings), export.frames + 1), int(export.grid.nanoseconds(0))
+        self.reach, self._origin = min(neighbourhood(settings), export.frames + 1), export.grid.start
         edges = np.array([(part.start, part.end) for part in job.parts]) - self._origin
         self._starts, self._stops = np.maximum.accumulate(np.rint(edges * (export.grid.rate / SECOND)).astype(int)).T
         marks = (int(digest(part.path.name, part.stamp, part.start, part.reading), 16) for part in job.parts)

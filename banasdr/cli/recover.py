@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import timezone
 from functools import partial
 from pathlib import Path
@@ -265,7 +266,7 @@ class Batch:
 def _timeline(export: Export) -> Timeline:
     if export.rate is None:
         return Timeline(0, 1, DEFAULT_RATE, export.frames)
-    origin, clock = export.grid.times(0, 1)[0], export.files[0].clock
+    origin, clock = replace(export.grid, frames=1).times()[0], export.files[0].clock
     if clock and export.grid.dated:
         # If the stamps state their offset, times are typed and shown as the file has them.
         stated = timezone(pd.Timedelta(int(clock.offsets[0])).to_pytimedelta()) if clock.zone == "UTC" else None

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from banasdr.channels import Channel
+from banasdr.channels import Channel, coordinates
 from banasdr.errors import InputError
 from banasdr.flags import Reason
 from banasdr.io.file import ExportFile, blame, open_file
@@ -46,6 +46,10 @@ class Export:
     channels: tuple[Channel, ...]
     notes: tuple[str, ...]
     """What was inferred, and every row that was merged or not read, as lines to print."""
+
+    @classmethod
+    def of(cls, file: ExportFile) -> "Export":
+        return cls((file,), file.grid, file.layout.channels, file.notes + file.row_counts)
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -114,22 +118,12 @@ class Export:
         instants, kind = self.grid.nanoseconds(frames), pa.timestamp("ns", self.zone or None)
         return pa.array(instants, kind) if self.grid.dated else pa.array(instants / SECOND)
 
-    def label(self, values: Values, start: int = 0) -> "xr.DataArray":
-        """Give coordinates to an array, (time, channel), whose first row is the frame `start`."""
-        times = self.grid.times(start, start + len(values)) if self.rate else None
-        return labelled(values, times, self.channels, self.rate, self.zone)
+    def label(self, values: Values) -> "xr.DataArray":
+        import xarray as xr
 
-
-def labelled(
-    values: Values, times: NDArray | None, channels: Sequence[Channel], rate: float | None, zone: str
-) -> "xr.DataArray":
-    import xarray as xr
-
-    coords: dict[str, object] = {"channel": [channel.name for channel in channels]}
-    for name in ("quantity", "unit", "station", "terminal"):
-        coords[name] = ("channel", [getattr(channel, name) for channel in channels])
-    attrs = {name: value for name, value in (("rate", rate), ("zone", zone)) if value}
-    return xr.DataArray(values, coords | ({} if times is None else {"time": times}), ("time", "channel"), attrs=attrs)
+        coords = coordinates(self.channels) | ({"time": self.grid.times()} if self.rate else {})
+        attrs = {name: value for name, value in (("rate", self.rate), ("zone", self.zone)) if value}
+        return xr.DataArray(values, coords, ("time", "channel"), attrs=attrs)
 
 
 def open_export(paths: PathLike | Sequence[PathLike], **options: Any) -> Export:
@@ -145,9 +139,7 @@ def open_export(paths: PathLike | Sequence[PathLike], **options: Any) -> Export:
             files.append(open_file(open_source(path, settings), settings))
     if not files:
         raise InputError("no file was given")
-    if len(files) == 1:
-        return Export((files[0],), files[0].grid, files[0].layout.channels, files[0].notes + files[0].row_counts)
-    return _merge(files)
+    return Export.of(files[0]) if len(files) == 1 else _merge(files)
 
 
 def read(path: PathLike | Sequence[PathLike], **options: Any) -> "xr.DataArray":
@@ -165,35 +157,29 @@ def read(path: PathLike | Sequence[PathLike], **options: Any) -> "xr.DataArray":
 
 
 def _merge(files: list[ExportFile]) -> Export:
-    first = min(files, key=lambda file: int(file.grid.nanoseconds(0)))
-    shifts = []
+    ordered, reach = sorted(files, key=lambda file: file.grid.start), 0
+    first, grid = ordered[0], ordered[0].grid
     for file in files:
         pair = f"cannot merge {file.source.path.name} with {first.source.path.name}"
-        if (file.clock is None, file.grid.dated) != (first.clock is None, first.grid.dated):
+        if (file.clock is None, file.grid.dated) != (first.clock is None, grid.dated):
             raise InputError(f"{pair}: one has dates or time stamps that the other lacks")
-        if abs(file.grid.rate / first.grid.rate - 1) * file.grid.frames > 0.25:
+        if abs(file.grid.rate / grid.rate - 1) * file.grid.frames > 0.25:
             raise InputError(
-                f"{pair}: their rates are {file.grid.rate:g} and {first.grid.rate:g} frames a second, "
+                f"{pair}: their rates are {file.grid.rate:g} and {grid.rate:g} frames a second, "
                 "and only `banasdr recover --merge -o FOLDER` keeps each its own"
             )
-        shifts.append(round(int(file.grid.nanoseconds(0) - first.grid.nanoseconds(0)) * first.grid.rate / SECOND))
-    reach = 0
-    for shift, file in sorted(zip(shifts, files, strict=True), key=lambda pair: pair[0]):
-        if file is not first and shift >= reach - 1 and shift:
+    for file in ordered:
+        if (shift := grid.frames_to(file.grid)) and shift >= reach - 1:
             raise InputError(
                 f"cannot merge {file.source.path.name}: the earlier files end before it starts, and it does not "
                 "continue them; take each recording on its own, or check --zone"
             )
         reach = max(reach, shift + file.grid.frames)
-    grid = replace(first.grid, frames=reach)
     check_size(reach, sum(file.frame.size for file in files), grid.rate)
-    placed = [
-        replace(file, grid=grid, frame=np.where(file.frame < 0, -1, file.frame + shift))
-        for file, shift in zip(files, shifts, strict=True)
-    ]
+    grid = replace(grid, frames=reach)
+    placed = tuple(file.on(grid, grid.frames_to(file.grid)) for file in files)
     notes = [f"{file.source.path.name}: {note}" for file in files for note in file.notes + file.row_counts]
-    notes.append(f"{len(files)} files merged on {reach:,} frames")
-    return Export(tuple(placed), grid, joint_channels(files), tuple(notes))
+    return Export(placed, grid, joint_channels(files), (*notes, f"{len(files)} files merged on {reach:,} frames"))
 
 
 def joint_channels(files: list[ExportFile]) -> tuple[Channel, ...]:

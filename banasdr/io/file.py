@@ -78,6 +78,10 @@ class ExportFile:
         long_table = self.long_table
         return Apart.gather(long_table.source, long_table.frames(self.frame)) if long_table else self.apart
 
+    def on(self, grid: Grid, first: int) -> "ExportFile":
+        """On a larger grid, in which its own starts at the frame `first`."""
+        return replace(self, grid=grid, frame=np.where(self.frame < 0, -1, self.frame + first))
+
     def parse(self, table: pa.Table, column: int) -> tuple[NDArray[np.float64], NDArray[np.bool_] | None]:
         return cells.parse(table.column(column), self.source.dialect.decimal, self.layout.cell_units.get(column, ""))
 

@@ -10,8 +10,7 @@ from banasdr.io import cells
 from banasdr.io.changes import Edits, Log
 from banasdr.io.digits import Floats
 from banasdr.io.file import ExportFile
-
-Mask = NDArray[np.bool_]
+from banasdr.series.axes import PerFrame
 
 
 class Written(NamedTuple):
@@ -40,7 +39,7 @@ class Written(NamedTuple):
 
 
 def mend(
-    file: ExportFile, table: pa.Table, start: int, present: Mask, values: Floats, changed: Mask, log: Log
+    file: ExportFile, table: pa.Table, start: int, present: PerFrame, values: Floats, changed: np.ndarray, log: Log
 ) -> tuple[pa.Table, Written]:
     """The rows of the frames from `start` on, as they go out. `values` and `changed` are (channel, frame)."""
     layout, dialect, columns = file.layout, file.source.dialect, table.columns

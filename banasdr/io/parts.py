@@ -70,7 +70,7 @@ class Part:
 
     @cached_property
     def start(self) -> int:
-        return int(self.grid.nanoseconds(0))
+        return self.grid.start
 
     @cached_property
     def end(self) -> int:

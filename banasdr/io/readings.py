@@ -14,12 +14,11 @@ from banasdr.errors import InputError
 from banasdr.flags import Reason
 from banasdr.io import cells
 from banasdr.io.columns import Columns, select
+from banasdr.io.digits import Floats
 from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 from banasdr.io.status import Bits, Status, Words
 from banasdr.naming import describe, listing, names_count, split_unit, unit_quantity
-
-Floats = NDArray[np.float64]
 
 HUGE = 1e30
 """Nothing on a grid is this large. COMTRADE marks a missing value with the lowest float32."""
@@ -72,7 +71,7 @@ def refine(source: Source, layout: Columns, options: ReadOptions) -> tuple[tuple
     return tuple(channels), notes, unit_guessed and unit == "rad"
 
 
-def markers(channel: Channel, sample: Floats, options: ReadOptions) -> list[tuple[float, float]]:
+def markers(channel: Channel, sample: Floats, options: ReadOptions) -> Markers:
     """The ranges of values that stand for "no reading" in this channel."""
     if not options.markers:
         return []
@@ -91,7 +90,7 @@ def markers(channel: Channel, sample: Floats, options: ReadOptions) -> list[tupl
     return ranges
 
 
-def given_markers(options: ReadOptions) -> list[tuple[float, float]]:
+def given_markers(options: ReadOptions) -> Markers:
     return [_about(float(text)) for text in options.missing if re.fullmatch(cells.NUMBER, text)]
 
 
@@ -145,7 +144,7 @@ def _angle_unit(source: Source, samples: dict[int, Floats]) -> str:
 
 
 def take_out(
-    values: NDArray[np.float64],
+    values: Floats,
     reasons: NDArray[np.uint8],
     channels: Sequence[Channel],
     markers: Sequence[Markers],
@@ -154,11 +153,7 @@ def take_out(
 ) -> None:
     """Empty what is no reading and give the reasons, in place, as (channel, row)."""
     for row, why, ranges in zip(values, reasons, markers, strict=True):
-        least, most = np.fmin.reduce(row), np.fmax.reduce(row)
-        for low, high in ranges:
-            if low <= most and least <= high:
-                marked = (row >= low) & (row <= high)
-                row[marked], why[marked] = np.nan, Reason.MISSING_MARKER
+        take_markers(row, why, ranges)
     for j, channel in enumerate(channels):
         if channel.quantity == "f" and options.markers and (zero := values[j] == 0).any():
             # 0 Hz is a marker while the PMU sends no phasor. Beside one, the screen tells if the bus is dead.
@@ -173,8 +168,16 @@ def take_out(
             obey_status(values[j], reasons[j], word, stat.bits, bool(channels[j].period), options)
 
 
+def take_markers(values: Floats, reasons: NDArray[np.uint8], ranges: Markers) -> None:
+    least, most = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
+    for low, high in ranges:
+        if low <= most and least <= high:
+            marked = (values >= low) & (values <= high)
+            values[marked], reasons[marked] = np.nan, Reason.MISSING_MARKER
+
+
 def obey_status(
-    values: NDArray[np.float64],
+    values: Floats,
     reasons: NDArray[np.uint8],
     words: Words,
     bits: Bits,

@@ -20,7 +20,7 @@ from banasdr.io.file import ExportFile, Meaning, blame, open_file
 from banasdr.io.options import ReadOptions
 from banasdr.io.parts import Part, stamp_of, with_rate
 from banasdr.io.source import Source, open_source
-from banasdr.io.time.grid import SECOND, Grid
+from banasdr.io.time.grid import SECOND
 from banasdr.series.angles import periods, shortest
 from banasdr.series.axes import Codes, Values
 
@@ -74,9 +74,7 @@ class Recording(Export):
             if stamp_of(part.path) != part.stamp or file.grid.frames != part.grid.frames:
                 raise InputError("it changed while it was being read")
             file = file if like else _adopt(file, first)
-        grid = replace(file.grid, phase=file.grid.phase - lead, frames=len(part.span))
-        file = replace(file, grid=grid, frame=np.where(file.frame < 0, -1, file.frame + lead))
-        return Export((file,), grid, file.layout.channels, file.notes + file.row_counts)
+        return Export.of(file.on(replace(file.grid, phase=file.grid.phase - lead, frames=len(part.span)), lead))
 
     def columns(self, export: Export) -> list[int]:
         """Where the channels of one of its files lie among its own."""
@@ -126,8 +124,8 @@ def open_fleet(
     if len(recordings) == 1:
         return recordings[0]
     ours, theirs = recordings[: len(own)], recordings[len(own) :]
-    grid = min((each.grid for each in ours), key=lambda grid: int(grid.nanoseconds(0)))
-    grid = replace(grid, frames=max(_shift(grid, each.grid) + each.frames for each in ours))
+    grid = min((each.grid for each in ours), key=lambda grid: grid.start)
+    grid = replace(grid, frames=max(grid.frames_to(each.grid) + each.frames for each in ours))
     files = [each.files[0] for each in recordings]
     notes = [f"{each.paths[0].name}: {note}" for each in ours for note in each.notes]
     notes += [f"{each.paths[0].name} helps, though it is at {each.grid.rate:.6g}/s" for each in theirs]
@@ -201,7 +199,7 @@ class Fleet(Export):
         """Each of its own recordings, with its first frame and its first channel."""
         column = 0
         for each in self.recordings[: self.own]:
-            yield each, _shift(self.grid, each.grid), column
+            yield each, self.grid.frames_to(each.grid), column
             column += len(each.channels)
 
     def blocks(self, frames: int | None = None, start: int = 0) -> Iterator[Block]:
@@ -214,7 +212,7 @@ class Fleet(Export):
         """A frame that falls between two of the recording's lies on the line between them."""
         grid, period = recording.grid, periods(recording.channels)
         step = 1 if own else grid.rate / self.grid.rate
-        lead = int(self.grid.nanoseconds(0) - grid.nanoseconds(0)) * grid.rate / SECOND
+        lead = (self.grid.start - grid.start) * grid.rate / SECOND
         first = int(np.clip(lead + step * starts.start - 1, 0, grid.frames - 1))
         cursor = _Cursor(recording.blocks(max(int(starts.step * step), 1), first))
         for start in starts:
@@ -227,7 +225,3 @@ class Fleet(Export):
                 values += rise * (at - low)[:, None]
             values[(low < 0) | (high >= grid.frames)] = np.nan
             yield values, np.where(np.isnan(values) & (reasons == 0), np.uint8(Reason.MISSING), reasons)
-
-
-def _shift(grid: Grid, later: Grid) -> int:
-    return round(int(later.nanoseconds(0) - grid.nanoseconds(0)) * grid.rate / SECOND)

@@ -17,7 +17,7 @@ from banasdr.io.digits import Floats
 from banasdr.io.export import Export
 from banasdr.io.file import ExportFile, blame
 from banasdr.io.header import Header
-from banasdr.io.mending import Mask, Written, mend
+from banasdr.io.mending import Written, mend
 from banasdr.io.paths import PathLike, atomic_path, check_outputs, output_files, output_format, output_suffix, stem
 from banasdr.io.rows import Apart, Put, RowReader, Rows, places_of
 from banasdr.io.source import Source, handler
@@ -114,7 +114,7 @@ def write(export: Export, repaired: ArrayLike, changed: ArrayLike, path: PathLik
         writer.write(repaired, changed)
 
 
-def _round(values: Floats, changed: Mask, file: ExportFile, kind: str) -> None:
+def _round(values: Floats, changed: np.ndarray, file: ExportFile, kind: str) -> None:
     """Make the changed values, (channel, frame), what their columns will hold in this format."""
     for j in np.flatnonzero(changed.any(axis=1)).tolist():
         if kind == file.source.format and (packing := file.source.packing.get(file.layout.measured[j])):

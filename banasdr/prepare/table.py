@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from banasdr.channels import Angles, Channel, with_angles
+from banasdr.channels import LABELS, Angles, Channel, with_angles
 from banasdr.defaults import MIN_READINGS, too_short
 from banasdr.errors import InputError
 from banasdr.io import ReadOptions, cells, dataframe, open_export
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 Recording: TypeAlias = "np.ndarray | pd.DataFrame | pd.Series | xr.DataArray | pa.Table | PathLike | Sequence[PathLike]"
 """Whatever `recover` takes."""
 
-_LABELS = ("quantity", "unit", "station", "terminal")
 _BLOCK_CELLS = 1_000_000
 
 
@@ -184,7 +183,7 @@ def _from_xarray(
     else:
         transposed = time != data.dims[0]
         values, columns = values.T if transposed else values, data.get_index(data.dims[0 if transposed else 1])
-    labels = {key: np.resize(data.coords[key].values, len(columns)) for key in _LABELS if key in data.coords}
+    labels = {key: np.resize(data.coords[key].values, len(columns)) for key in LABELS if key in data.coords}
     channels = tuple(
         replace(channel, **{key: str(label[k]) for key, label in labels.items()})  # type: ignore[arg-type]
         for k, channel in enumerate(describe(columns))

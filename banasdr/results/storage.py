@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 import xarray as xr
 
 from banasdr import __version__
-from banasdr.channels import Channel
+from banasdr.channels import LABELS, Channel, coordinates
 from banasdr.errors import FitError, InputError
 from banasdr.flags import Flag, Reason
 from banasdr.inference.posterior import FitTrace, Posterior, Problem
@@ -50,8 +50,7 @@ def save(repair: WholeRepair, form: InputForm, path: PathLike) -> None:
     grids = {name: getattr(cells.segment, part) for name, part in _SEGMENT.items()}
     grids |= {"repaired": cells.repaired(), **{name: getattr(cells, name) for name in ARRAYS}}
     time, zone = naive(form.labels(cells.frames))
-    coords: dict[str, object] = {"time": time, "channel": [channel.name for channel in settings.channels]}
-    coords |= {f.name: ("channel", [getattr(c, f.name) for c in settings.channels]) for f in fields(Channel)[1:]}
+    coords = {"time": time, **coordinates(settings.channels)}
     if form.rows is not None:
         coords["frame_of_row"] = ("row", form.rows)
     shape = {"kind": form.kind, "flat": form.flat, "index": form.index.name, "step": form.timeline.step}
@@ -97,7 +96,7 @@ def read_saved(path: PathLike, model: Model | None, options: dict[str, object]) 
     if model is None and saved["portable"]:
         model, options = saved["model"], saved["options"]
     engine = Unsaved(saved["model"], saved["frames"]) if model is None else make_engine(model, **options)
-    labels = (data[name].values.tolist() for name in ("channel", "quantity", "unit", "station", "terminal"))
+    labels = (data[name].values.tolist() for name in ("channel", *LABELS))
     rules |= {"protect": tuple(map(tuple, rules["protect"])), "leave_empty": tuple(rules["leave_empty"])}
     rules["reject"] = tuple(Rejection(tuple(columns), *frames) for columns, *frames in rules.get("reject", ()))
     settings = Settings(engine, tuple(map(Channel, *labels)), **rules)

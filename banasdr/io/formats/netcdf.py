@@ -13,7 +13,7 @@ from banasdr.errors import InputError
 from banasdr.io import cells
 from banasdr.io.changes import remark
 from banasdr.io.digits import Packing
-from banasdr.io.export import labelled
+from banasdr.io.export import Export
 from banasdr.io.formats.netcdf_variables import Variable, store, variables_of
 from banasdr.io.header import Header, names_time
 from banasdr.io.options import ReadOptions
@@ -89,8 +89,7 @@ def sink(target: Target) -> Iterator[Put]:
     yield lambda rows: tables.append(target.typed(rows.table))
     table, file, layout = pa.concat_tables(tables), target.file, target.layout
     values = np.stack([cells.parse(table[k])[0] for k in layout.measured], axis=1)
-    array = labelled(values, file.grid.times() if file.rate else None, layout.channels, file.rate, file.zone)
-    data = array.to_dataset(name="readings", promote_attrs=True)
+    data = Export.of(file).label(values).to_dataset(name="readings", promote_attrs=True)
     words, taken = {stat.column for stat in layout.status}, ["time", *map(str, data.variables)]
     names = unique([*dict.fromkeys(taken), *(layout.names[k].replace("/", "_") for k in layout.others)])
     others = {}

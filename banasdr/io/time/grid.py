@@ -36,9 +36,16 @@ class Grid:
     def nanoseconds(self, frames: ArrayLike) -> Ints:
         return self.origin + np.rint((np.asarray(frames) + self.phase) * SECOND / self.rate).astype(np.int64)
 
-    def times(self, start: int = 0, stop: int | None = None) -> NDArray:
+    @property
+    def start(self) -> int:
+        return int(self.nanoseconds(0))
+
+    def frames_to(self, later: "Grid") -> int:
+        return round((later.start - self.start) * self.rate / SECOND)
+
+    def times(self) -> NDArray:
         """The time of each frame: datetime64[ns] if the grid is dated, else seconds."""
-        frames = np.arange(start, self.frames if stop is None else stop)
+        frames = np.arange(self.frames)
         if self.dated:
             return self.nanoseconds(frames).view("datetime64[ns]")
         return self.origin / SECOND + (frames + self.phase) / self.rate

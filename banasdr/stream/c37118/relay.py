@@ -19,7 +19,7 @@ from banasdr.io.c37118.framing import Frame, Kind
 from banasdr.io.c37118.mending import Mender
 from banasdr.io.columns import is_none, select
 from banasdr.io.options import ReadOptions
-from banasdr.io.readings import HUGE, given_markers, obey_status
+from banasdr.io.readings import BEYOND, given_markers, obey_status, take_markers
 from banasdr.io.status import STAT
 from banasdr.naming import listing, plural
 from banasdr.series.axes import Codes, Mask, Values
@@ -52,7 +52,7 @@ class Relay:
         leave_empty: Sequence[str] = (),
     ) -> None:
         self._start, self._options, self._outputs, self._server, self._pace = start, options, outputs, server, pace
-        self._leave_empty, self._markers, self.tally = leave_empty, given_markers(options), Tally()
+        self._leave_empty, self._markers, self.tally = leave_empty, given_markers(options) + BEYOND, Tally()
         self._timing: Timing | None = None
         self._held, self._fresh, self._last = list[Slot](), list[Slot](), Frame(Kind.DATA, 0, b"")
         """The slots that the stream has, those that it is about to get, and the last frame that went out."""
@@ -167,10 +167,7 @@ class Relay:
         words = layout.words(slot.frame.body if slot.frame else layout.bodies(self._mender.blank)[0] for slot in slots)
         values = layout.decode(words)
         reasons = np.isnan(values) * np.uint8(Reason.MISSING)
-        marked = np.abs(values) >= HUGE
-        for low, high in self._markers:
-            marked |= (values >= low) & (values <= high)
-        values[marked], reasons[marked] = np.nan, Reason.MISSING_MARKER
+        take_markers(values, reasons, self._markers)
         # Most frames have nothing to obey.
         if ((stat := words[:, layout.stat_at].astype(int)) & sum(STAT[:3])).any() and not is_none(self._options.status):
             obey_status(values, reasons, stat[:, layout.pmu], STAT, layout.angle, self._options)
