@@ -7,8 +7,7 @@ from itertools import chain
 from pathlib import Path
 from selectors import DefaultSelector
 
-from banasdr.cli.options import add_read_options, read_options
-from banasdr.cli.service import IDCODE, limited, running
+from banasdr.cli.options import IDCODE, add_read_options, limited, read_options, running
 from banasdr.io import open_export
 from banasdr.io.c37118.device import frames_of
 from banasdr.io.c37118.recording import read_recording

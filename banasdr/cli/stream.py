@@ -12,8 +12,7 @@ from functools import partial
 from pathlib import Path
 from selectors import DefaultSelector
 
-from banasdr.cli.options import add_read_options, add_repair_options, read_options
-from banasdr.cli.service import IDCODE, limited, running
+from banasdr.cli.options import IDCODE, add_read_options, add_repair_options, limited, read_options, running
 from banasdr.errors import InputError
 from banasdr.io.changes import ChangeLog
 from banasdr.io.columns import is_none

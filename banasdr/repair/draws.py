@@ -58,7 +58,7 @@ class Request(NamedTuple):
     seed: int
     estimate: Estimate | None
 
-    def refit(self) -> tuple[Estimate, np.random.Generator]:
+    def refit(self) -> tuple[Estimate, Generator]:
         estimate = self.estimate or fit_window(self.window, self.segment, self.settings, keep_draws=True)
         if isinstance(estimate.fit.error, InputError):
             raise estimate.fit.error
@@ -66,7 +66,7 @@ class Request(NamedTuple):
             raise FitError(f"the fit at frame {self.window.core.start} could not be repeated: {estimate.fit.error}")
         return estimate, np.random.default_rng([self.seed, self.window.core.start])
 
-    def draw(self, estimate: Estimate, rng: np.random.Generator, draws: Draws | None = None) -> CellDraws:
+    def draw(self, estimate: Estimate, rng: Generator, draws: Draws | None = None) -> CellDraws:
         """From these `draws` of the engine's, or from new ones."""
         assert estimate.deviations is not None
         # An engine draws its whole window, of which few cells may be wanted, so it draws a few at a time.

@@ -17,7 +17,7 @@ import pytest
 
 import banasdr
 from banasdr.cli import main
-from banasdr.cli.service import running
+from banasdr.cli.options import running
 from banasdr.io.c37118.config import Config
 from banasdr.io.c37118.data import Layout
 from banasdr.io.c37118.framing import Frame, Kind, Splitter

@@ -12,11 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.prepare.screen import chance
-from banasdr.prepare.screen.chance import SuspectRuns
+from banasdr.prepare.screen.chance import SuspectRuns, rhythmic
 from banasdr.prepare.screen.departures import SIDE, Departures, departures
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.neighbours import REACH, Around, FlatSeries, Neighbours, bends, quantum
-from banasdr.prepare.screen.rhythm import rhythmic
 from banasdr.series import robust
 
 SUSPECT = 0.3
