@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import timezone
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import pandas as pd
 
+from banasdr.channels import with_angles
 from banasdr.cli import FAILURES, complain
 from banasdr.cli.files import Extras, FileRepair
 from banasdr.cli.jobs import Job, Targets, output_folder, plan_jobs, plan_targets, side_by_side
@@ -30,11 +32,9 @@ from banasdr.io.recording import Fleet
 from banasdr.io.time.grid import SECOND
 from banasdr.naming import listing, plural
 from banasdr.prepare.timeline import Timeline, spell_time
-from banasdr.repair.engines import make_engine
-from banasdr.repair.options import configure
+from banasdr.repair.options import configure, make_engine
 from banasdr.repair.settings import Settings
 from banasdr.repair.workers import Workers
-from banasdr.selection import with_angles
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -266,7 +266,7 @@ class Batch:
 def _timeline(export: Export) -> Timeline:
     if export.rate is None:
         return Timeline(0, 1, DEFAULT_RATE, export.frames)
-    origin, clock = export.grid.times(0, 1)[0], export.files[0].clock
+    origin, clock = replace(export.grid, frames=1).times()[0], export.files[0].clock
     if clock and export.grid.dated:
         # If the stamps state their offset, times are typed and shown as the file has them.
         stated = timezone(pd.Timedelta(int(clock.offsets[0])).to_pytimedelta()) if clock.zone == "UTC" else None
