@@ -1,7 +1,7 @@
 """One fill from the votes of the tracker's priors and of a random walk, as a file's is from its own votes.
 
-The walk always has a vote. A prior loses its say as its variance grows, and has none once it leaves what the readings
-make plausible, as even a stable one may when it carries on the slope of a fault.
+The walk always has a vote. A prior loses its say as its variance grows, and as it leaves the range of the recent
+readings, as even a stable one may when it carries on the slope of a fault.
 """
 
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ from banasdr.series.angles import periods, shortest
 _LEARNING_RATE = 0.15
 _FEWEST_STEPS = 3
 _MEMORY = 512
-_REACH = 2
-"""Standard deviations of the walk."""
+_REACH, _WILDEST = 2, 3
+"""A channel may leave its range this many times as far as others did; and this far past that, a vote has no say."""
 
 
 class Line(NamedTuple):
@@ -35,16 +35,18 @@ class Line(NamedTuple):
     """The move over the gap, and the share of the gap that has gone by."""
     rise: np.ndarray
     """The squared steps after a long gap, over those before it. NaN until they have come."""
+    escaped: np.ndarray | float
+    """How far the others of its kind have left their own ranges in the gap, as a share of those."""
 
 
 class Blender:
     def __init__(self, channels: Sequence[Channel]) -> None:
         self._period = period = periods(channels)
         self._kind = np.unique([channel.quantity for channel in channels], return_inverse=True)[1]
-        self._state, self._past, self._taken = np.zeros((3, len(period))), np.zeros((_MEMORY, 3, len(period))), 0
-        self._last, self._squares, self._weight = self._state
-        """The last reading, a fading sum of squared steps, and the sum of its weights."""
-        self._last[:] = np.nan
+        self._state, self._past, self._taken = np.zeros((5, len(period))), np.zeros((_MEMORY, 5, len(period))), 0
+        self._last, self._squares, self._weight, self._low, self._high = self._state
+        """The last reading, a fading sum of squared steps and the sum of its weights, and a fading range."""
+        self._last[:] = self._low[:] = self._high[:] = np.nan
         self.lost_for = np.zeros(len(period), int)
         # In the order of `History.votes`, and then the walk.
         self._handicap, self._ageing = np.array(
@@ -63,6 +65,8 @@ class Blender:
         np.copyto(self._squares, (1 - _LEARNING_RATE) * self._squares + square, where=moved)
         np.copyto(self._weight, (1 - _LEARNING_RATE) * self._weight + 1, where=moved)
         np.copyto(self._last, readings, where=~lost)
+        for edge, outer in ((self._low, np.fmin), (self._high, np.fmax)):
+            outer(edge + (readings - edge) / _MEMORY, readings, out=edge, where=~lost)
         self.lost_for = (self.lost_for + 1) * lost
 
     def blend(self, at: np.ndarray, votes: np.ndarray, ahead: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +80,7 @@ class Blender:
         # The coefficients are taken as known, and their errors add up along a gap.
         doubts = variances * self._handicap * depth**self._ageing
         doubts[-1] *= np.where(period, depth**fitted.LIVE_WALK_ANGLE_AGEING, 1)
-        doubts = np.where(self._is_wild(at, means, line), np.inf, np.fmin(doubts + 1e-200, np.inf))
+        doubts = np.fmin(doubts * self._wildness(at, means, line) + 1e-200, np.inf)
         surest = doubts.argmin(axis=0), np.arange(len(at))
         weights = (np.minimum(doubts[surest], 1e200) / doubts) ** fitted.VOTE_POWER
         weights /= np.where(weights[surest], weights.sum(axis=0), np.nan)
@@ -89,11 +93,13 @@ class Blender:
             variance = over_onset(variance, np.exp(np.log(line.rise[known]).mean()), line.change, line.passed)
         return means[surest] + shift, np.sqrt(np.maximum(variance, np.nan_to_num(votes[1, -1])))
 
-    def _is_wild(self, at: np.ndarray, means: np.ndarray, line: Line) -> np.ndarray:
-        """Whether each vote leaves its channel's recent range by more than half of it, and further than a walk goes."""
-        recent = np.vstack([self._past[: self._taken, 0, at], line.mean])
-        low, high = np.fmin.reduce(recent), np.fmax.reduce(recent)
-        return (abs(means - (low + high) / 2) > high - low + _REACH * np.sqrt(line.variance)) & (self._period[at] == 0)
+    def _wildness(self, at: np.ndarray, means: np.ndarray, line: Line) -> np.ndarray:
+        """How many times less likely each vote is for leaving its channel's range, further than others left theirs."""
+        end = self._last[at] + line.change
+        low, high = np.fmin(self._low[at], end), np.fmax(self._high[at], end)
+        room = (high - low) * (fitted.LIVE_ROOM + _REACH * line.escaped) + 1e-100
+        excess = np.where(self._period[at], 0, _outside(means, low, high) / room)
+        return np.where(excess > _WILDEST, np.inf, np.exp(np.fmin(excess, _WILDEST) ** 2))
 
     def _bridge(self, at: np.ndarray, ahead: np.ndarray) -> Line:
         last, since, until = self._last[at], self.lost_for[at], np.isnan(ahead).argmin(axis=0)
@@ -110,18 +116,27 @@ class Blender:
         depth = np.maximum(frames, 1)
         # An angle drifts, so it strays in step with the gap's length, not with its root.
         variance = (before * np.where(rise > 0, np.sqrt(rise), 1) + change**2 / length) * frames
-        variance *= np.where(period, depth, 1) * self._strayed(at)
+        strayed, escaped = self._others(at)
+        variance *= np.where(period, depth, 1) * (1 + strayed)
         rise = np.where(length > LONG_GAP, rise.clip(0.1, 1e6), np.nan)
-        return Line(last + change * since / length, variance, depth, change, since / length, rise)
+        return Line(last + change * since / length, variance, depth, change, since / length, rise, escaped)
 
-    def _strayed(self, at: np.ndarray) -> np.ndarray | float:
-        """How many times further than a walk would, in squares, the others of each one's kind have gone in its gap."""
+    def _others(self, at: np.ndarray) -> np.ndarray:
+        """What the others of each one's kind did in its gap: their squared move over a walk's, and `Line.escaped`."""
         if not len(seen := np.flatnonzero(self.lost_for == 0)):
-            return 1.0
+            return np.zeros(2)
         since = np.minimum(self.lost_for[at], _MEMORY)
-        last, squares, weight = self._past[(self._taken - since) % _MEMORY][..., seen].transpose(1, 0, 2)
+        last, squares, weight, low, high = self._past[(self._taken - since) % _MEMORY][..., seen].transpose(1, 0, 2)
         period = self._period[seen]
         usual = squares * since[:, None] ** (1 + (period > 0))
         excess = shortest(self._last[seen] - last, period) ** 2 * weight / np.where(usual > 0, usual, np.nan)
-        excess[self._kind[at, None] != self._kind[seen]] = np.nan
-        return 1 + np.fmax(robust.median(excess), 0)
+        # A calm channel soon leaves its small range. That says little of one whose range holds an event already.
+        level, own = np.maximum(-low, high), np.array([self._low[at], self._high[at]])[..., None]
+        unit = np.maximum(high - low, level * (own[1] - own[0]) / (abs(own).max(axis=0) + 1e-100))
+        both = np.array([excess, _outside(self._last[seen], low, high) / (unit + 1e-100)])
+        both[:, self._kind[at, None] != self._kind[seen]] = np.nan
+        return np.fmax(robust.median(both), 0)
+
+
+def _outside(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return np.maximum(np.maximum(low - values, values - high), 0)

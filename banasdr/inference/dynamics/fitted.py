@@ -83,3 +83,5 @@ LIVE_LINE_POWER = 0.3
 """A straight line's say in the solve grows with this power of the innovations' variance over the learned one."""
 LIVE_OVERALL, LIVE_WIDENING = 1.0, 0.45
 """A fill's variance is the votes' own, times the first, and times this power of its depth."""
+LIVE_ROOM = 0.25
+"""The share of its recent range by which a channel may well leave it."""
