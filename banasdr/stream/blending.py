@@ -36,7 +36,7 @@ class Line(NamedTuple):
     rise: np.ndarray
     """The squared steps after a long gap, over those before it. NaN until they have come."""
     escaped: np.ndarray | float
-    """How far the others of its kind have left their own ranges in the gap, as a share of those."""
+    """The furthest that another of its kind has left its own range in the gap, as a share of that."""
 
 
 class Blender:
@@ -44,9 +44,9 @@ class Blender:
         self._period = period = periods(channels)
         self._kind = np.unique([channel.quantity for channel in channels], return_inverse=True)[1]
         self._state, self._past, self._taken = np.zeros((5, len(period))), np.zeros((_MEMORY, 5, len(period))), 0
-        self._last, self._squares, self._weight, self._low, self._high = self._state
+        self.last, self._squares, self._weight, self._low, self._high = self._state
         """The last reading, a fading sum of squared steps and the sum of its weights, and a fading range."""
-        self._last[:] = self._low[:] = self._high[:] = np.nan
+        self.last[:] = self._low[:] = self._high[:] = np.nan
         self.lost_for = np.zeros(len(period), int)
         # In the order of `History.votes`, and then the walk.
         self._handicap, self._ageing = np.array(
@@ -60,11 +60,11 @@ class Blender:
 
     def take(self, readings: np.ndarray, lost: np.ndarray) -> None:
         self._past[self._taken % _MEMORY], self._taken = self._state, self._taken + 1
-        square = np.square(shortest(readings - self._last, self._period)) / (self.lost_for + 1)
+        square = np.square(shortest(readings - self.last, self._period)) / (self.lost_for + 1)
         moved = square >= 0
         np.copyto(self._squares, (1 - _LEARNING_RATE) * self._squares + square, where=moved)
         np.copyto(self._weight, (1 - _LEARNING_RATE) * self._weight + 1, where=moved)
-        np.copyto(self._last, readings, where=~lost)
+        np.copyto(self.last, readings, where=~lost)
         for edge, outer in ((self._low, np.fmin), (self._high, np.fmax)):
             outer(edge + (readings - edge) / _MEMORY, readings, out=edge, where=~lost)
         self.lost_for = (self.lost_for + 1) * lost
@@ -95,14 +95,14 @@ class Blender:
 
     def _wildness(self, at: np.ndarray, means: np.ndarray, line: Line) -> np.ndarray:
         """How many times less likely each vote is for leaving its channel's range, further than others left theirs."""
-        end = self._last[at] + line.change
+        end = self.last[at] + line.change
         low, high = np.fmin(self._low[at], end), np.fmax(self._high[at], end)
         room = (high - low) * (fitted.LIVE_ROOM + _REACH * line.escaped) + 1e-100
         excess = np.where(self._period[at], 0, _outside(means, low, high) / room)
         return np.where(excess > _WILDEST, np.inf, np.exp(np.fmin(excess, _WILDEST) ** 2))
 
     def _bridge(self, at: np.ndarray, ahead: np.ndarray) -> Line:
-        last, since, until = self._last[at], self.lost_for[at], np.isnan(ahead).argmin(axis=0)
+        last, since, until = self.last[at], self.lost_for[at], np.isnan(ahead).argmin(axis=0)
         period, length, columns = self._period[at], since + until, np.arange(len(at))
         change = shortest(ahead[until, columns] - last, period)
         change[until == 0] = 0
@@ -129,13 +129,13 @@ class Blender:
         last, squares, weight, low, high = self._past[(self._taken - since) % _MEMORY][..., seen].transpose(1, 0, 2)
         period = self._period[seen]
         usual = squares * since[:, None] ** (1 + (period > 0))
-        excess = shortest(self._last[seen] - last, period) ** 2 * weight / np.where(usual > 0, usual, np.nan)
+        excess = shortest(self.last[seen] - last, period) ** 2 * weight / np.where(usual > 0, usual, np.nan)
         # A calm channel soon leaves its small range. That says little of one whose range holds an event already.
         level, own = np.maximum(-low, high), np.array([self._low[at], self._high[at]])[..., None]
         unit = np.maximum(high - low, level * (own[1] - own[0]) / (abs(own).max(axis=0) + 1e-100))
-        both = np.array([excess, _outside(self._last[seen], low, high) / (unit + 1e-100)])
+        both = np.array([excess, _outside(self.last[seen], low, high) / (unit + 1e-100)])
         both[:, self._kind[at, None] != self._kind[seen]] = np.nan
-        return np.fmax(robust.median(both), 0)
+        return np.fmax([robust.median(both[0]), robust.largest(both[1])], 0)
 
 
 def _outside(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

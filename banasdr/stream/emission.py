@@ -65,6 +65,11 @@ class Emitter:
         at, absent, lost_for = lost.nonzero()[0], np.isnan(raw), self._blender.lost_for
         ahead = history.good[row : history.row(screened), at]
         mean, std = self._blender.blend(at, history.votes[history.slot(self.emitted - 1)][..., at], ahead)
+        # Zeros that are only doubted may be a dropout, or a bus that died in the gap. Nothing lies in between.
+        end = row + np.isnan(ahead).argmin(axis=0), at
+        if np.count_nonzero(unsure := (history.reason[end] == Reason.ZEROS.value) & ~np.isnan(history.good[end])):
+            last = self._blender.last[at]
+            mean[unsure], std[unsure] = last[unsure], np.fmax(std, abs(last - history.good[end]))[unsure]
         first = history.row(max(self.emitted - _MEMORY, 0))
         if self.emitted >= self._sorted_until:
             seen = lost_for <= _MEMORY // 2  # a channel that is long out stays what it was

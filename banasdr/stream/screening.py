@@ -50,8 +50,9 @@ class StreamScreen:
         self._errors = deque([-_CONTEXT] * (count := _RIFE + len(stations) // _PER_ERROR), count)
         """The last frames with a gross error."""
         self._inspected = self._reconsidered = 0
-        self._read_at = np.zeros(len(stations), int)
-        """The last inspected frame in which each channel had a reading."""
+        self._held, self._doubt, self._reason = np.full((3, len(stations)), np.nan)
+        """The value of each channel whose stall has a verdict, and that verdict."""
+        self._went_as_zeros = np.zeros(len(stations), bool)
         self._suspects: np.ndarray | None = None
         self._look: Look | None = None
         self.unmodelled = 0
@@ -87,22 +88,31 @@ class StreamScreen:
         gross = doubted & _is_gross(history.reason[row])
         due = frame >= self._reconsidered and (frame < _GLANCE or self._is_rife(frame) or np.count_nonzero(gross))
         # A stall is replaced from its start or not at all.
-        zeros = doubted & (history.reason[row] == Reason.ZEROS.value) & (history.reason[row - 1] != Reason.ZEROS.value)
-        stalls = zeros | self._halted(row)
+        stalls = self._zeros_begin(row) | self._halted(row)
         if not (due or np.count_nonzero(stalls)):
             return
         self._reconsidered = frame + _AT_ONCE
         look = self._screen(np.flatnonzero(gross | stalls), self._lag + _CONTEXT)
         doubt, reason = look.doubt[frame - look.frames.start :], look.reason[frame - look.frames.start :]
-        settled = np.logical_and.accumulate(_is_stall(reason)) & stalls[look.columns]
+        cells = history.rows(frame, history.frames), look.columns
+        settled = np.logical_and.accumulate(_is_stall(reason) | np.isnan(history.raw[cells])) & stalls[look.columns]
         settled[:_AT_ONCE] |= _is_gross(reason[:_AT_ONCE])
         settled &= doubt >= CLEARLY_BAD
-        cells = history.rows(frame, history.frames), look.columns
         for target, verdict in ((history.doubt, doubt), (history.reason, reason), (history.good, np.nan)):
             target[cells] = np.where(settled, verdict, target[cells])
 
     def _is_rife(self, frame: int) -> bool:
         return self._errors[0] > frame - _CONTEXT
+
+    def _zeros_begin(self, row: int) -> np.ndarray:
+        """The channels whose next reading is the first of some doubted zeros. A gap before them is filled to match."""
+        history, lost = self._history, np.isnan(self._history.raw[row])
+        ahead = np.isnan(history.raw[row : history.row(history.frames)]).argmin(axis=0) if np.count_nonzero(lost) else 0
+        first = row + ahead, np.arange(len(lost))
+        zeros = _is_doubted(history.doubt[first]) & (history.reason[first] == Reason.ZEROS.value)
+        before = ~np.isnan(history.raw[row - 1])
+        np.copyto(self._went_as_zeros, history.reason[row - 1] == Reason.ZEROS.value, where=before)
+        return zeros & ~self._went_as_zeros & (before | ~lost)
 
     def _halted(self, row: int) -> np.ndarray:
         """The channels of each station that begins to stand still in this row, and is not yet judged bad."""
@@ -127,7 +137,7 @@ class StreamScreen:
                 causes.append(moved.nonzero()[0])
         if self._settings.bad_data == "off":
             return None, tracker.error(history) if tracker else None
-        self._bridge(position, row)
+        self._carry(row)
         if (stuck := self._stuck(row, repeated)) is not None and len(stuck):
             causes.append(stuck)
         # Errors and events both widen the model's variance, and then the next error is no surprise.
@@ -140,21 +150,24 @@ class StreamScreen:
             return None, error
         return np.flatnonzero(np.isin(self._station, self._station[suspects])), error
 
-    def _bridge(self, position: int, row: int) -> None:
-        """A stall that goes on after a gap keeps its verdict, so that the gap is not filled towards it."""
-        history, seen = self._history, ~np.isnan(self._history.raw[row])
-        if np.count_nonzero(back := seen & (self._read_at < position - 1)):
-            at = np.flatnonzero(back & (self._read_at >= position - _CONTEXT))
-            last = row - position + self._read_at[at], at
-            dead = (history.raw[last] == history.raw[row, at]) & (history.doubt[last] >= CLEARLY_BAD)
-            dead &= _is_stall(history.reason[last])
-            for verdicts in (history.doubt, history.reason):
-                verdicts[row, at[dead]] = verdicts[last][dead]
-            history.good[row, at[dead]] = np.nan
-        self._read_at[seen] = position
+    def _carry(self, row: int) -> None:
+        """A stall keeps its verdict, across gaps too, until one of its station's stalled channels moves.
+
+        So does a doubt about zeros, since a fill in their tail would set out from those that were kept.
+        """
+        history, held = self._history, self._held
+        doubt, reason = history.doubt[row - 1], history.reason[row - 1]
+        if not np.count_nonzero(held == held) and not np.count_nonzero(doubt >= DOUBTFUL):
+            return
+        at = _is_stall(reason) & (doubt >= np.where(reason == Reason.ZEROS.value, DOUBTFUL, CLEARLY_BAD))
+        held[at], self._doubt[at], self._reason[at] = history.raw[row - 1, at], doubt[at], reason[at]
+        held[np.bincount(self._station, abs(history.raw[row] - held) > 0)[self._station] > 0] = np.nan
+        at = (history.raw[row] == held) & (self._doubt > history.doubt[row])
+        history.doubt[row, at], history.reason[row, at] = self._doubt[at], self._reason[at]
+        history.good[row, at & (self._doubt >= CLEARLY_BAD)] = np.nan
 
     def _stuck(self, row: int, repeated: np.ndarray) -> np.ndarray | None:
-        """The channels of still stations that are due a screening. One already judged dead keeps its verdict."""
+        """The channels of still stations that are due a screening."""
         history, station = self._history, self._station
         if not np.count_nonzero(repeated):
             if np.count_nonzero(self._still_for):
@@ -166,13 +179,8 @@ class StreamScreen:
         stuck = (self._still_for * repeats >= _STUCK)[station]
         if not stuck.any():
             return None
-        reason = history.reason[row - 1]
-        dead = stuck & repeated & (history.doubt[row - 1] >= CLEARLY_BAD)
-        dead &= _is_stall(reason)
-        history.doubt[row, dead], history.reason[row, dead] = history.doubt[row - 1, dead], reason[dead]
-        history.good[row, dead] = np.nan
         due = (self._still_for < _RECHECK) | (self._still_for % _RECHECK == 0)
-        return np.flatnonzero(stuck & repeated & ~dead & due[station])
+        return np.flatnonzero(stuck & repeated & np.isnan(self._held) & due[station])
 
     def _judge(self, suspects: np.ndarray, start: int, stop: int) -> None:
         history = self._history
@@ -194,10 +202,11 @@ class StreamScreen:
         hidden = doubt >= np.where(_is_gross(reason), DOUBTFUL, CLEARLY_BAD)
         doubt[unproven] = np.minimum(doubt[unproven], DOUBTFUL)
         cells = history.rows(start, stop), suspects
-        fresh = history.doubt[cells] < CLEARLY_BAD  # a stall's verdict has been carried on
+        bad = history.doubt[cells] >= CLEARLY_BAD
+        fresh = ~bad & (history.raw[cells] != self._held[suspects])  # a stall's verdict is carried on
         history.doubt[cells] = np.where(fresh, doubt[judged], history.doubt[cells])
         history.reason[cells] = np.where(fresh, reason[judged], history.reason[cells])
-        history.good[cells] = np.where(hidden[judged] | ~fresh, np.nan, history.raw[cells])
+        history.good[cells] = np.where((hidden[judged] & fresh) | bad, np.nan, history.raw[cells])
         self._judged_until[suspects] = stop
         erring = start + np.flatnonzero((hidden[judged] & _is_gross(reason[judged])).any(axis=1))
         self._errors.extend(erring[erring > self._errors[-1]].tolist())

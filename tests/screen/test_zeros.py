@@ -32,3 +32,15 @@ def test_one_step_of_a_coarse_channel_is_no_witness(judge, ambient, fault):
     assert judge(frame).bad[400, 0]
     frame.loc[400:, "B:f"] -= 0.05
     assert not judge(frame).bad[400, 0]
+
+
+@pytest.mark.parametrize("rows", [slice(300, 312), slice(400, None)])
+def test_zero_phasors_with_no_deviation_from_nominal_are_a_dropout(judge, ambient, rows):
+    frame = ambient()
+    frame.loc[[100, 101], "A:f"] = 60.0
+    quiet = judge(frame).bad
+    frame.iloc[rows, frame.columns.str.startswith("A:")] = 0.0
+    zeros = judge(frame).bad
+    frame.iloc[rows, frame.columns.get_loc("A:f")] = 60.0
+    assert zeros[rows, :5].all() and (zeros[:200] == quiet[:200]).all()
+    np.testing.assert_array_equal(judge(frame).bad, zeros)

@@ -394,3 +394,33 @@ def test_a_frame_that_is_lost_among_zeros_is_not_filled_towards_them():
     data.iloc[170:, 5:] = 0
     data.iloc[220] = np.nan
     assert np.abs(errors(run(data, 30), truth)[170:, 5]).max() < 1
+
+
+@pytest.mark.parametrize(("lag", "replaced"), [(10, False), (30, False), (120, True)])
+@pytest.mark.parametrize("gap", [1, 10])
+def test_zeros_after_a_gap_are_replaced_or_doubted_as_a_whole_and_invent_no_collapse(gap, lag, replaced):
+    truth = ambient()[:400]
+    data = truth.copy()
+    data.iloc[150:250, :5] = 0
+    data.iloc[150 : 150 + gap, :5] = np.nan
+    frames, zeros, level = run(data, lag), slice(150 + gap, 250), truth.iloc[149, 0]
+    assert (frames.flags[zeros, 0] == (Flag.CORRECTED if replaced else Flag.KEPT)).all()
+    assert (frames.bad_probability[zeros, 0] >= 0.5).all()
+    np.testing.assert_allclose(frames.repaired[frames.flags[:, 0] != Flag.KEPT, 0], level, rtol=0.01)
+    if lag == 30:
+        assert (frames.lower[150 : 150 + gap, 0] < 0.05 * level).all()
+
+
+@pytest.mark.parametrize("lag", [0, 30])
+def test_a_frequency_of_zero_on_a_live_bus_stays_bad_to_its_end(lag):
+    data = ambient().copy()
+    data.iloc[100:500, 4] = 0
+    assert np.flatnonzero(run(data, lag).flags[:, 4]).tolist() == list(range(100, 500))
+
+
+@pytest.mark.parametrize(("start", "lost"), [(200, 20), (261, 10), (280, 10)])
+def test_a_young_stream_carries_no_reclosure_on_into_an_overvoltage(shared, start, lost):
+    truth = read(shared / "recordings/line_reclose.csv").to_pandas().iloc[start:470]
+    data = truth.copy()
+    data.iloc[304 - start : 444 - start, :lost] = np.nan
+    assert run(data, 10).repaired[:, truth.columns.get_loc("Local_c:vm")].max() < 1.15 * truth["Local_c:vm"].max()

@@ -91,12 +91,19 @@ def find_zeros(values: np.ndarray, fleet: Fleet, rate: float) -> Iterator[Stall]
 
 
 def _unwrapped(values: np.ndarray, fleet: Fleet) -> np.ndarray:
-    """A frequency that truly gets there has other readings close by."""
-    apart = abs(values[rows := fleet.having("f")] - _WRAPPED)
-    if (wrapped := apart < 1e-4).any():
-        wrapped &= robust.moving_sum((apart < 0.5) & ~wrapped, REACH) == 0
+    """With the other spellings of a zero frequency: wrapped round, or no deviation from nominal beside no voltage."""
+    rows = np.flatnonzero(fleet.having("f"))
+    hertz = values[rows]
+    apart = abs(hertz - _WRAPPED)
+    if (zero := apart < 1e-4).any():  # a frequency that truly gets there has other readings close by
+        zero &= robust.moving_sum((apart < 0.5) & ~zero, REACH) == 0
+    nominal = (hertz == 50) | (hertz == 60)
+    for index in np.flatnonzero(nominal.any(axis=1)) if (values[fleet.having("vm")] == 0).any() else ():
+        if buses := beside(fleet.channels, rows[index], "vm"):
+            zero[index] |= nominal[index] & (np.fmax.reduce(abs(values[buses])) == 0)
+    if zero.any():
         values = values.copy()
-        values[rows] = np.where(wrapped, 0, values[rows])
+        values[rows] = np.where(zero, 0, hertz)
     return values
 
 
