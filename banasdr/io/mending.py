@@ -10,8 +10,7 @@ from banasdr.io import cells
 from banasdr.io.changes import Edits, Log
 from banasdr.io.digits import Floats
 from banasdr.io.file import ExportFile
-
-Mask = NDArray[np.bool_]
+from banasdr.series.axes import PerFrame
 
 
 class Written(NamedTuple):
@@ -40,16 +39,15 @@ class Written(NamedTuple):
 
 
 def mend(
-    file: ExportFile, table: pa.Table, start: int, present: Mask, values: Floats, changed: Mask, log: Log
+    file: ExportFile, table: pa.Table, start: int, present: PerFrame, values: Floats, changed: np.ndarray, log: Log
 ) -> tuple[pa.Table, Written]:
     """The rows of the frames from `start` on, as they go out. `values` and `changed` are (channel, frame)."""
     layout, dialect, columns = file.layout, file.source.dialect, table.columns
     absent = ~present
     if absent.any():
         restored = restored_cells(file, file.grid.nanoseconds(start + np.flatnonzero(absent)), table, file.constants)
-        order = np.where(absent, len(absent) + np.cumsum(absent) - 1, np.arange(len(absent)))
-        for k, column in restored.items():  # Arrow can take from a column of any type, but not replace in it
-            columns[k] = pa.concat_arrays([*columns[k].chunks, column.cast(columns[k].type)]).take(order)
+        for k, column in restored.items():
+            columns[k] = cells.replace(columns[k], absent, column)
     emptied = np.tile(absent, (len(changed), 1)) if dialect.empty else np.zeros_like(changed)
     for stat in layout.status:
         own, column = list(stat.channels), table.column(stat.column)

@@ -11,15 +11,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from banasdr.flags import Flag, Reason
 from banasdr.prepare.discrete import find_discrete
 from banasdr.prepare.timeline import Timeline
-from banasdr.repair.cells import RepairedCells
-from banasdr.repair.pipeline import RepairedWindow
+from banasdr.repair.cells import RepairedCells, RepairedWindow
 from banasdr.repair.settings import Settings
 from banasdr.repair.validation import LENGTHS, ROOM
 from banasdr.series import robust
 from banasdr.series.angles import periods, shortest
 from banasdr.series.axes import Mask, PerFrame, Values
-from banasdr.series.gaps import is_decimated
-from banasdr.series.runs import find_runs, spans
+from banasdr.series.gaps import find_runs, is_decimated, spans
 
 _EVENT, _CALM_FRAMES = 8.0, 15
 """An event moves a quarter of the channels this many times as far as anything did in the frames before."""
