@@ -100,8 +100,8 @@ IDCODE = limited(int, lambda number: 1 <= number <= 65534, "from 1 to 65534")
 
 
 @contextmanager
-def running() -> Iterator[Event]:
-    """Log to standard error. A signal sets the event, and a much later one interrupts."""
+def running(wake: Callable[[], None] = lambda: None) -> Iterator[Event]:
+    """Log to standard error. A signal sets the event and calls `wake`, and a much later one interrupts."""
     stop, logger, handler = Event(), logging.getLogger("banasdr"), logging.StreamHandler(sys.stderr)
     asked = math.inf
 
@@ -112,6 +112,7 @@ def running() -> Iterator[Event]:
         if asked == math.inf:
             asked = time.monotonic()
             stop.set()
+            wake()
 
     signals = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
     previous = {each: signal.signal(each, ask) for each in signals if signal.getsignal(each) != signal.SIG_IGN}

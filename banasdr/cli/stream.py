@@ -7,10 +7,11 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from selectors import DefaultSelector
+from threading import Event
 
 from banasdr.cli.options import IDCODE, add_read_options, add_repair_options, limited, read_options, running
 from banasdr.errors import InputError
@@ -91,7 +92,7 @@ def _relay(arguments: Namespace, start: Callable[..., Stream], options: ReadOpti
         else:
             address, idcode = Address.of_server(arguments.serve), arguments.serve_id or arguments.id
             server = stack.enter_context(closing(Server(selector, address, idcode, "repaired data")))
-            pace = Pace(arguments.lag, arguments.wait or WAIT, arguments.max_gap)
+            pace = Pace(arguments.wait or WAIT, arguments.max_gap)
         if arguments.changes:
             outputs.append(Log(stack.enter_context(arguments.changes.open("wb"))))
         relay = Relay(start, options, outputs, server, pace, arguments.leave_empty)
@@ -101,10 +102,17 @@ def _relay(arguments: Namespace, start: Callable[..., Stream], options: ReadOpti
 
 def _repair_lines(arguments: Namespace, start: Callable[..., Stream], options: ReadOptions) -> None:
     pipe = _Pipe(options.encoding)
-    file, arrivals = read_opening(pipe.lines(), arguments.opening, options)
     angles = None if arguments.angles is None else dict.fromkeys(arguments.angles, options.angle_unit)
     start = partial(start, leave_empty=arguments.leave_empty, angles=angles)
-    with arguments.changes.open("wb") if arguments.changes else nullcontext() as changes:
+    with running(pipe.end_input) as stop, ExitStack() as stack:
+        try:
+            file, arrivals = read_opening(pipe.lines(stop), arguments.opening, options)
+        except InputError as error:
+            if not stop.is_set():
+                raise
+            _say(f"stopped before the input could be read as a table: {error}")
+            return
+        changes = stack.enter_context(arguments.changes.open("wb")) if arguments.changes else None
         repair = TextRepair(file, start, pipe.write, ChangeLog(changes, file.layout.channels) if changes else None)
         _say(*file.notes)
         tally = repair.run(arrivals)
@@ -120,18 +128,33 @@ class _Pipe:
         self._encoder = codecs.getincrementalencoder(encoding)()
         self._newline = ""
 
-    def lines(self) -> Iterator[list[str]]:
+    def lines(self, stop: Event) -> Iterator[list[str]]:
         """The whole lines that have arrived. Taking them all at once lets a slow start or a burst catch up."""
         rest, source = "", sys.stdin.buffer
         try:
             while chunk := source.read1(_CHUNK):  # type: ignore[union-attr]
-                text, end, rest = (rest + self._decoder.decode(chunk)).rpartition("\n")
+                state = self._decoder.getstate()
+                try:
+                    text, end, rest = (rest + self._decoder.decode(chunk)).rpartition("\n")
+                except UnicodeDecodeError as error:  # the whole lines before the bad byte are sound
+                    self._decoder.setstate(state)
+                    rest += self._decoder.decode(chunk[: error.start - len(error.object)], final=True)
+                    yield split_lines(rest[: rest.rfind("\n") + 1])
+                    raise
                 if len(rest) > _LONGEST_LINE:
                     raise InputError(f"a line is longer than {_LONGEST_LINE:,} characters, so this is not a table")
                 yield split_lines(text + end)
-            yield split_lines(rest + self._decoder.decode(b"", final=True))
+            if stop.is_set():
+                _say("stopping on a signal" + f", without the unfinished line {rest[:40]!r}" * bool(rest))
+            else:
+                yield split_lines(rest + self._decoder.decode(b"", final=True))
         except UnicodeError as error:
             raise undecodable(error) from error
+
+    def end_input(self) -> None:
+        """A read that a signal interrupts is tried again, and then finds the end."""
+        with Path(os.devnull).open("rb") as nothing:
+            os.dup2(nothing.fileno(), sys.stdin.fileno())
 
     def write(self, text: str) -> None:
         seen = self._decoder.newlines

@@ -28,6 +28,8 @@ from banasdr.io.time.clock import read_clock
 from banasdr.stream.placing import Place, Placer
 
 CUT = "cut short within a number, which is read as missing"
+_ALL_DIGITS, _EXPONENTS_FROM = 7, 1e6
+"""The significant digits of a 32-bit float, and the size from which `%g` writes an exponent."""
 
 
 class TextRows(NamedTuple):
@@ -76,7 +78,8 @@ def read_opening(arrivals: Iterator[list[str]], rows: int, options: ReadOptions)
         wanted = above + rows
     with TemporaryDirectory() as folder:
         path = Path(folder, "stdin.csv")
-        path.write_text("".join(lines[:wanted]), options.encoding)
+        # A last line with no newline is for `CutLines` to judge, not a reason to refuse the rows before it.
+        path.write_text("".join(line.removesuffix("\n") + "\n" for line in lines[:wanted]), options.encoding)
         file = open_file(open_source(path, options), options, opening=True)
     if file.long_table is not None or file.source.rest is not None:
         raise InputError("a stream needs one row for each frame: repair a long table with banasdr recover")
@@ -173,19 +176,36 @@ class LineReader:
         return TextRows.absent(self._file, cells.table_of(columns))
 
 
+class _Spelling(NamedTuple):
+    """Of a number."""
+
+    fraction: float
+    """The characters from the decimal mark on."""
+    whole: float
+    """Those before it."""
+    digits: float
+    """The significant ones."""
+    size: float
+
+
 class CutLines:
-    """Some writers leave out trailing empty fields, so a last cell goes only if it is shorter than its column's are."""
+    """A line that lacks its newline or its last fields keeps its last number only if that is plainly whole.
+
+    Some writers leave out trailing empty fields. So where a short line has ended in a whole number, later ones that end
+    there lose only a number that is shorter than any of its column's.
+    """
 
     def __init__(self, file: ExportFile) -> None:
         dialect, head = file.source.dialect, file.source.head
         self._separator, self._decimal, self._width = dialect.separator, dialect.decimal, head.num_columns
-        self._names, self._usual = file.layout.names, {}
+        self._names, self._usual, self._line_ends = file.layout.names, dict[int, list[_Spelling]](), set[int]()
         self._unfinished = re.compile(rf"[-+]?\d+{re.escape(dialect.decimal)}|[-+\d.,]*\d[eE][-+]?")
         for k in file.layout.measured:
             texts = [text.strip('" ') for text in head.column(k).drop_null().to_pylist() if re.search(r"\d", text)]
-            sizes = [self._size(text) for text in texts if not self._unfinished.fullmatch(text)]
-            if 2 * len(sizes) > len(texts):  # some writers do spell 167 as "167."
-                self._usual[k] = np.sort(sizes, axis=0)[int(len(sizes) >= 10)]  # the shortest may have been cut too
+            spelled = np.array([self._spell(text) for text in texts if not self._unfinished.fullmatch(text)])
+            if 2 * len(spelled) > len(texts):  # some writers do spell 167 as "167."
+                odd = int(len(spelled) >= 10)  # one may have been cut too
+                self._usual[k] = [_Spelling(*each) for each in np.sort(spelled, 0)[[odd, len(spelled) // 2, -1 - odd]]]
 
     def mend(self, text: str) -> tuple[str, list[tuple[str, str]]]:
         """Whole lines without such cells, and the column and the text of each."""
@@ -195,20 +215,36 @@ class CutLines:
                 line = " ".join(line.split())
             start, separator, last = line.rpartition(self._separator)
             column = re.sub(r'"[^"]*"', "", start + separator).count(self._separator)
-            ended = column == self._width - 1 and row < len(lines) - 1
             quoted, cell = quotes % 2 or start.count('"') % 2, last.strip('" ')
-            if not (quoted or re.match(COMMENT, line)) and column in self._usual and self._is_cut(cell, column, ended):
+            if not (quoted or re.match(COMMENT, line)) and self._is_cut(cell, column, row < len(lines) - 1):
                 lines[row] = start + separator
                 cut.append((self._names[column], cell))
             quotes += lines[row].count('"')
         return "\n".join(lines).removesuffix("\n") + "\n" if text else "", cut
 
-    def _is_cut(self, cell: str, column: int, ended: bool) -> bool:
-        (fraction, whole), (usual_fraction, usual_whole) = self._size(cell), self._usual[column]
-        shorter = fraction < usual_fraction or (not fraction and whole < usual_whole)
-        return bool(self._unfinished.fullmatch(cell) or (shorter and not ended and re.match(r"[-+]?[\d.,]*\d", cell)))
+    def _is_cut(self, cell: str, column: int, newline: bool) -> bool:
+        if column not in self._usual or not re.match(r"[-+]?[\d.,]*\d", cell):
+            return False
+        if (unfinished := bool(self._unfinished.fullmatch(cell))) or (newline and column == self._width - 1):
+            return unfinished
+        own, (least, median, most) = self._spell(cell), self._usual[column]
+        # What is left of 5.07e-05 or of 5.07e+07 has all its digits, but does not suit its column.
+        suits = not 1 <= own.size < 10 or own.size <= 2 * most.size < _EXPONENTS_FROM
+        if exponent := re.search(r"[eE][-+]?(\d+)", cell):
+            whole = len(exponent[1]) > 1 or suits
+        elif not own.fraction and own.whole < least.whole:
+            whole = False
+        else:  # a column is written to so many decimals, or else to so many digits
+            digits = _ALL_DIGITS if median.fraction == most.fraction else min(median.digits, _ALL_DIGITS)
+            whole = own.fraction == most.fraction or (own.digits >= digits and suits)
+        if whole:
+            self._line_ends.add(column)
+        elif newline and column in self._line_ends and suits:
+            return own.fraction < least.fraction or (not own.fraction and own.whole < least.whole)
+        return not whole
 
-    def _size(self, cell: str) -> tuple[int, int]:
-        """The characters from the decimal mark on, and those before it."""
-        whole = cell.lstrip("+-").partition(self._decimal)[0]
-        return len(cell.lstrip("+-")) - len(whole), len(whole)
+    def _spell(self, cell: str) -> _Spelling:
+        text = cell.lstrip("+-").replace(self._decimal, ".")
+        number, whole = re.match(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text), len(text.partition(".")[0])
+        digits, size = (len(number[1].replace(".", "").lstrip("0")), float(number[0])) if number else (0, 0)
+        return _Spelling(len(text) - whole, whole, digits, size)

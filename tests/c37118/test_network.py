@@ -119,6 +119,16 @@ def test_a_change_of_configuration_is_asked_for_and_loses_no_frame(stack, monkey
     assert driven.received(7) == expected
 
 
+@pytest.mark.parametrize(("numbers", "requests"), [([0, 1, 3, 4, 9, 10], 0), (range(0, 40, 2), 1)])
+def test_stamps_at_another_rate_bring_one_request_and_wait_for_no_answer(stack, monkeypatch, numbers, requests):
+    monkeypatch.setattr(client_module, "_ASK_EVERY", 30)
+    driven = Driven(stack)
+    driven.hear(device := driven.accept(), 5)
+    device.send(config() + b"".join(map(data, numbers)))
+    assert driven.received(1 + len(numbers)) == [7, *map(data, numbers)]
+    assert [frame.body[1] for frame in Splitter().feed(device.recv(999))] == [2] + [5] * requests
+
+
 def flagged(number, *stats):
     return seal(0, b"".join(block(0, readings(number), stat) for stat in stats), number)
 
@@ -241,6 +251,7 @@ def test_the_served_stream(published):
     frames, err = published
     assert [frame.kind for frame in frames[:3]] == [Kind.HEADER, Kind.CFG1, Kind.CFG2]
     assert frames[2].body == Frame.parse(config(FORMS)).body
+    assert all(abs(frame.soc - time.time()) < 600 for frame in frames[:3])
     assert list(map(number_of, frames[3:])) == list(range(140))
     altered = {k: stat_of(frame) for k, frame in enumerate(frames[3:]) if frame.pack() != data(k, FORMS, idcode=8)}
     filled = [50, 51, *range(70, 80), *range(100, 104), *range(130, 140)]

@@ -12,7 +12,7 @@ from banasdr import InputError, Stream
 from banasdr.io import ReadOptions
 from banasdr.io.c37118.config import Config
 from banasdr.io.c37118.data import Layout
-from banasdr.io.c37118.framing import Frame
+from banasdr.io.c37118.framing import Frame, Kind
 from banasdr.stream.c37118.outputs import Log, Table
 from banasdr.stream.c37118.relay import Relay
 from banasdr.stream.c37118.timing import WAIT, Pace, Timing
@@ -28,7 +28,7 @@ class Run:
             partial(Stream, lag=lag, max_gap=max_gap, **rules),
             [self, Table(self.text.write), Log(changes)],
         )
-        relay = Relay(start, options or ReadOptions(), outputs, pace=Pace(lag, WAIT, max_gap) if served else None)
+        relay = Relay(start, options or ReadOptions(), outputs, pace=Pace(WAIT, max_gap) if served else None)
         relay.take([Layout(Config.parse(Frame.parse(config(forms))))], 0)
         for time, frame in [*sorted(arrivals, key=lambda pair: pair[0]), (until, None)]:
             while (deadline := relay.deadline) < time:
@@ -36,7 +36,8 @@ class Run:
                 relay.take([], self.now)
             if frame:
                 self.now = time
-                relay.take([Frame.parse(frame)], time)
+                parsed = Frame.parse(frame)
+                relay.take([Layout(Config.parse(parsed)) if parsed.kind == Kind.CFG2 else parsed], time)
         relay.finish()
         self.counts, self.numbers = +relay.tally.counts, list(map(number_of, self.frames))
         self.log = pd.read_csv(io.BytesIO(changes.getvalue()))
@@ -117,6 +118,42 @@ def test_a_clock_that_jumps_loses_no_frame(jump):
     assert (run.numbers, run.altered) == ([*range(80), *range(80 + jump, 160 + jump)], {})
 
 
+@pytest.mark.parametrize("lag", [0, 10])
+def test_a_clock_set_back_to_filled_stamps_loses_no_frame(lag, caplog):
+    later = steady(range(60, 200), delay=2)
+    run = Run(steady(range(60)) + later, lag, bad_data="off")
+    assert [frame.pack() for frame in run.frames[-140:]] == [frame for _, frame in later]
+    assert (run.counts["fresh starts"], run.counts["too late"]) == (1, 0) and "gone back" in caplog.text
+
+
+@pytest.mark.parametrize("served", [True, False])
+def test_a_clock_that_comes_back_from_a_jump_loses_no_frame(served):
+    arrivals = [(k / RATE, data(k + 150 * (60 <= k < 110))) for k in range(180)]
+    run = Run(arrivals, 10, served=served, bad_data="off")
+    assert {frame for _, frame in arrivals} <= {frame.pack() for frame in run.frames}
+    assert run.numbers[-70:] == list(range(110, 180))
+
+
+@pytest.mark.parametrize(
+    "when",
+    [lambda time: 3.2, lambda time: 3.2 + (time - 1.2) / 1.5, lambda time: 3.2 + 0.4 * (time > 1.6) + 0.4 * (time > 2)],
+    ids=["burst", "narrow link", "three bursts"],
+)
+def test_frames_that_catch_up_after_a_stall_do_not_shift_the_clock(when):
+    arrivals = [(max(when(time), time) if time >= 1.2 else time, frame) for time, frame in steady(range(220))]
+    run = Run(arrivals, 10, bad_data="off")
+    assert run.numbers == list(range(220)) and "fresh starts" not in run.counts
+    assert run.counts["too late"] == run.counts["lost"] == len(run.altered) > 50
+
+
+@pytest.mark.parametrize(("lag", "served"), [(0, True), (30, True), (5, False)])
+def test_the_gap_before_a_new_configuration_is_filled_and_counted(lag, served):
+    later = [(1.5, config([15, 15])), *steady(range(80, 100), (15, 15))]
+    run = Run(steady(range(60)) + later, lag, served=served)
+    assert (run.numbers, run.altered) == (list(range(100)), dict.fromkeys(range(60, 80), 0x200))
+    assert run.counts == {"lost": 20, "fresh starts": 1}
+
+
 def test_stat_words_are_obeyed_and_updated():
     arrivals = dict(steady(range(120), (15, 1), stat=0x0840))
 
@@ -163,8 +200,8 @@ def test_channels_that_pass_through_are_not_filled():
 @pytest.mark.parametrize("seed", range(20))
 def test_any_arrivals_give_a_whole_grid_and_every_frame_is_accounted_for(seed):
     rng, counts = np.random.default_rng(seed), Counter()
-    pace = Pace(int(rng.integers(20)), WAIT, rng.choice([0, 0.5, np.inf])) if seed % 4 else None
-    timing, slots, now, number = Timing(Config.parse(Frame.parse(config())), counts, pace), [], 0.0, 0
+    lag, pace = int(rng.integers(20)), Pace(WAIT, rng.choice([0, 0.5, np.inf])) if seed % 4 else None
+    timing, slots, now, number = Timing(Config.parse(Frame.parse(config())), counts, lag, pace), [], 0.0, 0
     for _ in range(1500):
         number += int(rng.choice([1, 0, 2, -3, 40, -70, 2000], p=[0.9, 0.02, 0.03, 0.02, 0.01, 0.01, 0.01]))
         now += rng.choice([0, 0.02, 0.3, 3], p=[0.1, 0.88, 0.015, 0.005])
@@ -180,7 +217,7 @@ def test_any_arrivals_give_a_whole_grid_and_every_frame_is_accounted_for(seed):
         real += slot.frame is not None
         assert following is None or slot.number == following or (slot.number < following and slot.frame)
         following = max(slot.number + 1, following or 0)
-    assert real + counts["repeated"] + counts["stray"] == 1500
+    assert real + counts["repeated"] + counts["stray"] + counts["too late"] == 1500
 
 
 def test_an_undefined_stat_word_lends_no_bits_to_a_repair():

@@ -1,8 +1,10 @@
 import io
 import re
+import signal
 import subprocess
 import sys
 from functools import cache
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -26,7 +28,9 @@ class Trickle(io.BytesIO):
 @pytest.fixture
 def stream(monkeypatch, capsysbinary):
     def run(lines, *options, size=-1, encoding="utf-8"):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Trickle("".join(lines).encode(encoding), size)))
+        monkeypatch.setattr(
+            sys, "stdin", io.TextIOWrapper(Trickle("".join(lines).encode(encoding, "surrogateescape"), size))
+        )
         status = main(["stream", *map(str, options)])
         out, err = capsysbinary.readouterr()
         return status, out.decode(encoding).splitlines(keepends=True), err.decode()
@@ -102,8 +106,8 @@ def test_odd_stamps_are_handled_and_counted_however_the_bytes_arrive(stream, siz
     assert status == 0
     assert times(out) == times(lines)
     assert [row for row, line in enumerate(lines) if line != out[row]] == [60, 70, 80]
-    for count in ("1 row with a repeated", "2 rows with a stray", "1 row without a time stamp", "3 rows absent"):
-        assert count in err
+    for told in ("1 row with a repeated", "2 rows with a stray", "1 row without a time stamp", "3 rows absent"):
+        assert told in err
 
 
 @pytest.mark.parametrize("jump", [-3600, 86_400.01])
@@ -235,6 +239,73 @@ def test_the_part_of_a_number_that_ends_a_cut_line_is_no_reading(stream, tmp_pat
     log = pd.read_csv(tmp_path / "log.csv", dtype={"text": str})
     assert log.query("reason == 'cut'").channel.tolist() == ["Bus1:va", "Bus1:va", "Bus1:vm", "Bus1:f", "Bus1:va"]
     assert log.query("flag == 'filled'").groupby("frame").size().tolist() == [2, 2, 3, 1, 2, 2]
+
+
+def short_spelled():
+    """As `%.7g` writes them, with small numbers and zeros in the last column."""
+    noise = np.random.default_rng(0).standard_normal((45, 2)) * [0.2, 0.01]
+    noise[[0, 1], 0], noise[[0, 1], 1] = (0.013, 0.5), 0
+    return ["t,A:im,A:rocof\n", *(f"{k / 30:.3f},{218 + a:.7g},{b:.7g}\n" for k, (a, b) in enumerate(noise))]
+
+
+@pytest.mark.parametrize(
+    ("rows", "last", "whole"),
+    [
+        *((40, text, False) for text in ("-5.073", "-5.073845", "-5.073845e-0", "-0.0091")),
+        *((40, text, True) for text in ("-5.073845e-05", "-0.01031242", "0.3103124")),
+        (20, "-5.073", False),
+        (20, "1e-05", True),
+    ],
+)
+def test_a_last_line_with_no_newline_keeps_only_a_whole_number(stream, tmp_path, rows, last, whole):
+    lines = short_spelled()[: rows + 1]
+    lines[-1] = with_cell(lines[-1], 2, last).rstrip()
+    status, out, err = stream(lines, "--bad-data", "off", "--changes", tmp_path / "log.csv")
+    assert (status, out[:-1], out[-1] == lines[-1] + "\n", "cut short" not in err) == (0, lines[:-1], whole, whole)
+    logged = pd.read_csv(tmp_path / "log.csv", dtype=str).query("reason == 'cut'").text
+    assert [text.lstrip("'") for text in logged] == [last] * (not whole)
+
+
+@pytest.mark.parametrize(("last", "whole"), [("-1.31", True), ("-1.3", False)])
+def test_a_column_of_fixed_decimals_goes_by_them(stream, last, whole):
+    lines = ["t,A:rocof\n", *(f"{k / 30:.3f},0.{41 + k % 7}\n" for k in range(40)), f"1.333,{last}"]
+    assert (stream(lines, "--bad-data", "off")[1][-1] == lines[-1] + "\n") == whole
+
+
+def test_a_short_line_is_a_cut_one_until_the_writer_shows_that_it_leaves_fields_out(stream):
+    lines = short_spelled()
+    for row, text in ((10, "218.463"), (35, "218.4637"), (36, "218.463")):
+        lines[row] = f"{times(lines)[row]},{text}\n"
+    _, out, err = stream(lines, "--bad-data", "off")
+    assert [out[row].startswith(lines[row].strip() + ",") for row in (10, 35, 36)] == [False, True, True]
+    assert "1 row cut short" in err
+
+
+@pytest.mark.parametrize(("size", "encoding"), [(-1, "utf-8"), (1000, "utf-8"), (-1, "ascii")])
+def test_the_lines_before_a_bad_byte_are_written(stream, size, encoding):
+    lines = lines_of()
+    given = [*lines[:90], with_cell(lines[90], 2, "1\udcff"), *lines[91:]]
+    status, out, err = stream(given, "--lag", 9, "--encoding", encoding, size=size)
+    assert (status, out) == (2, lines[:90]) and "--encoding" in err
+
+
+@pytest.mark.parametrize("rows", [0, 10, 50])
+def test_a_signal_lets_out_the_rows_that_are_held(monkeypatch, capsys, tmp_path, rows):
+    class Signalled(io.BufferedReader):
+        def read1(self, _):
+            if next(reads) == 1:
+                signal.raise_signal(signal.SIGTERM)
+            return super().read1(len(given))
+
+    lines, reads = lines_of(), count()
+    given = "".join(lines[: rows + 1]) + lines[rows + 1][:12]
+    (tmp_path / "in.csv").write_text("".join(lines), newline="")
+    with io.TextIOWrapper(Signalled(io.FileIO(tmp_path / "in.csv"))) as source:
+        monkeypatch.setattr(sys, "stdin", source)
+        assert main(["stream", "--lag", "9"]) == 0
+    out, err = capsys.readouterr()
+    assert "without the unfinished line" in err
+    assert not rows or (out == "".join(lines[: rows + 1]) and f"{rows} frames; cells" in err)
 
 
 @pytest.mark.parametrize("header", ["time,Bus1:f,Bus1:va,Bus1:vm", '"time","Bus1:vm"', "t,B:f,B:va,B:vm"])

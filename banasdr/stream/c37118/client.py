@@ -25,6 +25,8 @@ _ASK_EVERY, _ANSWER, _HOLD = 1.0, 0.2, 2.0
 """Seconds between requests; in which an answer is expected; and for which frames that seem to fit wait for one."""
 _GAP, _GAP_SECONDS = 3.5, 0.5
 """Frames, or seconds if that is less, in which a device may have restarted. Over UDP nothing else shows that."""
+_OFF_PACE = 0.1
+"""The share of a period by which a step between stamps may be off. Two in a row that are more may be a new rate."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
 _DATAGRAMS, _UDP_BUFFER = 64, 1 << 22
 
@@ -46,11 +48,11 @@ class Client:
         self._udp: socket.socket | None = None
         self._splitter, self._ready, self._held = Splitter(), list[Layout | Frame](), deque[Frame](maxlen=MOST_HELD)
         self._layout: Layout | None = None
-        self._open = self._configured = self._turned_on = False
+        self._open = self._configured = self._turned_on = self._off_pace = False
         self._stations, self._changing, self._stamp = dict[tuple[str, int], str](), np.zeros(0, bool), 0.0
         self._unanswered, self._patience = False, _HOLD
         self._retry, self._pause, self._complaints = 0.0, _FIRST_PAUSE, set[str]()
-        self._heard = self._asked = self._hold_until = self._period = 0.0
+        self._heard = self._asked = self._doubted = self._hold_until = self._period = 0.0
         if source.scheme == "udp" or udp_port is not None:
             self._bind()
 
@@ -204,7 +206,7 @@ class Client:
             if self._complaints:
                 log.info("%s sends data", self._source)
             self._heard, self._pause, self._complaints = now, _FIRST_PAUSE, set()
-            if self._may_have_changed(self._layout, frame) and now >= self._hold_until:
+            if self._may_have_changed(self._layout, frame, now) and now >= self._hold_until:
                 self._unanswered, self._hold_until = True, now + self._patience
                 self._ask(now)
             if now >= self._hold_until:
@@ -216,11 +218,16 @@ class Client:
         self._counts["unreadable"] += len(self._held) == MOST_HELD
         self._held.append(frame)
 
-    def _may_have_changed(self, layout: Layout, frame: Frame) -> bool:
-        """A new configuration may leave the size as it was."""
+    def _may_have_changed(self, layout: Layout, frame: Frame, now: float) -> bool:
+        """A new configuration may leave the size as it was. A new rate is asked for, but holds no frame up."""
         bits, stamp, period = self._changing, self._stamp, self._period
         self._changing, self._stamp = layout.changing(frame.body, bits), float(layout.config.time_of(frame))
-        gap = self._udp and stamp and abs(self._stamp - stamp - period) > min(_GAP * period, _GAP_SECONDS)
+        off = abs(self._stamp - stamp - period) if stamp else 0
+        earlier, self._off_pace = self._off_pace, off > _OFF_PACE * period
+        if earlier and self._off_pace and now - self._doubted > _ASK_EVERY:
+            self._doubted = now
+            self._ask(now)
+        gap = self._udp and off > min(_GAP * period, _GAP_SECONDS)
         return bool(gap or (bits != self._changing).any())
 
     def _fits(self, frame: Frame) -> bool:

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from selectors import BaseSelector
 from threading import Event
 
@@ -54,6 +55,8 @@ class Relay:
         self._start, self._options, self._outputs, self._server, self._pace = start, options, outputs, server, pace
         self._leave_empty, self._markers, self.tally = leave_empty, given_markers(options) + BEYOND, Tally()
         self._timing: Timing | None = None
+        self._announced: Layout | None = None
+        """A later configuration waits for its first frame, whose stamp tells how many the last one has lost."""
         self._held, self._fresh, self._last = list[Slot](), list[Slot](), Frame(Kind.DATA, 0, b"")
         """The slots that the stream has, those that it is about to get, and the last frame that went out."""
         self._delays = deque[float](maxlen=_DELAYS_KEPT)
@@ -80,28 +83,33 @@ class Relay:
 
     def take(self, arrivals: list[Layout | Frame], now: float) -> None:
         for arrival in arrivals:
-            if isinstance(arrival, Layout):
-                self._push()
-                self._configure(arrival)
+            if not isinstance(arrival, Layout):
+                if layout := self._announced:
+                    self._configure(layout, layout.config.time_of(arrival) - 1 / (2 * layout.config.rate))
+                self._queue(self._timing.arrive(arrival, now) if self._timing else ())
             elif self._timing:
-                self._queue(self._timing.arrive(arrival, now))
+                self._announced = arrival
+            else:
+                self._configure(arrival)
         self._queue(self._timing.expire(now) if self._timing else ())
         self._push()
 
-    def finish(self) -> None:
+    def finish(self, until: Fraction = Fraction(0)) -> None:
         if self._timing:
-            self._queue(self._timing.finish())
-            self._flush()
+            self._queue(self._timing.finish(until))
+            self._flush(until)
 
-    def _configure(self, layout: Layout) -> None:
-        config = layout.config
+    def _configure(self, layout: Layout, since: Fraction = Fraction(0)) -> None:
+        self._push()
+        config, self._announced = layout.config, None
         # A new CFGCNT alone is no reason to forget what was learned.
         uncounted = replace(config, pmus=tuple(replace(pmu, changes=0) for pmu in config.pmus))
         if not self._timing or self._timing.config != uncounted:
-            self.finish()
+            self.finish(since)
+            self.tally.counts["fresh starts"] += bool(self._timing)
             self._choose(layout)
             self._layout, self._mender, self._stream = layout, Mender(layout), self._afresh()
-            self._timing = Timing(uncounted, self.tally.counts, self._pace)
+            self._timing = Timing(uncounted, self.tally.counts, self._stream.lag, self._pace)
             sizes = plural(len(config.pmus), "PMU"), plural(len(layout.fields), "channel"), float(config.rate)
             log.info("configuration: %s with %s at %g/s: %s", *sizes, listing(layout.stations))
         for output in self._outputs:
@@ -154,10 +162,10 @@ class Relay:
             now = time.monotonic()
             self._delays += (now - slot.since for slot in slots)
 
-    def _flush(self) -> None:
-        """Let out what is held, up to the last frame that came."""
+    def _flush(self, until: Fraction = Fraction(0)) -> None:
+        """Let out what is held, up to the last frame that came, or to the time `until` if that is later."""
         self._push()
-        while self._held and self._held[-1].frame is None:
+        while self._held and self._held[-1].frame is None and self._held[-1].time >= until:
             self._held.pop()
         self._emit(Frames(0, *(part[: len(self._held)] for part in self._stream.flush()[1:])))
 

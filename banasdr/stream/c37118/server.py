@@ -49,7 +49,7 @@ class Server:
         self._selector, self._idcode, self._peers = selector, idcode, list[_Peer]()
         self._bodies = {Kind.HEADER: f"banasdr {__version__}: {purpose}".encode()}
         self._last = Frame(Kind.DATA, idcode, b"")
-        """Answers take its stamp, so that a client sees one clock."""
+        """Answers take its stamp, so that a client sees one clock. Before the first they take the host's."""
         family, place = address.resolve()[0]
         try:
             self._listener = socket.create_server(place, family=family)
@@ -178,7 +178,8 @@ class Server:
 
     def _answer(self, peer: _Peer, kind: Kind) -> None:
         if kind in self._bodies:
-            self._send(peer, self._last._replace(kind=kind, idcode=self._idcode, body=self._bodies[kind]).pack())
+            stamped = self._last if self._last.body else self._last._replace(soc=int(time.time()))
+            self._send(peer, stamped._replace(kind=kind, idcode=self._idcode, body=self._bodies[kind]).pack())
         else:
             peer.awaited.add(kind)
 

@@ -20,6 +20,8 @@ _OVERTAKEN = 3
 """So many later frames show that one is lost, and not just out of order."""
 _NEW_CLOCK = 0.5
 """Seconds. Stamps that cannot be due yet, or were used already, are strays until they have run on for so long."""
+_STEADY = 0.1
+"""Seconds. Frames that are too late run on only while they are equally late to within this, which a burst is not."""
 _MEMORY = 10.0
 """Seconds for which a frame is known again."""
 _MOST_JITTER, _HALF_LIFE = 2.0, 1.0
@@ -42,7 +44,6 @@ class Slot(NamedTuple):
 class Pace(NamedTuple):
     """For output that must flow on time."""
 
-    lag: int
     wait: float
     """The seconds by which a frame may be late and still go out."""
     max_gap: float
@@ -51,15 +52,15 @@ class Pace(NamedTuple):
 class Timing:
     """Yields slots, and None wherever the stream must start afresh. With no `pace`, silence yields nothing."""
 
-    def __init__(self, config: Config, counts: Counter[str], pace: Pace | None = None) -> None:
-        self.config, self._counts, self._pace = config, counts, pace
+    def __init__(self, config: Config, counts: Counter[str], lag: int = 0, pace: Pace | None = None) -> None:
+        self.config, self._counts, self._lag = config, counts, lag
         self._rate = rate = float(config.rate)
         longest = min(pace.max_gap, LONGEST_JUMP) if pace else LONGEST_JUMP
-        self._flowing = int(longest * rate + 1e-9) + pace.lag if pace else 0
+        self._flowing = int(longest * rate + 1e-9) + lag if pace else 0
         """The frames that are given up in a silence."""
         self._longest = max(int(max(longest, 1) * rate), self._flowing)
         # A frame that is given up can still take its place within the lag, so the lag counts towards the wait.
-        self._grace = max(pace.wait - pace.lag / rate, min(0.25 / rate, pace.wait)) if pace else WAIT
+        self._grace = max(pace.wait - lag / rate, min(0.25 / rate, pace.wait)) if pace else WAIT
         self._phase, self._next, self._newest = Fraction(0), 0, 0
         self._came, self._jitter = 0.0, WAIT
         """When the newest frame came, and the most that recent ones were behind their time."""
@@ -104,16 +105,21 @@ class Timing:
             yield self._give_up()
             yield from self._release(_OVERTAKEN)
 
-    def finish(self) -> Iterator[Slot | None]:
+    def finish(self, until: Fraction = Fraction(0)) -> Iterator[Slot | None]:
+        """The frames before the time `until` are lost, as in any gap."""
         while self._strays:
             yield from self._settle()
         yield from self._release(1)
+        end = math.ceil(until * self.config.rate - self._phase)
+        while self._seen and self._next < end <= self._newest + 1 + self._longest:
+            yield self._give_up()
 
     def _due(self, number: int) -> float:
         return self._came + (number - self._newest) / self._rate
 
     def _accept(self, slot: Slot) -> Iterator[Slot | None]:
-        if slot.number > self._newest:
+        gone = slot.number < self._next - self._lag
+        if slot.number > self._newest and not gone:
             self._forget_strays()
         if slot.number - self._newest - 1 > self._longest:
             yield from self._afresh(slot)
@@ -125,7 +131,9 @@ class Timing:
             faded = self._jitter * 0.5 ** (max(slot.since - self._came, 0) / _HALF_LIFE)
             self._jitter = min(max(slot.since - self._due(slot.number), faded), _MOST_JITTER)
             self._newest, self._came = slot.number, slot.since
-        if slot.number < self._next:
+        if gone:  # its stamp was used by a fill, so it may be of a clock that was set back
+            yield from self._stray(slot._replace(late=True))
+        elif slot.number < self._next:
             yield slot._replace(late=True)
         else:
             self._waiting[slot.number] = slot
@@ -144,8 +152,11 @@ class Timing:
         return Slot(number, (number + self._phase) / self.config.rate, None, self._due(number))
 
     def _stray(self, slot: Slot) -> Iterator[Slot | None]:
-        if self._strays and not 0 < abs(slot.number - self._strays[-1].number) <= max(self._rate, _OVERTAKEN):
-            self._forget_strays()
+        if self._strays:
+            first, step = self._strays[0], abs(slot.number - self._strays[-1].number)
+            gained = (slot.number - first.number) / self._rate - (slot.since - first.since)
+            if not 0 < step <= max(self._rate, _OVERTAKEN) or (slot.late and abs(gained) > _STEADY):
+                self._forget_strays()
         self._strays.append(slot)
         if len(self._strays) >= max(_NEW_CLOCK * self._rate, _OVERTAKEN):
             yield from self._follow()
@@ -166,13 +177,16 @@ class Timing:
 
     def _afresh(self, first: Slot) -> Iterator[Slot | None]:
         yield from self._release(1)
+        moved = (first.number - self._newest - 1) / self._rate
+        log.warning("starting afresh: the stamps %s", f"jump by {moved:g} s" if moved > 0 else "have gone back")
         self._counts["fresh starts"] += 1
         self._seen.clear()
         yield None
         yield from self.arrive(first.frame, first.since)  # type: ignore[arg-type]
 
     def _forget_strays(self) -> None:
-        if self._counts["stray"] < _MANY_STRAYS <= self._counts["stray"] + len(self._strays):
-            log.warning("frames are being dropped: their stamps do not fit the configured rate of %g/s", self._rate)
-        self._counts["stray"] += len(self._strays)
+        for slot in self._strays:
+            self._counts["too late" if slot.late else "stray"] += 1
+            if not slot.late and self._counts["stray"] == _MANY_STRAYS:
+                log.warning("frames are being dropped: their stamps do not fit the configured rate of %g/s", self._rate)
         self._strays = []
