@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from banasdr.errors import InputError
 from banasdr.io import cells
@@ -15,7 +16,7 @@ from banasdr.io.options import ReadOptions
 from banasdr.io.source import Source
 from banasdr.io.time import fields, zones
 from banasdr.io.time.fields import DATE, HANDS, ORDINAL
-from banasdr.io.time.grid import NO_TIME, SECOND, Ints, to_nanoseconds
+from banasdr.io.time.grid import NO_TIME, SECOND, Ints, Snapped, resolution, to_nanoseconds
 from banasdr.io.time.stamps import COMPACT, DAY, UNITS, Numbers, Spelling, Stamps, read_numbers, read_stamps
 from banasdr.naming import describe, split_unit, words
 
@@ -61,9 +62,40 @@ class Clock:
         return spelled
 
 
+@dataclass(frozen=True)
+class Lag:
+    """How a file's stamps differ from the grid's instants, so that restored rows can follow suit."""
+
+    step: int
+    truncated: bool
+    instants: Ints
+    drift: Ints
+    """The difference at `instants`, the edges of the gaps. It is zero where rounding explains it."""
+
+    @classmethod
+    def of(cls, stamps: Ints, snapped: Snapped) -> "Lag":
+        frames, rows = np.unique(snapped.frame, return_index=True)
+        frames, stamps = frames[frames >= 0], stamps[rows[frames >= 0]]
+        instants, step = snapped.grid.nanoseconds(frames), resolution(stamps)
+        lag = stamps - instants
+        gaps = np.flatnonzero(np.diff(frames) > 1)
+        edges = np.unique(np.r_[0, gaps, gaps + 1, frames.size - 1])
+        drifts = bool(np.abs(lag).max() > step)
+        return cls(step, bool(not drifts and lag.mean() < -step / 8), instants[edges], lag[edges] * drifts)
+
+    def stamps(self, instants: Ints) -> Ints:
+        drift = np.interp(instants - self.instants[0], self.instants - self.instants[0], self.drift - self.drift[0])
+        instants = (
+            instants + self.drift[0] + np.rint(drift).astype(np.int64) + (0 if self.truncated else self.step // 2)
+        )
+        return instants - instants % self.step
+
+
 def find_time_columns(source: Source) -> list[int]:
     names, head, decimal = source.header.names, source.head[:200].columns, source.dialect.decimal
     kinds = [_kind(column) if k < 20 or k >= len(head) - 5 else "" for k, column in enumerate(head)]
+    rival = any(kind == "number" and names_time(name) for kind, name in zip(kinds, names, strict=True))
+    kinds = ["" if kind == "stamp" and _is_span(source, k, rival) else kind for k, kind in enumerate(kinds)]
     named = [k for k, kind in enumerate(kinds) if kind and names_time(names[k])]
     numbers = [k for k, kind in enumerate(kinds[:20]) if kind == "number"]
     fractions = [k for k in numbers if _is_fraction(names[k])]
@@ -223,6 +255,14 @@ def _kind(column: cells.Column) -> str:
         for cell in column.drop_null()[:9].to_pylist()
     ]
     return max(kinds, key=kinds.count, default="")
+
+
+def _is_span(source: Source, index: int, rival: bool) -> bool:
+    """Whether a column tells how long something takes, and not when. A `rival` is a number that is named as a time."""
+    column, named = source.head.column(index), names_time(source.header.names[index])
+    spelled = cells.is_text(column) and cells.all_match(column[:200], r"^-?00:00:\d\d\.\d+$")
+    duration = spelled or pa.types.is_duration(column.type)
+    return duration and ((rival and not named) or len(pc.unique(column.drop_null())) == 1 < len(column))
 
 
 def _are_whole(stamps: Ints, unit: int) -> bool:
