@@ -4,9 +4,12 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from threading import Event, Lock
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from banasdr.cli.ledger import Progress, Tally
 from banasdr.cli.outlets import Outlet, Share
@@ -58,7 +61,7 @@ class FileRepair:
             alone = type(self.export) is Export and bool(stale)
             if takers and extras.report and not alone:
                 self.summary = Summary(self.settings, self.timeline)
-                takers = [*takers, self.summary.take]
+                takers = [*takers, partial(_count, self.summary, shares)]
             self._pass(stale, takers, alone)
             takers = []
 
@@ -137,10 +140,18 @@ class FileRepair:
 
     def _record(self, outlet: Outlet) -> None:
         share, summary = outlet.share, outlet.summary
-        self.tallies[share.path] = summary.totals() | {"doubtful": len(summary.gaps.doubtful())}
+        self.tallies[share.path] = summary.totals() | {"doubtful": len(summary.gaps.doubtful()), "lent": summary.lent}
         self.written.append(share.path)
         if not summary.errors:  # or else the next run tries again
             self.progress.record(share.targets, share.span, self.tallies[share.path], outlet.stalled)
+
+
+def _count(summary: Summary, shares: list[Share], piece: RepairedWindow) -> None:
+    """As the files' own summaries do, taken together."""
+    held = np.zeros(piece.cells.flags.shape, np.uint16)
+    for share in shares:
+        share.count(piece.cells.frames, held)
+    summary.take(piece, held=held)
 
 
 class Extras:
@@ -160,7 +171,7 @@ class Extras:
         gatherers = self._excerpts, self._whole, self.report, self._picture
         self.takers: list[Taker] = [each.add for each in gatherers if each]
 
-    def write(self, notes: list[str]) -> list[str]:
+    def write(self, holes: list[str]) -> list[str]:
         """Returns the lines of the validation."""
         repair, lines = self._repair, list[str]()
         if self._excerpts:
@@ -170,7 +181,9 @@ class Extras:
         else:
             self._draw()
         if self.report and repair.summary:
-            self.report.write(self._paths["report"], repair.name, repair.summary, validation, notes)
+            summary = repair.summary
+            summary.holes, summary.lent = holes, sum(tally.get("lent", 0) for tally in repair.tallies.values())
+            self.report.write(self._paths["report"], repair.name, summary, validation, repair.export.notes)
         if self._whole:
             form = as_table(repair.export.label(self._whole.cells.segment.values), repair.export.rate).form
             Result(self._whole, form).save(self._paths["save"])

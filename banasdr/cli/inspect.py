@@ -20,6 +20,8 @@ from banasdr.repair.workers import Workers
 
 UNHEALTHY = 3
 """The exit status of `--fail-under`."""
+_SOUND = 99
+"""Percent. Without `--fail-under`, a lower measure is mentioned."""
 _BYTES_A_CELL = 20
 """More than a file takes, as screening a cell is less work than repairing it."""
 
@@ -57,9 +59,10 @@ def run(arguments: Namespace) -> int:
     alone = merge or len(paths) == 1
     jobs = [Job([(Part(path, ""),) for path in paths], together=True)] if merge else [Job([own]) for own in series]
     openers = {job.paths[0]: partial(job.open, reading) for job in jobs}
-    found = survey(openers, workers, alone or arguments.json or arguments.details)
+    originals = {own[0].path: own[0].original for own in series if own[0].original and not merge}
+    found = survey(openers, workers, alone or arguments.json or arguments.details, originals)
     found.failures.update({} if merge else failures)
-    status = max((complain(error, "" if merge else path.name) for path, error in found.failures.items()), default=0)
+    status = max((complain(error, "" if merge else str(path)) for path, error in found.failures.items()), default=0)
     if not found.pmus:
         return status
     rows = {pmu.station: ranking.record(pmu) for pmu in found.pmus}
@@ -70,13 +73,13 @@ def run(arguments: Namespace) -> int:
             print(json.dumps(record, indent=2 if alone else None))
         else:
             print(_printable(inspection.to_text()), end="\n" if alone else "\n\n")
-    if not arguments.json and (walked or not alone):
-        print(_printable(ranking.to_text(found, len(paths))))
+    limit = arguments.fail_under
+    failing = limit is not None and any(pmu.findings or pmu.least < limit / 100 for pmu in found.pmus)
+    if not arguments.json and (walked or failing or not alone):
+        print(_printable(ranking.to_text(found, len(paths), limit or _SOUND)))
     if arguments.csv:
         ranking.write_csv(found, arguments.csv)
     if arguments.report:
         title = listing([Path(name).resolve().name for name in arguments.inputs], 3)
-        ranking.write_report(found, len(paths), title, arguments.report)
-    limit = arguments.fail_under
-    failing = limit is not None and any(pmu.findings or pmu.least < limit / 100 for pmu in found.pmus)
+        ranking.write_report(found, len(paths), limit or _SOUND, title, arguments.report)
     return status or UNHEALTHY * failing

@@ -39,8 +39,8 @@ class Job:
 
     @property
     def is_recording(self) -> bool:
-        """Whether it is more than files on one grid."""
-        return len(self.parts) > 1 and not self.together
+        """Whether it is more than files on one grid, as is one that others show to lie past midnight."""
+        return (len(self.parts) > 1 or 0 < self.parts[0].period <= self.parts[0].start) and not self.together
 
     def open(self, options: dict[str, Any]) -> Export:
         if self.is_recording:

@@ -46,6 +46,12 @@ class Share:
     def path(self) -> Path:
         return self.targets.inputs[0]
 
+    def count(self, frames: range, held: np.ndarray) -> None:
+        """Add one to each cell of these frames that it has."""
+        if (rows := overlap(frames, self.span)) and self.path not in getattr(self.export, "failures", ()):
+            columns = slice(self.column, self.column + len(self.export.channels))
+            held[rows.start - frames.start : rows.stop - frames.start, columns] += 1
+
     def hold(self) -> None:
         """Ask the reader to keep the file open, for `open` to take over."""
         if isinstance(self.export, Recording):
@@ -147,6 +153,7 @@ class Outlet(ExitStack):
         else:  # a reading that only the other file has is no estimate
             lent = self._empty[first : first + len(changed)] & ~changed
             written = self._writer.put(cells.repaired(), changed | lent)
+            self.summary.lent += int(lent.sum())
             for j in np.flatnonzero(lent.any(axis=0)).tolist():
                 rows = np.flatnonzero(lent[:, j])
                 old, new = (pa.array(side[j, rows], from_pandas=True) for side in (written.old, written.new))

@@ -22,6 +22,7 @@ from banasdr.cli.ledger import Ledger, Progress, Tally
 from banasdr.cli.options import add_model_options, add_read_options, add_repair_options, model_options, read_options
 from banasdr.cli.outlets import shares
 from banasdr.defaults import DEFAULT_RATE
+from banasdr.diagnostics.ranking import is_ranking
 from banasdr.errors import InputError
 from banasdr.inference.posterior import Engine
 from banasdr.io import Export
@@ -93,7 +94,7 @@ def run(arguments: Namespace) -> int:
     tolerated: tuple[type[Exception], ...] = FAILURES if len(inputs) == 1 else (Exception,)  # no file stops a batch
     with ExitStack() as stack:
         batch, tallies, skipped = Batch(arguments, engine, inputs, stack), dict[Path, Tally](), 0
-        statuses, failed = [complain(error, path.name) for path, error in batch.failures.items()], list(batch.failures)
+        statuses, failed = [complain(error, str(path)) for path, error in batch.failures.items()], list(batch.failures)
         for job, result in zip(batch.jobs, batch.outcomes(stack), strict=True):
             try:
                 outcome = result()
@@ -101,10 +102,10 @@ def run(arguments: Namespace) -> int:
                 batch.workers.stop()
                 raise
             except tolerated as error:
-                statuses.append(complain(error, "" if job.together else job.paths[0].name))
+                statuses.append(complain(error, "" if job.together else str(job.paths[0])))
                 failed += job.paths
                 continue
-            statuses += [complain(error, path.name) for path, error in outcome.failures.items()]
+            statuses += [complain(error, str(path)) for path, error in outcome.failures.items()]
             failed += outcome.failures
             tallies |= outcome.tallies
             skipped += outcome.skipped
@@ -137,6 +138,13 @@ class Batch:
         seen = self.ledger.seen
         Workers.start(_cells(inputs.keys() - seen.keys()), arguments.workers, client, engine)  # they load meanwhile
         found, self.failures = find_series(list(inputs), seen, arguments.max_gap, **self.reading)
+        # What `inspect --csv` wrote has no time column, so no recording is opened again to tell.
+        untimed = [*self.failures, *(series[0].path for series in found if not series[0].kind)]
+        for path in filter(is_ranking, untimed if walked and len(inputs) > 1 else ()):
+            del inputs[path]
+            self.failures.pop(path, None)
+            seen.pop(path, None)
+        found = [series for series in found if series[0].path in inputs]
         if together := arguments.merge and len(inputs) > 1 and side_by_side(found, walked):
             self.failures = self.failures if walked and found else {}  # a file that was named is wanted
             inputs = {path: place for path, place in inputs.items() if path not in self.failures}
@@ -212,7 +220,9 @@ class Batch:
         else:
             lines += job.holes + (repair.summary.lines() if repair.summary else [])
             wrote += [file for path in repair.written for file in targets[path].written]
-        lines += extras.write([*export.notes, *job.holes])
+        folders, unread = {path.parent for path in job.paths}, [*repair.failures]
+        unread += [path for path in self.failures if job.holes and path.parent in folders]
+        lines += extras.write(job.holes + [f"Could not be read: {listing(list(map(str, unread)))}."] * bool(unread))
         self.ledger.drawn(job, self._drawing(job))
         if wrote := wrote + [path for kind, path in paths.items() if view or kind != "plot"]:
             lines.append(f"Wrote {', '.join(map(str, wrote))}")
@@ -281,10 +291,11 @@ def _cells(paths: Iterable[Path]) -> int:
 def _totals(tallies: dict[Path, Tally], places: dict[Path, Path]) -> str:
     total: Counter[str] = sum(map(Counter, tallies.values()), Counter())
     doubtful = [places[path].as_posix() for path, tally in tallies.items() if tally["doubtful"]]
+    lent = f"{total['lent']:,} taken from an overlapping file, " * bool(total["lent"])
     return (
-        f"{total['kept']:,} cells kept, {total['filled']:,} filled, {total['corrected']:,} corrected and "
-        f"{total['unrecoverable']:,} left empty." + (f" Doubtful gaps in {listing(doubtful, 3)}." if doubtful else "")
-    )
+        f"{total['kept'] - total['lent']:,} cells kept, {lent}{total['filled']:,} filled, {total['corrected']:,} "
+        f"corrected and {total['unrecoverable']:,} left empty."
+    ) + (f" Doubtful gaps in {listing(doubtful, 3)}." if doubtful else "")
 
 
 def _connect(address: str) -> "Client":

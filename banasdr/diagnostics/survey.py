@@ -2,11 +2,10 @@
 
 import math
 import pickle
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, compress, pairwise, zip_longest
+from itertools import accumulate, compress, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -16,8 +15,8 @@ import numpy as np
 from banasdr.diagnostics.inspection import Clock, Counts, Inspection, screened, seconds_at
 from banasdr.errors import InputError
 from banasdr.io import Export
-from banasdr.io.archive import following
-from banasdr.io.paths import stem
+from banasdr.io.archive import MISSING_FILES
+from banasdr.io.parts import name_devices
 from banasdr.io.recording import Recording
 from banasdr.io.status import STATE_FLAGS
 from banasdr.naming import listing, plural
@@ -84,8 +83,6 @@ class _Stint:
     span: Span
     paths: list[Path]
     clock: Clock
-    runs_on: bool
-    """Whether its files continue one another, as an archive's do and those of events do not."""
     present: dict[str, float] = field(default_factory=dict)
     """The seconds of readings in each channel."""
     readings: int = 0
@@ -93,6 +90,12 @@ class _Stint:
     gaps: list[Span] = field(default_factory=list)
     states: Counter[int] = field(default_factory=Counter)
     label: str = ""
+    lead: float = 0
+    """The seconds by which it was moved, to follow the PMU's others."""
+
+    @property
+    def heard(self) -> list[Span]:
+        return _less([self.span], self.gaps)
 
 
 class _Visit(NamedTuple):
@@ -105,8 +108,13 @@ class _Visit(NamedTuple):
     """It has neither times nor a PMU's quantities, as a list of sites."""
 
 
-def survey(recordings: Mapping[Path, Callable[[], Export]], workers: Workers, each_file: bool = False) -> Survey:
-    """Each recording is given by its first file, with a way to open it.
+def survey(
+    recordings: Mapping[Path, Callable[[], Export]],
+    workers: Workers,
+    each_file: bool = False,
+    originals: Mapping[Path, Path] | None = None,
+) -> Survey:
+    """Each recording is given by its first file, with a way to open it. `originals` has those of rounded copies.
 
     Each is read once, on its own. Its vitals wait on disk until those of the others, for the same time, are there.
     """
@@ -121,16 +129,16 @@ def survey(recordings: Mapping[Path, Callable[[], Export]], workers: Workers, ea
         if any(visit.stints and not visit.foreign for visit in visits):
             foreign = [visit.stints[0].paths[0].name for visit in visits if visit.foreign]
             visits = [visit._replace(stints=[], pieces=[]) if visit.foreign else visit for visit in visits]
-        stints = [stint for visit in visits for stint in visit.stints]
-        _label(stints)
+        own = _by_pmu([stint for visit in visits for stint in visit.stints], originals or {})
+        stints = [stint for each in own.values() for stint in each]
         # Seconds with no date may count from anything, unless they run on from file to file.
-        pooled = sum(1 if len(stint.paths) > 1 else -1 for stint in stints if not stint.clock.dated) > 0
+        pooled = sum(len(stint.paths) if len(stint.paths) > 1 else -1 for stint in stints if not stint.clock.dated) > 0
+        for each in own.values():
+            if not (each[0].clock.dated or (pooled and each[0].clock.timed)):
+                _lay_end_to_end(each)
         findings = defaultdict(list)
-        for finding in _examine(visits, spools, pooled):
+        for finding in _examine(visits, spools, pooled, set(map(id, stints))):
             findings[finding.station].append(finding)
-    own = defaultdict(list)
-    for stint in stints:
-        own[stint.label].append(stint)
     pmus, periods, notes = [], [], []
     for dated in (False, True):
         fleet = {name: each for name, each in own.items() if each[0].clock.dated == dated}
@@ -146,7 +154,8 @@ def survey(recordings: Mapping[Path, Callable[[], Export]], workers: Workers, ea
     notes += [f"No PMU's readings are in {listing(foreign)}."] * bool(foreign)
     files = []
     for visit in visits:
-        found = sorted((one for each in visit.stints for one in findings[each.label]), key=lambda one: one.start)
+        found = [_moved(one, -each.lead) for each in visit.stints for one in findings[each.label]]
+        found.sort(key=lambda one: one.start)
         for (start, stop), inspection in visit.files:
             faults = [visit.stints[0].clock.spelled(one) for one in found if one.start < stop and one.end > start]
             files.append((replace(inspection, findings=faults), [each.label for each in visit.stints]))
@@ -161,11 +170,11 @@ def _expected(
     """The times in which the archive runs, and those in which each PMU is expected. Adds to `findings` the PMUs whose
     stamps are off by hours.
 
-    A PMU that has time which most lack, and lacks time which most have, may have wrong stamps. So it has no say.
+    A PMU that has time which most lack, and lacks time which most have, may have wrong stamps. So it has no say,
+    and nor has one whose stamps were found to be shifted.
     """
-    # Only one whose files mostly run on is meant to be heard between them.
-    steady = {name for name, own in fleet.items() if sum(len(one.paths) * (one.runs_on or -1) for one in own) >= 0}
-    heard = {name: _union([span for one in own for span in _less([one.span], one.gaps)]) for name, own in fleet.items()}
+    steady = {name for name, own in fleet.items() if _runs_on(own)}
+    heard = {name: _union([span for one in own for span in one.heard]) for name, own in fleet.items()}
     edges = sorted(edge for spans in heard.values() for span in spans for edge in zip(span, (1, -1), strict=True))
     counts = zip(pairwise(time for time, _ in edges), accumulate(step for _, step in edges), strict=False)
     most = _union([span for span, count in counts if 2 * count > len(fleet)])
@@ -173,7 +182,9 @@ def _expected(
     odd = {name: (_less(spans, core, LASTING), _less(most, spans, LASTING)) for name, spans in heard.items()}
     odd = {name: (extra, lacks) for name, (extra, lacks) in odd.items() if 0 < _total(extra) < 2 * _total(lacks)}
     spans = {name: _union([one.span for one in own], _APART * (name in steady)) for name, own in fleet.items()}
-    periods = _union([*core, *(span for name in fleet if name not in odd for span in spans[name])], -1e-3)
+    trusted = {name for name in fleet.keys() - odd if all(each.kind != "time_shift" for each in findings[name])}
+    running = _union([span for name in trusted & steady for span in spans[name]], _APART)
+    periods = _union([*core, *running, *(span for name in trusted or fleet for span in spans[name])], -1e-3)
     # A PMU is expected where its company is: the PMUs with which it shares a period. For one that only records events,
     # most of them must be there.
     starts, stops = np.reshape(periods, (-1, 2)).T
@@ -196,6 +207,19 @@ def _expected(
     return _union(periods, 1), {name: list(compress(periods, own)) for name, own in due.items()}
 
 
+def _runs_on(stints: list[_Stint]) -> bool:
+    """Whether a PMU is meant to be heard between its files, whatever their names. In an archive most follow closely on
+    the last, or keep to a schedule of whole minutes, and those of events do neither.
+    """
+    votes = [True] * sum(len(one.paths) - 1 for one in stints)
+    for one, later in pairwise(stints):
+        length = max((each.span[1] - each.span[0]) / len(each.paths) for each in (one, later))
+        scheduled = all(abs(math.remainder(each, 60)) < 1 for each in (length, later.span[0] - one.span[0]))
+        if (hole := later.span[0] - one.span[1]) <= _APART and later.span[0] > one.span[0] + 1:
+            votes.append(scheduled or hole <= MISSING_FILES * length)
+    return 2 * sum(votes) >= len(votes) > 0
+
+
 def _visit(path: Path, open_it: Callable[[], Export], spool: Path, each_file: bool, workers: Workers) -> _Visit:
     try:
         return _read(open_it(), spool, each_file, workers)
@@ -215,9 +239,8 @@ def _read(export: Export, spool: Path, each_file: bool, workers: Workers) -> _Vi
     def span(start: int, stop: int) -> Span:
         return seconds_at(export, start), seconds_at(export, stop)
 
-    paths, runs_on = list(export.paths), following([series])
-    stations = [export.channels[members[0]].station for members in fleet.stations]
-    stints = [_Stint(name, span(0, export.frames), paths, clock, runs_on) for name in stations]
+    paths, stations = list(export.paths), [export.channels[members[0]].station for members in fleet.stations]
+    stints = [_Stint(name, span(0, export.frames), paths, clock) for name in stations]
     with spool.open("wb") as file:
 
         def keep(*vitals: Vitals) -> None:
@@ -273,41 +296,58 @@ def _time_states(export: Export) -> Iterator[tuple[list[int], Counter[int]]]:
         first += len(file.layout.channels)
 
 
-def _label(stints: list[_Stint]) -> None:
-    """Where a station has no name, or shares its channels' names with another at the same time, its files name it."""
-    groups = defaultdict(list)
-    for stint in sorted(stints, key=lambda stint: stint.span):
-        groups[stint.station, () if stint.station else tuple(sorted(stint.present))].append(stint)
+def _by_pmu(stints: list[_Stint], originals: Mapping[Path, Path]) -> dict[str, list[_Stint]]:
+    """Label the stints, and put each PMU's in order. A rounded copy is among them only if it adds some time.
+
+    Where a station has no name, or shares its channels' names with another at the same time, its files name it.
+    """
+    holders = {(path, stint.station): stint for stint in stints for path in stint.paths}
+    groups, copies, own = defaultdict(list), [], defaultdict[str, list[_Stint]](list)
+    for stint in sorted(stints, key=lambda stint: (stint.span[0], stint.paths[0])):
+        if (original := originals.get(stint.paths[0])) and (original, stint.station) in holders:
+            copies.append(stint)
+        else:
+            groups[stint.station, () if stint.station else tuple(sorted(stint.present))].append(stint)
     for (station, _), group in groups.items():
-        words = [
-            [re.findall(r"[^/\\_ .]+", str(path.with_name(stem(path)))) for path in stint.paths] for stint in group
-        ]
-        steady = [[each[0] if len(set(each)) == 1 else "" for each in zip_longest(*own, fillvalue="")] for own in words]
-        telling = {
-            place
-            for (one, ours), (other, theirs) in pairwise(zip(group, steady, strict=True))
+        rivals = [
+            (k, k + 1)
+            for k, (one, other) in enumerate(pairwise(group))
             if other.span[0] < one.span[1] - 1 and one.present.keys() & other.present.keys()
             # A clock that is set back writes into a hole of its own last file.
             if not (station and one.readings) or _less([other.span], one.gaps, 1)
-            for place, pair in enumerate(zip_longest(ours, theirs, fillvalue=""))
-            if pair[0] != pair[1]
-        }
-        # A word that changes within a recording tells the time.
-        telling = {place for place in telling if all(own[place : place + 1] != [""] for own in steady)} or telling
-        telling |= {
-            place - 1 for place in telling if place and all("".join(own[place : place + 1]).isdigit() for own in steady)
-        }
-        for stint, own in zip(group, steady, strict=True):
-            name = "_".join(filter(None, (word for place, word in enumerate(own) if place in telling)))
-            if not (name or station):  # the last word that is no date or time
-                name = stem(stint.paths[0]) if len(group) == len(stint.paths) == 1 else ""
-                name = name or next((word for word in reversed(own) if re.search(r"[^\W\dTZ]", word)), "PMU")
+        ]
+        files, restarts = (
+            [one.paths for one in group],
+            all(len(one.paths) == 1 and not one.clock.dated for one in group),
+        )
+        for stint, name in zip(group, name_devices(files, rivals, not station, restarts), strict=True):
             stint.label = ":".join(filter(None, (name, station)))
+            own[stint.label].append(stint)
+    for stint in copies:
+        original_stint = stint
+        while not original_stint.label:
+            original_stint = holders[originals[original_stint.paths[0]], stint.station]
+        stint.label = original_stint.label
+        own[stint.label] += [stint] * bool(_less([stint.span], [one.span for one in own[stint.label]], 0.5))
+    return {name: sorted(each, key=lambda stint: stint.span[0]) for name, each in own.items()}
 
 
-def _examine(visits: list[_Visit], spools: list[Path], pooled: bool) -> Iterator[Finding]:
+def _lay_end_to_end(stints: list[_Stint]) -> None:
+    """Those of a PMU whose count of seconds starts again."""
+    for last, stint in pairwise(stints):
+        stint.lead = lead = max(last.span[1] - stint.span[0], 0)
+        stint.span, *stint.gaps = ((start + lead, stop + lead) for start, stop in (stint.span, *stint.gaps))
+
+
+def _moved(finding: Finding, seconds: float) -> Finding:
+    return finding._replace(start=finding.start + seconds, end=finding.end + seconds)
+
+
+def _examine(visits: list[_Visit], spools: list[Path], pooled: bool, counted: set[int]) -> Iterator[Finding]:
+    """`counted` has the identities of the stints that make the rows."""
     examiners = defaultdict[int, Examiner](Examiner)
-    pieces = [(first, number, place) for number, visit in enumerate(visits) for first, place in visit.pieces]
+    wanted = [number for number, visit in enumerate(visits) if counted.intersection(map(id, visit.stints))]
+    pieces = [(first, number, place) for number in wanted for first, place in visits[number].pieces]
     for _, number, place in sorted(pieces):
         with spools[number].open("rb") as file:
             file.seek(place)
@@ -317,19 +357,24 @@ def _examine(visits: list[_Visit], spools: list[Path], pooled: bool) -> Iterator
         channels = tuple(replace(each, station=labels[each.station]) for each in piece.channels)
         clock = stints[0].clock
         examiners[-1 if clock.dated or (pooled and clock.timed) else number].add(piece._replace(channels=channels))
-    for examiner in examiners.values():
-        yield from examiner.findings()
+    for number, examiner in examiners.items():
+        leads = {stint.label: stint.lead for stint in visits[number].stints if number >= 0}
+        yield from (_moved(each, leads.get(each.station, 0)) for each in examiner.findings())
 
 
 def _pmu(stints: list[_Stint], periods: list[Span], findings: list[Finding]) -> Pmu:
     covered = _union([stint.span for stint in stints], 1e-3)
     # PMUs of different rates begin and end a frame or two apart.
-    gaps = [gap for stint in stints for gap in stint.gaps] + _less(periods, covered, 0.5)
+    heard = [(stint.present, span) for stint in stints for span in stint.heard]
+    gaps = _less(covered, [span for _, span in heard], 1e-3) + _less(periods, covered, 0.5)
     expected, present = _total(covered + gaps), sum(sum(stint.present.values()) for stint in stints)
     due = sum(
         expected - _total([stint.span for stint in stints if stint.span[1] < since + 0.5 and name not in stint.present])
         for name, since in _since(stints).items()
     )
+    for name in _since(stints):  # what several recordings hold makes up for no loss
+        spans = [span for names, span in heard if name in names]
+        due += math.fsum(stop - start for start, stop in spans) - _total(spans)
     readings, bad = sum(stint.readings for stint in stints), sum(stint.bad for stint in stints)
     silent = _total(gaps)
     sick = (_total([each[2:4] for each in findings] + gaps) - silent) / max(expected - silent, 1e-9)

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
@@ -20,7 +21,7 @@ from banasdr.io.time.grid import SECOND
 from banasdr.io.time.zones import HOUR
 from banasdr.naming import listing
 
-_MISSING_FILES = 5
+MISSING_FILES = 5
 """A hole as long as this many of the files beside it ends a recording."""
 _SOON = 6
 """A file is compared with this many of those that start with it, and read most like it."""
@@ -54,15 +55,25 @@ def find_series(
                 failures.pop(path, None)
             except Exception as error:  # no file stops an archive
                 failures[path] = error.with_traceback(None)
-    usual = _order([part for parts in kinds.values() for part in parts], "")
-    copies, devices, beside = defaultdict[Path, list[Part]](list), list[list[Part]](), defaultdict(list)
-    for parts in kinds.values():
-        devices += _devices(_originals(_dated(parts, _order(parts, usual)), evidence, copies), evidence, failures)
+    every = [part for parts in kinds.values() for part in parts]
+    usual, dawn = _order(every, ""), _night_ends(every)
+    copies, devices, beside = dict[Path, list[Part]](), list[list[Part]](), defaultdict(list)
+    pools = [_dated(parts, _order(parts, usual), dawn) for parts in kinds.values()]
+    for parts in pools:
+        twins = defaultdict[Path, list[Part]](list)
+        own = list(_devices(_originals(parts, evidence, twins), evidence, failures))
+        if rounded := _rounded(parts, evidence):  # no reading may pass between these and the others
+            pools.append(
+                [replace(part, original=part.original or rounded[part.path]) for part in parts if part.path in rounded]
+            )
+            pools.append([part for part in parts if part.path not in rounded])
+        else:
+            devices, copies = devices + own, copies | twins
     for device in devices:
         for part in device:
             beside[part.path.parent, part.kind.partition("@")[0]].append((part, len(device) == 1))
     found = [
-        tuple(each for part in series for each in _with_copies(part, copies[part.path]))
+        tuple(each for part in series for each in _with_copies(part, copies.get(part.path, [])))
         for device in devices
         for series in _name_holes([_share_seams(chain, max_gap) for chain in _chains(device, evidence)], beside)
     ]
@@ -113,13 +124,21 @@ def _order(parts: list[Part], usual: str) -> str:
     return "%d" if np.ptp(starts[:, 1]) < np.ptp(starts[:, 0]) else "%m"
 
 
-def _dated(parts: list[Part], order: str) -> list[Part]:
-    return [
-        replace(part, grid=replace(part.grid, origin=part.grid.origin + part.swap), reading=("day_first",))
-        if part.swap and order == "%d"
-        else part
-        for part in parts
-    ]
+def _night_ends(parts: list[Part]) -> int:
+    """As in one file, times of day that lie over twelve hours before the next are those after midnight."""
+    parts = sorted((part for part in parts if part.period), key=lambda part: part.start)
+    ends = zip(accumulate((part.end for part in parts), max), parts[1:], strict=False)
+    return next((end for end, later in ends if 2 * (later.start - end) > later.period), 0)
+
+
+def _dated(parts: list[Part], order: str, dawn: int) -> list[Part]:
+    def dated(part: Part) -> Part:
+        if part.swap and order == "%d":
+            return replace(part, grid=replace(part.grid, origin=part.grid.origin + part.swap), reading=("day_first",))
+        late = part.period and part.end <= dawn
+        return replace(part, grid=replace(part.grid, origin=part.grid.origin + part.period)) if late else part
+
+    return list(map(dated, parts))
 
 
 def _words(text: str) -> list[str]:
@@ -142,10 +161,21 @@ def _originals(parts: list[Part], evidence: Evidence, copies: dict[Path, list[Pa
     return kept
 
 
+def _rounded(parts: list[Part], evidence: Evidence) -> dict[Path, Path]:
+    """Of each pair that agrees only to rounding, the copy with its original. That is named as more files are, or else
+    is longer, or has more digits.
+    """
+    paths, usual = {part.path for part in parts}, Counter(part.pattern for part in parts)
+    pairs = (
+        sorted(pair, key=lambda one: (usual[one.pattern], one.grid.frames, -one.step, one.path))
+        for pair in evidence.rounded
+        if all(one.path in paths for one in pair)
+    )
+    return {copy.path: original.path for copy, original in pairs}
+
+
 def _with_copies(part: Part, copies: list[Part]) -> list[Part]:
-    """The one with most digits comes first."""
-    placed = (replace(copy, device=part.device, first=part.first, span=part.span) for copy in copies)
-    return sorted((part, *placed), key=lambda each: each.step)
+    return [part, *(replace(copy, device=part.device, first=part.first, span=part.span) for copy in copies)]
 
 
 def _rivals(parts: list[Part], evidence: Evidence) -> Iterator[tuple[Part, Part]]:
@@ -197,9 +227,21 @@ def _unfolded(parts: list[Part], evidence: Evidence) -> list[Part]:
 
 
 def _devices(parts: list[Part], evidence: Evidence, failures: Failures) -> Iterator[list[Part]]:
-    """Files that overlap in time with different readings are different devices' or events'. Then the word in their
-    paths that tells them apart sorts the others too. Those that no word tells apart stand alone.
+    """Files with different tags are different devices', and so are those that overlap in time with different readings.
+    Then the word in their paths that tells them apart sorts the others too. Those that no word tells apart stand alone.
     """
+
+    def split(key: Callable[[Part], object]) -> Iterator[list[Part]]:
+        groups = defaultdict(list)
+        for part in parts:
+            groups[key(part)].append(part)
+        for group in groups.values():
+            yield from _devices(group, evidence, failures)
+
+    numbers = Counter(word for word, _ in {tag for part in parts for tag in part.tags.items()})
+    if tags := [word for word, count in numbers.items() if count > 1]:
+        yield from split(lambda part: tuple(map(part.tags.get, tags)))
+        return
     zoned = all(part.zone for part in parts)
     parts = _unfolded(parts, evidence) if zoned else parts
     if not (pairs := list(_rivals(parts, evidence))):
@@ -217,11 +259,7 @@ def _devices(parts: list[Part], evidence: Evidence, failures: Failures) -> Itera
     places = {k for one, other in pairs for k, _ in words[one.path].items() ^ words[other.path].items()}
     values = {k: len({each.get(k) for each in words.values()}) for k in sorted(places)}
     if values and 2 * values[place := min(values, key=values.__getitem__)] <= len(parts) + 1:
-        groups = defaultdict(list)
-        for part in parts:
-            groups[words[part.path].get(place)].append(part)
-        for group in groups.values():
-            yield from _devices(group, evidence, failures)
+        yield from split(lambda part: words[part.path].get(place))
         return
     alone = {part.path for pair in pairs for part in pair}
     yield from ([part] for part in parts if part.path in alone)
@@ -233,12 +271,12 @@ def _chains(parts: list[Part], evidence: Evidence) -> Iterator[list[Part]]:
     chain: list[Part] = []
     for part in parts:
         first, device, hole = 0, part.path, ""
-        if recent := chain[-_MISSING_FILES:]:
+        if recent := chain[-MISSING_FILES:]:
             last = max(recent, key=lambda each: each.span.stop)
             first = recent[-1].first + recent[-1].frames_to(part)
             usual = max(each.grid.frames for each in (*recent, part))
             # Seconds with no date may count from anything, so they are trusted less.
-            near = first - last.span.stop <= usual * (_MISSING_FILES if part.grid.dated else 1.5)
+            near = first - last.span.stop <= usual * (MISSING_FILES if part.grid.dated else 1.5)
             if same := first < last.span.stop or evidence.continues(last, part, near):
                 device = last.device or last.path
             elif near:

@@ -182,11 +182,11 @@ def _merge(files: list[ExportFile]) -> Export:
     return Export(placed, grid, joint_channels(files), (*notes, f"{len(files)} files merged on {reach:,} frames"))
 
 
-def joint_channels(files: list[ExportFile]) -> tuple[Channel, ...]:
+def joint_channels(files: list[ExportFile], names: Sequence[str] = ()) -> tuple[Channel, ...]:
     """Where files share a name, or name no station, the file stands for the PMU."""
     counts = Counter(channel.name for file in files for channel in file.layout.channels)
     channels = []
-    for file, stem in zip(files, unique(file.source.path.name.split(".")[0] for file in files), strict=True):
+    for file, stem in zip(files, unique(names or (file.source.path.name.split(".")[0] for file in files)), strict=True):
         clash = any(counts[channel.name] > 1 for channel in file.layout.channels)
         for channel in file.layout.channels:
             if clash or not channel.station:

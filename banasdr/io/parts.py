@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -33,8 +33,14 @@ _MOVES, _NEARLY_ALL = 10, 0.99
 """Copies change together at least this often, and agree in this share of the cells in which either changes."""
 _HEADERS_KEPT = 256
 _UNREAD = Grid(1, 0)
-_STAMP = re.compile(r"(?<!\d)(19|20)\d\d\D?[01]\d\D?[0-3]\d(\d\d|\D\d\d?){0,3}([.,_]?\d{3})??(?!\d)")
-_NUMBER = re.compile(r"(?i)((?<![a-z])(?:pmu|pdc|fdr|dev|device|unit|site|station|sub|bus|id)[ _-]?\d{1,5}(?!\d))|\d+")
+_STAMP = re.compile(
+    r"(?<!\d)(19|20)\d\d\D?[01]\d\D?[0-3]\d(\d\d|\D\d\d?){0,3}([.,_]?\d{3})??((-|_?to_?)\d{4}|(-|_|_?to_?)\d{6})?(?!\d)"
+)
+"""A date with its time of day, and perhaps the time at which the file ends."""
+_COUNT = re.compile(r"(?i)(?<![a-z])(part|seq|seg|segment|chunk|file|event|ev|trigger)[ _-]?\d+")
+_TAG = re.compile(r"(?i)(?<![a-z])(pmu|pdc|fdr|dev|device|unit|site|station|sub|bus|id)[ _-]?(\d{1,5})(?!\d)")
+_NUMBER = re.compile(rf"{_TAG.pattern}|\d+")
+_WORD = re.compile(rf"{_TAG.pattern}[^/\\_ .]*|[^/\\_ .]+")
 
 
 @dataclass(frozen=True)
@@ -57,10 +63,14 @@ class Part:
     """The unit of the last digit, summed over some channels."""
     noise: Sequence[float] = ()
     """At its start and its end, if its readings would be the same anywhere in a grid. NaN where too few show it."""
+    period: int = 0
+    """The nanoseconds after which its stamps start again, if they are times of day."""
     reading: tuple[str, ...] = ()
     """The read options that the other files show to hold for this one."""
     device: Path | None = None
     """The first file of its device."""
+    original: Path | None = None
+    """A file that has some of the same readings, to other digits. The two are one PMU's, but never one recording."""
     hole: str = ""
     """A line on why it does not follow straight on from the file before it."""
     first: int = 0
@@ -77,13 +87,26 @@ class Part:
         return int(self.grid.nanoseconds(self.grid.frames))
 
     @cached_property
+    def tags(self) -> dict[str, int]:
+        """The numbers in its path that follow a word such as "PMU"."""
+        return {word.lower(): int(number) for word, number in _TAG.findall(str(self.path))}
+
+    @cached_property
     def pattern(self) -> tuple[str, str]:
         """Its folder and name, less the numbers that may tell the time or count the files. A number is the device's if
-        it follows a word such as "PMU", or if a stamp beside it tells the time.
+        it is a tag, or if a stamp beside it tells the time.
         """
         folder, name = str(self.path.parent), stem(self.path)
-        folder, counted = (_NUMBER.sub(lambda match: match[1] or "#", text) for text in (folder, name))
-        return folder, _STAMP.sub("#", name) if _STAMP.search(name) else counted
+        folder, counted = (_NUMBER.sub(lambda match: match[0] if match[1] else "#", text) for text in (folder, name))
+        return folder, _timeless(name) if _STAMP.search(name) else counted
+
+    def named_like(self, later: "Part") -> bool:
+        folders, names = {self.path.parent, later.path.parent}, {_timeless(stem(each.path)) for each in (self, later)}
+        # A folder that changes within the half hour is the device's, unless it has a stamp or the name has a tag.
+        if len(folders) > 1 and self.grid.dated and self.start // (1800 * SECOND) == later.start // (1800 * SECOND):
+            timed = len({_timeless(str(folder)) for folder in folders}) == 1 or _TAG.search(self.path.name)
+            return self.pattern == later.pattern and len(names) == 1 and bool(timed)
+        return self.pattern == later.pattern
 
     def frames_to(self, later: "Part") -> int:
         return round((later.start - self.start) * self.grid.rate / SECOND)
@@ -101,6 +124,48 @@ def stamp_of(path: Path) -> str:
     return digest([(stat.st_size, stat.st_mtime_ns) for stat in stats])
 
 
+def _timeless(text: str) -> str:
+    return _COUNT.sub("#", _STAMP.sub("#", text))
+
+
+def name_devices(
+    files: Sequence[Sequence[Path]], rivals: Iterable[tuple[int, int]], unnamed: bool = True, restarts: bool = False
+) -> list[str]:
+    """For each recording, the words of its paths that set it apart from those known to be another device's: its
+    `rivals` and, if their columns are `unnamed`, those with other tags. Then each gets some name.
+
+    Where the count of seconds `restarts` in each file, a stamp or a count in the path sets none apart.
+    """
+
+    def words(path: Path) -> list[str]:
+        text = str(path.with_name(stem(path)))
+        if restarts:  # a short number at a stamp's end may be the device's
+            text = _COUNT.sub("#", _STAMP.sub(lambda stamp: re.sub(r"[\d:T-]{4,}", "#", stamp[0]), text))
+        return [match[0].strip("#") for match in _WORD.finditer(text)]
+
+    steady = [
+        [each[0] * (len(set(each)) == 1) for each in zip_longest(*map(words, own), fillvalue="")] for own in files
+    ]
+    places = list(zip_longest(*steady, fillvalue=""))
+    telling = {k for one, other in rivals for k, place in enumerate(places) if place[one] != place[other]}
+    # A word that changes within a recording tells the time.
+    telling = {k for k in telling if all(own[k : k + 1] != [""] for own in steady)} or telling
+    telling |= {k for k, place in enumerate(places) if unnamed and len(set(filter(_TAG.match, place))) > 1}
+    telling |= {k - 1 for k in telling if k and all(map(str.isdigit, places[k]))}  # as in north_1
+    names = []
+    for own, paths in zip(steady, files, strict=True):
+        name = "_".join(word for k, word in enumerate(own) if word and k in telling)
+        if unnamed and not name:
+            lone = len(paths) == 1  # its numbers may count the files
+            plain = [re.sub(r"\d+", "", word) if lone else word for word in own if re.search(r"[^\W\dTZ]", word)]
+            tags = [
+                word for word in own if _TAG.match(word) and (word in paths[0].name or word == paths[0].parent.name)
+            ]
+            name = stem(paths[0]) if lone and len(files) == 1 else ["PMU", *plain, *tags][-1]
+        names.append(name)
+    return names
+
+
 def with_rate(source: Source, rate: float | None) -> Source:
     """A few rows do not show their rate, and take that of the files like them."""
     return source if source.rate or source.rest or source.head.num_rows > _OPENING else replace(source, rate=rate)
@@ -114,6 +179,8 @@ class Evidence:
         self._meanings: dict[str, tuple[Meaning, float | None]] = {}
         self._file, self._ranges = lru_cache(2)(self._open), lru_cache(2)(self._read_ranges)
         self._verdicts: dict[tuple, bool] = {}
+        self.rounded: list[tuple[Part, Part]] = []
+        """The files that were found to agree, but only to the last digit of one."""
 
     def part(self, path: Path, reading: tuple[str, ...] = ()) -> Part:
         stamp, file = stamp_of(path), self._open(path, reading)
@@ -125,10 +192,13 @@ class Evidence:
         trace = _trace(file, range(_SAMPLE), _TRACED)
         opening = np.nan_to_num(abs(trace[:_OPENING]).sum(axis=1, dtype=float)).tolist()
         step = float(np.nansum(np.fmax.reduce(_steps(trace))))
-        return Part(path, stamp, kind, grid, opening, zone, *_dates(file), step, _noise(file), reading)
+        period = file.clock.spellings[0].period if file.clock and not grid.dated else 0
+        return Part(path, stamp, kind, grid, opening, zone, *_dates(file), step, _noise(file), period, reading)
 
     def agree(self, one: Part, later: Part) -> bool:
-        """Whether files that overlap are one device's, so that a reading may go from either to the other."""
+        """Whether files that overlap are one device's."""
+        if any(later.tags.get(word, number) != number for word, number in one.tags.items()):
+            return False
         if not one.frames_to(later):  # most that differ need not be opened
             ours, theirs = np.array(one.opening), np.array(later.opening)
             both = (ours != 0) & (theirs != 0)
@@ -145,9 +215,7 @@ class Evidence:
         time goes on, or they are `near` and read alike. Frequencies read alike everywhere, so they need the name, and
         the same noise and resolution too.
         """
-        # Dated folders change on the hour, which in some zones is the half hour.
-        within = one.grid.dated and one.start // (1800 * SECOND) == later.start // (1800 * SECOND)
-        named = one.pattern == later.pattern and not (within and one.path.parent != later.path.parent)
+        named = one.named_like(later)
         if one.noise and later.noise:
             # An event changes the noise too, but hardly right at a seam. Digits far below the noise say nothing.
             noise, steps = np.array([one.noise[1], later.noise[0]]), np.array([one.step, later.step])
@@ -169,16 +237,19 @@ class Evidence:
                 for part, first in ((one, shift), (later, 0))
             ]
         )[:, :: length // _COMPARED + 1]
-        both, steps = ~np.isnan(pair.sum(axis=0)), np.array([_steps(trace) for trace in pair])
+        both, same = ~np.isnan(pair.sum(axis=0)), abs(pair[0] - pair[1]) <= _SAME * abs(pair[1])
+        # Files that share little more than a seam are judged as if they abutted. If a cell differs, they need the name.
+        seam = shift > 0 and length <= max(min(one.grid.frames, later.grid.frames) // 10, 1)
+        if seam and (length == 1 or 2 * same.sum() >= both.sum()) and self.continues(one, later, same[both].all()):
+            return True
         # A copy may be rounded. Then only the changes of the coarser one can show it.
+        steps = np.array([_steps(trace) for trace in pair])
         moves = both[1:] & ((abs(np.diff(pair, axis=1)) > 0) & (steps == steps.max(axis=0))[:, 1:]).any(axis=0)
-        if moves.sum() >= _MOVES:
-            same = abs(pair[0] - pair[1]) <= _SAME * abs(pair[1]) + steps.max(axis=0) / 2
-            return bool(min(same[1:][moves].mean(), same[both].mean()) >= _NEARLY_ALL)
-        # That is too little to show a copy. So it must be a seam, or have nothing to lend, and needs other evidence.
-        seam = length <= max(min(one.grid.frames, later.grid.frames) // 10, 1)
-        same = np.isclose(pair[0], pair[1], _SAME, 0)
-        return bool(same[both].all() and (seam or (both == ~np.isnan(pair)).all())) and self.continues(one, later)
+        close = abs(pair[0] - pair[1]) <= _SAME * abs(pair[1]) + steps.max(axis=0) / 2
+        if moves.sum() < _MOVES or min(close[1:][moves].mean(), close[both].mean()) < _NEARLY_ALL:
+            return False
+        self.rounded += [(one, later)] * bool((close & ~same).any())
+        return True
 
     def _read_ranges(self, path: Path, reading: tuple[str, ...]) -> np.ndarray:
         file = self._file(path, reading)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from banasdr.io.columns import SAMPLE_ROWS, find_columns
 from banasdr.io.export import Block, Export, joint_channels
 from banasdr.io.file import ExportFile, Meaning, blame, open_file
 from banasdr.io.options import ReadOptions
-from banasdr.io.parts import Part, stamp_of, with_rate
+from banasdr.io.parts import Part, name_devices, stamp_of, with_rate
 from banasdr.io.source import Source, open_source
 from banasdr.io.time.grid import SECOND
 from banasdr.series.angles import periods, shortest
@@ -82,7 +83,7 @@ class Recording(Export):
         return [place[channel.name] for channel in export.channels]
 
     def blocks(self, frames: int | None = None, start: int = 0) -> Iterator[Block]:
-        """Where files overlap, the one with more digits or else the earlier is read, and others fill its gaps."""
+        """Where files overlap, the earlier is read, and others fill its gaps."""
         length, waiting = frames or self.block_frames, [part for part in self.parts[::-1] if part.span.stop > start]
         reading: list[tuple[Part, _Cursor]] = []
         for first in range(start, self.frames, length):
@@ -91,7 +92,7 @@ class Recording(Export):
             reasons = np.full(values.shape, Reason.MISSING, np.uint8)
             while waiting and waiting[-1].span.start < stop:
                 reading.append((waiting[-1], _Cursor(self._blocks_of(waiting.pop()))))
-            for _, cursor in sorted(reading, key=lambda each: each[0].step):
+            for _, cursor in reading:
                 held = cursor.move(first, stop)
                 low, high = max(held.start, first), min(held.start + len(held.values), stop)
                 if low < high:
@@ -129,7 +130,8 @@ def open_fleet(
     files = [each.files[0] for each in recordings]
     notes = [f"{each.paths[0].name}: {note}" for each in ours for note in each.notes]
     notes += [f"{each.paths[0].name} helps, though it is at {each.grid.rate:.6g}/s" for each in theirs]
-    return Fleet(tuple(files), grid, joint_channels(files), tuple(notes), tuple(recordings), len(own))
+    names = name_devices([each.paths for each in recordings], pairwise(range(len(files))))
+    return Fleet(tuple(files), grid, joint_channels(files, names), tuple(notes), tuple(recordings), len(own))
 
 
 def _open_series(parts: Series, options: dict[str, Any], strict: bool) -> Recording:
@@ -141,7 +143,8 @@ def _open_series(parts: Series, options: dict[str, Any], strict: bool) -> Record
             joined = _joined(source, [part.path for part in parts[1:]], settings)
             meaning = Meaning.of(joined, find_columns(joined, settings), settings)
             file = open_file(source, settings, like=meaning)
-    grid = replace(file.grid, phase=file.grid.phase - parts[0].first, frames=max(part.span.stop for part in parts))
+    grid = parts[0].grid if parts[0].period else file.grid  # it may lie past midnight
+    grid = replace(grid, phase=grid.phase - parts[0].first, frames=max(part.span.stop for part in parts))
     return Recording((file,), grid, file.layout.channels, file.notes, parts, meaning, options, strict)
 
 

@@ -85,7 +85,7 @@ class Report:
         settings, timeline, gaps = summary.settings, self._view.timeline, summary.gaps.doubtful()[:_NAMED_ROWS]
         first, last = map(spell_time, timeline.labels([0, timeline.frames - 1]))
         extent = (
-            f"{len(settings.channels):,} channels, {timeline.frames:,} frames at {timeline.rate:.6g} a second. "
+            f"{plural(len(settings.channels), 'channel')}, {timeline.frames:,} frames at {timeline.rate:.6g} a second. "
             f"{timeline.caption()}: {first} to {last}."
         )
         mark = "one frame" if self._bin == 1 else f"{self._bin / timeline.rate:.3g} s"
@@ -136,6 +136,7 @@ def _verdict(summary: Summary, validation: pd.DataFrame) -> tuple[str, bool]:
     checked = replaced and not validation.empty
     cautions = {
         f"{plural(doubtful, 'gap')} filled, but doubtful": doubtful,
+        "some of its time is in no file that could be read": summary.holes,
         f"{empty:,} cells were left empty": empty,
         f"{bad:,} bad readings were kept": bad,
         f"{plural(doubted, 'reading')} in doubt, and kept": doubted,
@@ -152,6 +153,8 @@ def _verdict(summary: Summary, validation: pd.DataFrame) -> tuple[str, bool]:
         return f"Use with care: {'; '.join(caution for caution, holds in cautions.items() if holds)}.", False
     if replaced:
         return "Every gap was filled, and the method held up on this recording's own hidden data.", True
+    if summary.lent:
+        return "Every gap was filled from an overlapping file.", True
     return "The recording is complete, and no reading was changed.", True
 
 

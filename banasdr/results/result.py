@@ -11,6 +11,7 @@ import pandas as pd
 from banasdr.channels import Selection
 from banasdr.flags import CLEARLY_BAD, Flag
 from banasdr.io.paths import PathLike, check_outputs
+from banasdr.naming import plural
 from banasdr.prepare.form import Data, InputForm
 from banasdr.prepare.timeline import Span
 from banasdr.repair.cells import WholeRepair
@@ -191,7 +192,7 @@ class Result(Generic[Data]):
         save(self.repair, self.form, path)
 
     def __repr__(self) -> str:
-        shape = f"{len(self.form.index):,} frames x {len(self.settings.channels):,} channels"
+        shape = f"{len(self.form.index):,} frames x {plural(len(self.settings.channels), 'channel')}"
         return "\n".join([f"<banasdr.Result: {shape}>", *self._summary.lines()])
 
     @cached_property

@@ -1,6 +1,7 @@
 """Count what a repair did, window by window, and say it plainly."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
@@ -62,8 +63,9 @@ class Watch:
             return []
         others = {channel.station for channel in self._settings.channels} - set(sick)
         shunned = getattr(self._settings.engine, "shuns", False) and (others or len(sick) > 1)
+        whose = "Their" if len(sick) > 1 else "Its"
         lines = [
-            f"Sick: {listing([station or 'the PMU' for station in sorted(sick)])}. Their readings are kept"
+            f"Sick: {listing([station or 'the PMU' for station in sorted(sick)])}. {whose} readings are kept"
             + (", but where a window shows the fault no other PMU is rebuilt from them" if shunned else "")
             + ". See banasdr inspect."
         ]
@@ -81,41 +83,55 @@ class Summary:
         self.flags = np.zeros((len(Flag), width), int)
         self.reasons = defaultdict[str, Counter[int]](Counter)
         """For each key of `_HEADINGS`, the cells by their reasons."""
-        self.doubtful, self.vague, self._suspected, self._missing = np.zeros((4, width), int)
+        self.doubtful, self.vague, self._suspected, self._missing, self._cells = np.zeros((5, width), int)
         self._runs, (self._half_width, self._relative_std) = RunTracker(width), np.zeros((2, width))
         self.windows, self.unconverged = 0, 0
         self.errors: list[Exception] = []
         self.others: Counter[str] = Counter()
         """What a file's changes list beside the repairs."""
+        self.lent, self.holes = 0, list[str]()
+        """The cells that were taken from an overlapping file, and lines on the time that no file gave."""
         self.watch: Watch | None = None
         """Of the whole recording, if this summary covers that."""
 
-    def take(self, piece: RepairedWindow, present: np.ndarray | None = None) -> None:
+    def take(self, piece: RepairedWindow, present: np.ndarray | None = None, held: np.ndarray | None = None) -> None:
+        if held is not None:
+            piece = replace(piece, cells=replace(piece.cells, flags=piece.cells.flags * (held > 0)))
         self.gaps.add(piece)
-        self.add(piece.cells, present)
+        self.add(piece.cells, present, held)
 
-    def add(self, cells: RepairedCells, present: np.ndarray | None = None) -> None:
-        """Count the next frames. `present` leaves out those that the input had no row for."""
+    def add(self, cells: RepairedCells, present: np.ndarray | None = None, held: np.ndarray | None = None) -> None:
+        """Count the next frames. `present` leaves out those that the input had no row for. In a recording, `held` is
+        the number of files that have each cell, and it counts as often.
+        """
         present = np.ones(len(cells.flags), bool) if present is None else present
         self.frames += int(present.sum())
         self.absent += int((~present).sum())
+        self._cells += present.sum() if held is None else held.sum(axis=0, dtype=int)
         noted = (cells.reasons != Reason.NONE.value) & present[:, None]
-        column = np.flatnonzero(noted) % noted.shape[1]
-        flags, reasons, bad = cells.flags[noted], cells.reasons[noted], cells.bad_probability[noted] >= CLEARLY_BAD
+
+        def counted(values: np.ndarray) -> np.ndarray:
+            return values if held is None else values.repeat(held[noted])
+
+        column, bad = (
+            counted(np.flatnonzero(noted) % noted.shape[1]),
+            counted(cells.bad_probability[noted]) >= CLEARLY_BAD,
+        )
+        flags, reasons = counted(cells.flags[noted]), counted(cells.reasons[noted])
 
         def per_channel(mask: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
             return np.bincount(column[mask], None if weights is None else weights[mask], noted.shape[1])
 
         groups, kept = {flag.name: flags == flag.value for flag in list(Flag)[1:]}, flags == Flag.KEPT.value
         self.flags[1:] += list(map(per_channel, groups.values()))
-        self.flags[Flag.KEPT] = self.frames - self.flags[1:].sum(axis=0)
+        self.flags[Flag.KEPT] = self._cells - self.flags[1:].sum(axis=0)
         self.doubtful += per_channel(kept)
         self._suspected += per_channel(bad | kept)
-        self._missing += per_channel(np.isnan(cells.segment.values[noted]))
+        self._missing += per_channel(np.isnan(counted(cells.segment.values[noted])))
         for group, mask in {**groups, "BAD": kept & bad, "DOUBTFUL": kept & ~bad}.items():
             self.reasons[group] += Counter(dict(enumerate(np.bincount(reasons[mask]).tolist())))
         if (replaced := groups["FILLED"] | groups["CORRECTED"]).any():
-            (lower, upper), relative = cells.interval(0.9, noted), cells.relative_std()[noted]
+            (lower, upper), relative = map(counted, cells.interval(0.9, noted)), counted(cells.relative_std()[noted])
             self._half_width += per_channel(replaced, (upper - lower) / 2)
             self._relative_std += per_channel(replaced, relative)
             self.vague += per_channel(replaced & (relative > _VAGUE))
@@ -132,7 +148,7 @@ class Summary:
 
     @property
     def dense(self) -> list[str]:
-        return too_dense(self.settings.channels, self._suspected, self.frames - self._missing)
+        return too_dense(self.settings.channels, self._suspected, self._cells - self._missing)
 
     def totals(self) -> dict[str, int]:
         return {flag.name.lower(): int(self.flags[flag].sum()) for flag in Flag}
@@ -158,6 +174,9 @@ class Summary:
                 f"The repairs' standard deviation averages {_percent(spread)} of their channels' own variation."
                 + (f" {vague:,} of them ({vague / replaced:.0%}) say little more than an average." if vague else "")
             )
+        if self.lent:
+            lines.append(f"Took {plural(self.lent, 'cell')} from an overlapping file with the same readings.")
+        lines += self.holes
         if self.absent:
             advice = "add empty rows to have them filled"
             lines.append(f"{self.absent:,} frames have no row, so none in the result: {advice}.")

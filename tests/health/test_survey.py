@@ -45,6 +45,8 @@ def test_an_archive_gets_a_ranked_row_for_each_pmu(archive, tmp_path, capsys):
     assert rows.longest_gap.tolist() == [0, 40, 0, 0, 0]
     assert rows.accuracy["PMU_2"] < 0.1 < 0.999 < rows.accuracy["PMU_1"]
     assert rows[["timeliness", "time_quality"]].dropna().T.to_dict("list") == {"PMU_5": [0.75, "sync lost"]}
+    assert all("Timeliness is under 99% in 1 PMU: PMU_5." in each for each in (text, page.read_text()))
+    assert "<span>2026-03-01<br>23:59:00.000Z</span>" in page.read_text()
     assert text.startswith("5 PMUs in 14 files") and len(text.splitlines()) < 15
     assert " s after the other PMUs" in text and " s after the other PMUs" in page.read_text()
 
@@ -61,7 +63,7 @@ def test_the_threshold_sets_the_status(grid, tmp_path, capsys):
         path := tmp_path / "a.csv"
     )
     statuses = [main(["inspect", str(path), "--fail-under", limit]) for limit in ("94", "96", "101")]
-    assert statuses == [0, 3, 2]
+    assert statuses == [0, 3, 2] and "Availability is under 96% in 1 PMU" in capsys.readouterr().out
     assert main(["inspect", str(path), "--csv", str(path)]) == 2
     (tmp_path / "broken.csv").write_bytes(bytes(range(256)))
     capsys.readouterr()
@@ -92,7 +94,8 @@ def ranked(folder, files, capsys):
     """The rows and the text for files that are given as (table, hours by which its stamps are late)."""
     for name, (data, hours) in files.items():
         stamps = START + pd.to_timedelta(data.index + 3600 * hours, unit="s").round("us")
-        data.set_axis(stamps).to_csv(folder / f"{name}.csv")
+        (path := folder / f"{name}.csv").parent.mkdir(exist_ok=True)
+        data.set_axis(stamps).to_csv(path)
     assert main(["inspect", str(folder), "--csv", str(folder / "rows.csv")]) == 0
     return pd.read_csv(folder / "rows.csv", index_col=0).sort_index(), capsys.readouterr().out
 
@@ -102,6 +105,56 @@ def test_only_a_silence_of_the_whole_fleet_is_excused(grid, tmp_path, capsys):
     rows, text = ranked(tmp_path, {"a": (one, 0), "b": (one, 24), "c": (other, 0)}, capsys)
     assert rows.availability.tolist() == [1, 0.5] and rows.kinds.isna().all()
     assert "1 silence of the whole fleet" in text
+    assert main(["inspect", str(tmp_path), "--report", str(page := tmp_path / "page.html")]) == 0
+    assert page.read_text().count('class="cut"') == 2
+
+
+def unnamed(grid, bus, frames):
+    return grid[[f"Bus{bus}:f"]].set_axis(["Freq"], axis=1).iloc[:frames]
+
+
+@pytest.mark.parametrize(("frames", "seconds"), [(300, (0, 10, 40)), (1800, (0, 480))])
+def test_files_that_are_not_joined_still_show_their_gaps(grid, tmp_path, capsys, frames, seconds):
+    files = {f"fdr1_20260301_x{k}": (unnamed(grid, 1, frames), k / 3600) for k in seconds}
+    rows, _ = ranked(tmp_path, files, capsys)
+    assert rows.longest_gap.to_dict() == {"fdr1": seconds[-1] - seconds[-2] - frames / 30}
+
+
+def test_pmus_that_take_turns_each_lack_the_time_of_the_other(grid, tmp_path, capsys):
+    data = grid.filter(like="Bus1").set_axis(["V Mag", "V Ang", "I Mag", "I Ang", "Freq"], axis=1)
+    files = {f"PMU_{1 + k // 2}/data_{k}": (data.iloc[150 * k : 150 * k + 150], 0) for k in range(4)}
+    assert ranked(tmp_path, files, capsys)[0].availability.to_dict() == {"PMU_1": 0.5, "PMU_2": 0.5}
+
+
+@pytest.mark.parametrize("name", ["20260301_2359_{}", "file{}"])
+def test_any_word_may_tell_pmus_of_one_time_apart(grid, tmp_path, capsys, name):
+    files = {name.format(bus): (unnamed(grid, bus, 300), 0) for bus in (1, 3)}
+    assert len(ranked(tmp_path, files, capsys)[0]) == 2
+
+
+def test_a_hole_that_another_recording_holds_is_no_gap(grid, tmp_path, capsys):
+    data = grid.filter(like="Bus1")
+    files = {k: (data.iloc[150 * k : 150 * k + 150 : 1 + k % 2], 0) for k in range(3)}
+    rows, _ = ranked(tmp_path, files, capsys)
+    assert (rows.availability.tolist(), rows.longest_gap.tolist()) == ([1], [0])
+
+
+def test_a_pmu_that_is_stamped_late_gives_no_other_a_gap(grid, tmp_path, capsys):
+    files = {bus: (grid.filter(like=f"Bus{bus}"), (bus == 5) / 3600) for bus in (1, 3, 4, 5)}
+    rows, _ = ranked(tmp_path, files, capsys)
+    assert rows.longest_gap.tolist() == [0, 0, 0, 1] and rows.kinds.dropna().to_dict() == {"Bus5": "time_shift"}
+
+
+def test_seconds_that_restart_in_each_file_are_one_pmu(grid, tmp_path):
+    for k in range(3):
+        data = grid.filter(like="Bus1").set_axis(["V Mag", "V Ang", "I Mag", "I Ang", "Freq"], axis=1)
+        data = data.iloc[600 * k : 600 * k + 600].set_axis(grid.index[:600])
+        data.Freq += 0.02 * (k == 2)
+        data.drop(data.index[100:280] if k == 0 else []).to_csv(tmp_path / f"PMU_1_20260301_1200{2 * k}0.csv")
+    assert main(["inspect", str(tmp_path), "--csv", str(tmp_path / "rows.csv")]) == 0
+    [row] = pd.read_csv(tmp_path / "rows.csv").itertuples()
+    assert (row.station, row.availability, row.longest_gap) == ("PMU_1", 0.9, 6)
+    assert "frequency_bias, from 40.0 to 60.0" in row.findings
 
 
 def test_a_pmu_is_not_expected_in_the_events_of_others(grid, tmp_path, capsys):

@@ -409,6 +409,11 @@ def frequency(rng, start, stop, noise=1e-3, decimals=4):
         ("part9 part10", {}, True),
         ("fdr601_20240301_120000 fdr601_20240301_120010", {}, True),
         ("pmu1/0 pmu1/1", {}, True),
+        ("fdr1_20240301_part0 fdr1_20240301_part1", {}, True),
+        ("fdr1_20240301_120000-120010 fdr1_20240301_120010-120020", {}, True),
+        ("20240301_1200/PMU_1 20240301_1201/PMU_1", {}, True),
+        ("2024/03/01/12/00/601 2024/03/01/12/01/601", {}, True),
+        ("2024/03/01/12/00/601 2024/03/01/12/01/602", {}, False),
         ("north south", {}, False),
         ("north/0 south/1", {}, False),
         ("601/0 602/1", {}, False),
@@ -430,12 +435,17 @@ def test_frequencies_are_joined_only_on_evidence(run, names, other, joined, over
         assert "Not joined, as too little shows" in run()
 
 
-def test_a_short_overlap_must_agree_in_every_channel(run, dated):
+@pytest.mark.parametrize("overlap", [1, 3])
+def test_a_short_overlap_must_agree_in_every_channel_unless_the_names_are_alike(run, dated, overlap):
     data = pd.concat([dated(120, seed).add_prefix(str(seed)) for seed in range(4)], axis=1)
-    save(data[:61], "in/0.csv")
-    for column, expected in ((None, ["0 1"]), (1, ["0", "1"]), (23, ["0", "1"])):
-        save(data[60:] + 0.01 * (np.arange(24) == column), "in/1.csv")
-        assert groups() == expected
+    for name in ("in/a", "alike/0"):
+        save(data[: 60 + overlap], f"{name}.csv")
+    for column, expected in ((None, ["a b"]), (1, ["a", "b"]), (23, ["a", "b"])):
+        for name in ("in/b", "alike/1"):
+            save(data[60:] + 0.01 * (np.arange(24) == column), f"{name}.csv")
+        assert (groups(), groups("alike")) == (expected, ["0 1"])
+    run("alike -o out --bad-data off")
+    assert all(read(f"out/{k}.csv").equals(read(f"alike/{k}.csv")) for k in range(2))
 
 
 @pytest.mark.parametrize("length", [20, 60])
@@ -460,12 +470,76 @@ def test_a_rounded_copy_is_no_second_pmu(run, dated, spelling, capsys):
     data.iloc[50, 0] = np.nan
     save(data, "in/x/1.csv")
     data.to_csv("in/a copy.csv", float_format=spelling)
-    assert groups() == ["x/0 x/1 a copy", "y/0 y/1"]
+    assert groups() == [*(["a copy", "x/0 x/1"] if spelling else ["x/0 x/1 a copy"]), "y/0 y/1"]
     run()
     run("in/x -o plain")
     assert Path("out/x/1.csv").read_text() == Path("plain/1.csv").read_text()
     assert main(["inspect", "in"]) == 0
     assert capsys.readouterr().out.startswith("4 PMUs in 5 files")
+
+
+@pytest.mark.parametrize("blank", [np.nan, 0])
+def test_files_with_no_readings_are_no_copies(run, dated, blank):
+    for seed, pmu in enumerate("xy"):
+        data = dated(180, seed)
+        data.iloc[60:120] = blank
+        Path("in", pmu).mkdir(parents=True)
+        for k in range(3):
+            data[60 * k : 60 * k + 60].to_csv(f"in/{pmu}/{k}.csv")
+    assert groups() == ["x/0 x/1 x/2", "y/0 y/1 y/2"]
+
+
+@pytest.mark.parametrize("start", [0, 100])
+def test_a_rounded_copy_and_its_original_are_each_repaired_alone(run, dated, start):
+    data = dated(400)
+    copy = data[start:].round(2)
+    data.iloc[200:230] = copy.iloc[50:55] = np.nan
+    for name, rows in {"raw": data, "copy": copy}.items():
+        save(rows, f"in/{name}.csv")
+        run(f"in/{name}.csv -o {name}.csv")
+    run()
+    assert all(Path("out", name).read_text() == Path(name).read_text() for name in ("raw.csv", "copy.csv"))
+
+
+def test_the_page_counts_what_the_summary_does(run, dated):
+    data = dated(1500)[["A:f"]]
+    data.iloc[400:404] = np.nan
+    cut(data, [f"{k}.csv" for k in range(5)])
+    data.iloc[450:457] = np.nan
+    save(data[300:600], "in/1 again.csv")
+    Path("in/3.csv").write_text("")
+    text = run("in -o out --report r.html", 2)
+    assert "7 taken from an overlapping file, 8 filled, 0 corrected and 0 left empty" in text
+    page = Path("r.html").read_text("utf-8")
+    assert all(words in page for words in ("Filled 8 cells", "Took 7 cells", "1 channel,", "3.csv", "in no file"))
+    assert "max_gap of" not in page
+
+
+def test_times_of_day_go_on_past_midnight(run, dated):
+    data = dated(120, start=START + pd.Timedelta(18, "s"))
+    data.iloc[58:62] = np.nan
+    data.index = data.index.strftime("%H:%M:%S.%f")
+    cut(data, ["b.csv", "a.csv"], 60)
+    assert "24 filled" in run()
+    assert pd.read_csv("out/a.csv").time.tolist() == data.index[-60:].tolist()
+    save(data[-58:].rename(lambda time: time.replace("00:00:", "00:10:")), "in/c.csv")
+    assert main(["inspect", "in", "--fail-under", "10"]) == 3
+
+
+def test_tags_tell_devices_apart_in_the_repeated_hour(run, dated):
+    for seed, name in enumerate(["PMU_1/a", "PMU_2/a", "PMU_3/a", "PMU_3/b"]):
+        save(dated(60, seed, pd.Timestamp("2026-11-01 01:30")), f"in/{name}.csv")
+    text = run(status=2)
+    assert f"banasdr: {Path('in/PMU_3/a.csv')}: it overlaps" in text and "Repaired 2 of 4" in text
+
+
+def test_merged_pmus_have_the_names_that_inspect_gives_and_its_table_is_passed_over(run, dated):
+    for pmu in (1, 2):
+        data = dated(720, pmu)[["A:vm", "A:f"]].set_axis(["V Mag", "Freq"], axis=1)
+        cut(data.assign(Freq=data.Freq if pmu == 1 else 0.0), [f"PMU_{pmu}_{k}.csv" for k in range(2)], 360)
+    main(["inspect", "in", "--csv", "in/health.csv"])
+    text = run("in --merge -o out --leave-empty PMU_2")
+    assert "PMU_2. Its readings" in text and "Repaired 4 of 4" in text
 
 
 def test_a_merged_pmu_keeps_its_channels_across_a_long_hole(run, dated):
