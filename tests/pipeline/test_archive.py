@@ -384,6 +384,11 @@ def test_a_number_that_is_half_written_is_no_reading(run, dated):
     Path("half.csv").write_text(text.rpartition(".")[0][:-1])
     run("whole.csv")
     assert "cut short" in run("half.csv", 2)
+    small = dated(60).assign(**{"A:rocof": [0.0, 0.01, -5.073845e-05] * 20}).to_csv().rstrip()
+    Path("small.csv").write_text(small)
+    Path("mantissa.csv").write_text(small.removesuffix("845e-05"))
+    run("small.csv")
+    assert "cut short" in run("mantissa.csv", 2)
 
 
 @pytest.mark.filterwarnings("error:Glyph")

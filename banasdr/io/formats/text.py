@@ -121,13 +121,15 @@ def _later_chunks(
 
 
 def _check_end(text: str, dialect: Dialect) -> None:
-    """A line with no newline may end in part of a number: one with fewer decimals than any above, and out of step."""
+    """A line with no newline may end in part of a number: out of step, and short of digits or of its exponent."""
     rows = [] if text.endswith("\n") else text.rsplit("\n", _TAIL)[1:]
     last = [row.rpartition(dialect.separator)[2].strip().replace(dialect.decimal, ".") for row in rows]
-    numbers = [cell for cell in last if re.fullmatch(r"-?\d+\.?\d*", cell)]
+    numbers = [cell for cell in last if re.fullmatch(r"-?\d+\.?\d*([eE][-+]?\d+)?", cell)]
     if len(numbers) > 10 and numbers[-1] == last[-1]:
-        decimals, steps = [len(cell.partition(".")[2]) for cell in numbers], abs(np.diff(np.array(numbers, float)))
-        if decimals[-1] < min(decimals[:-1]) and steps[-1] > 2 * np.quantile(steps[:-1], 0.9):
+        decimals, values = [len(cell.partition(".")[2]) for cell in numbers], np.array(numbers, float)
+        steps, exponents = abs(np.diff(values)), ["e" in cell.lower() for cell in numbers]
+        mantissa = any(exponents) and not exponents[-1] and max(2 * abs(values[:-1]).max(), 1) <= abs(values[-1]) < 10
+        if (mantissa or decimals[-1] < min(decimals[:-1])) and steps[-1] > 2 * np.quantile(steps[:-1], 0.9):
             raise InputError(f"it is cut short: its last line ends in {last[-1]}, part of a number; remove that line")
 
 
