@@ -60,7 +60,8 @@ def run(arguments: Namespace) -> int:
     jobs = [Job([(Part(path, ""),) for path in paths], together=True)] if merge else [Job([own]) for own in series]
     openers = {job.paths[0]: partial(job.open, reading) for job in jobs}
     originals = {own[0].path: own[0].original for own in series if own[0].original and not merge}
-    found = survey(openers, workers, alone or arguments.json or arguments.details, originals)
+    identities = {part.path: part.identity for own in series for part in own}
+    found = survey(openers, workers, alone or arguments.json or arguments.details, originals, identities)
     found.failures.update({} if merge else failures)
     status = max((complain(error, "" if merge else str(path)) for path, error in found.failures.items()), default=0)
     if not found.pmus:

@@ -16,7 +16,8 @@ from banasdr.diagnostics.inspection import Clock, Counts, Inspection, screened, 
 from banasdr.errors import InputError
 from banasdr.io import Export
 from banasdr.io.archive import MISSING_FILES
-from banasdr.io.parts import name_devices
+from banasdr.io.names import name_devices
+from banasdr.io.paths import stem
 from banasdr.io.recording import Recording
 from banasdr.io.status import STATE_FLAGS
 from banasdr.naming import listing, plural
@@ -29,10 +30,10 @@ Span = tuple[float, float]
 """Seconds."""
 
 _APART = 12 * 3600
-"""Seconds. A longer silence of a PMU, with no other to bridge it, lies between two archives, and is no gap."""
+"""Seconds. A longer silence of a PMU, with no other to bridge it, may lie between two archives, and be no gap."""
 _ZONE = 900
 """Seconds. A wrong zone, hour or date is off by a multiple of this."""
-_KEPT_GAPS = 50
+_KEPT_GAPS, _MOST_RIVALS = 50, 8
 _TIME_QUALITY = (
     *("locked", "within 100 ns", "within 1 µs", "within 10 µs", "within 100 µs", "within 1 ms", "within 10 ms"),
     *("unknown", "unlocked", "sync lost"),
@@ -113,8 +114,10 @@ def survey(
     workers: Workers,
     each_file: bool = False,
     originals: Mapping[Path, Path] | None = None,
+    identities: Mapping[Path, str] | None = None,
 ) -> Survey:
-    """Each recording is given by its first file, with a way to open it. `originals` has those of rounded copies.
+    """Each recording is given by its first file, with a way to open it. `originals` has those of rounded copies,
+    and `identities` those of the files.
 
     Each is read once, on its own. Its vitals wait on disk until those of the others, for the same time, are there.
     """
@@ -129,7 +132,7 @@ def survey(
         if any(visit.stints and not visit.foreign for visit in visits):
             foreign = [visit.stints[0].paths[0].name for visit in visits if visit.foreign]
             visits = [visit._replace(stints=[], pieces=[]) if visit.foreign else visit for visit in visits]
-        own = _by_pmu([stint for visit in visits for stint in visit.stints], originals or {})
+        own = _by_pmu([stint for visit in visits for stint in visit.stints], originals or {}, identities or {})
         stints = [stint for each in own.values() for stint in each]
         # Seconds with no date may count from anything, unless they run on from file to file.
         pooled = sum(len(stint.paths) if len(stint.paths) > 1 else -1 for stint in stints if not stint.clock.dated) > 0
@@ -178,12 +181,14 @@ def _expected(
     edges = sorted(edge for spans in heard.values() for span in spans for edge in zip(span, (1, -1), strict=True))
     counts = zip(pairwise(time for time, _ in edges), accumulate(step for _, step in edges), strict=False)
     most = _union([span for span, count in counts if 2 * count > len(fleet)])
-    core = _union(most, _APART * (2 * len(steady) > len(fleet)))
+    # A day that is lost between two whole days is a gap. Samples that lie days apart have none between them.
+    apart = max(_APART, 2 * _total(most))
+    core = _union(most, apart * (2 * len(steady) > len(fleet)))
     odd = {name: (_less(spans, core, LASTING), _less(most, spans, LASTING)) for name, spans in heard.items()}
     odd = {name: (extra, lacks) for name, (extra, lacks) in odd.items() if 0 < _total(extra) < 2 * _total(lacks)}
-    spans = {name: _union([one.span for one in own], _APART * (name in steady)) for name, own in fleet.items()}
+    spans = {name: _union([one.span for one in own], apart * (name in steady)) for name, own in fleet.items()}
     trusted = {name for name in fleet.keys() - odd if all(each.kind != "time_shift" for each in findings[name])}
-    running = _union([span for name in trusted & steady for span in spans[name]], _APART)
+    running = _union([span for name in trusted & steady for span in spans[name]], apart)
     periods = _union([*core, *running, *(span for name in trusted or fleet for span in spans[name])], -1e-3)
     # A PMU is expected where its company is: the PMUs with which it shares a period. For one that only records events,
     # most of them must be there.
@@ -296,7 +301,9 @@ def _time_states(export: Export) -> Iterator[tuple[list[int], Counter[int]]]:
         first += len(file.layout.channels)
 
 
-def _by_pmu(stints: list[_Stint], originals: Mapping[Path, Path]) -> dict[str, list[_Stint]]:
+def _by_pmu(
+    stints: list[_Stint], originals: Mapping[Path, Path], identities: Mapping[Path, str]
+) -> dict[str, list[_Stint]]:
     """Label the stints, and put each PMU's in order. A rounded copy is among them only if it adds some time.
 
     Where a station has no name, or shares its channels' names with another at the same time, its files name it.
@@ -307,20 +314,17 @@ def _by_pmu(stints: list[_Stint], originals: Mapping[Path, Path]) -> dict[str, l
         if (original := originals.get(stint.paths[0])) and (original, stint.station) in holders:
             copies.append(stint)
         else:
-            groups[stint.station, () if stint.station else tuple(sorted(stint.present))].append(stint)
-    for (station, _), group in groups.items():
-        rivals = [
-            (k, k + 1)
-            for k, (one, other) in enumerate(pairwise(group))
-            if other.span[0] < one.span[1] - 1 and one.present.keys() & other.present.keys()
-            # A clock that is set back writes into a hole of its own last file.
-            if not (station and one.readings) or _less([other.span], one.gaps, 1)
-        ]
-        files, restarts = (
-            [one.paths for one in group],
-            all(len(one.paths) == 1 and not one.clock.dated for one in group),
-        )
-        for stint, name in zip(group, name_devices(files, rivals, not station, restarts), strict=True):
+            groups[stint.station].append(stint)
+    for station, group in groups.items():
+        files = [[identities.get(path) or str(path.with_name(stem(path))) for path in one.paths] for one in group]
+        restarts = all(len(one.paths) == 1 and not one.clock.dated for one in group)
+        rivals = list(_rivals(group))
+        names = name_devices(files, rivals, not station)
+        # Two that report at once never share a row, or the readings of one would hide the losses of the other.
+        twins = {k for j, k in rivals if names[j] == names[k] and not restarts and _clash(group[j], group[k])}
+        for k, (stint, name) in enumerate(zip(group, names, strict=True)):
+            alone = not station and len(group) == len(stint.paths) == 1
+            name = stem(stint.paths[0]) if alone or k in twins else name
             stint.label = ":".join(filter(None, (name, station)))
             own[stint.label].append(stint)
     for stint in copies:
@@ -330,6 +334,23 @@ def _by_pmu(stints: list[_Stint], originals: Mapping[Path, Path]) -> dict[str, l
         stint.label = original_stint.label
         own[stint.label] += [stint] * bool(_less([stint.span], [one.span for one in own[stint.label]], 0.5))
     return {name: sorted(each, key=lambda stint: stint.span[0]) for name, each in own.items()}
+
+
+def _rivals(stints: list[_Stint]) -> Iterator[tuple[int, int]]:
+    """Of stints in order, the pairs that overlap and cannot be one PMU's."""
+    open_now: list[int] = []
+    for k, other in enumerate(stints):
+        open_now = [j for j in open_now[-_MOST_RIVALS:] if other.span[0] < stints[j].span[1] - 1]
+        for j in open_now:
+            # A station may spread its channels over files.
+            if not other.station or (stints[j].present.keys() & other.present.keys() and _clash(stints[j], other)):
+                yield j, k
+        open_now.append(k)
+
+
+def _clash(one: _Stint, later: _Stint) -> bool:
+    """Of two that overlap. A clock that is set back, or a file of another rate, lies in a hole of its own PMU's."""
+    return not one.readings or bool(_less([later.span], one.gaps, 1))
 
 
 def _lay_end_to_end(stints: list[_Stint]) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -16,6 +16,7 @@ import pandas as pd
 
 from banasdr.defaults import MAX_GAP
 from banasdr.errors import InputError
+from banasdr.io.names import identities, words
 from banasdr.io.parts import Evidence, Part, stamp_of
 from banasdr.io.time.grid import SECOND
 from banasdr.io.time.zones import HOUR
@@ -58,7 +59,7 @@ def find_series(
     every = [part for parts in kinds.values() for part in parts]
     usual, dawn = _order(every, ""), _night_ends(every)
     copies, devices, beside = dict[Path, list[Part]](), list[list[Part]](), defaultdict(list)
-    pools = [_dated(parts, _order(parts, usual), dawn) for parts in kinds.values()]
+    pools = _identified([_dated(parts, _order(parts, usual), dawn) for parts in kinds.values()])
     for parts in pools:
         twins = defaultdict[Path, list[Part]](list)
         own = list(_devices(_originals(parts, evidence, twins), evidence, failures))
@@ -71,7 +72,8 @@ def find_series(
             devices, copies = devices + own, copies | twins
     for device in devices:
         for part in device:
-            beside[part.path.parent, part.kind.partition("@")[0]].append((part, len(device) == 1))
+            for key in _neighbourhoods(part):
+                beside[key].append((part, len(device) == 1))
     found = [
         tuple(each for part in series for each in _with_copies(part, copies.get(part.path, [])))
         for device in devices
@@ -139,6 +141,11 @@ def _dated(parts: list[Part], order: str, dawn: int) -> list[Part]:
         return replace(part, grid=replace(part.grid, origin=part.grid.origin + part.period)) if late else part
 
     return list(map(dated, parts))
+
+
+def _identified(pools: list[list[Part]]) -> list[list[Part]]:
+    found = identities({part.path: (part.start / SECOND, part.end / SECOND) for parts in pools for part in parts})
+    return [[replace(part, identity=found[part.path]) for part in parts] for parts in pools]
 
 
 def _words(text: str) -> list[str]:
@@ -228,19 +235,19 @@ def _unfolded(parts: list[Part], evidence: Evidence) -> list[Part]:
 
 def _devices(parts: list[Part], evidence: Evidence, failures: Failures) -> Iterator[list[Part]]:
     """Files with different tags are different devices', and so are those that overlap in time with different readings.
-    Then the word in their paths that tells them apart sorts the others too. Those that no word tells apart stand alone.
+    Then the words in their paths that tell them apart sort the others too. Those that no word tells apart stand alone.
     """
 
-    def split(key: Callable[[Part], object]) -> Iterator[list[Part]]:
+    def split(keys: Sequence[object]) -> Iterator[list[Part]]:
         groups = defaultdict(list)
-        for part in parts:
-            groups[key(part)].append(part)
+        for part, key in zip(parts, keys, strict=True):
+            groups[key].append(part)
         for group in groups.values():
             yield from _devices(group, evidence, failures)
 
     numbers = Counter(word for word, _ in {tag for part in parts for tag in part.tags.items()})
     if tags := [word for word, count in numbers.items() if count > 1]:
-        yield from split(lambda part: tuple(map(part.tags.get, tags)))
+        yield from split([tuple(map(part.tags.get, tags)) for part in parts])
         return
     zoned = all(part.zone for part in parts)
     parts = _unfolded(parts, evidence) if zoned else parts
@@ -255,11 +262,20 @@ def _devices(parts: list[Part], evidence: Evidence, failures: Failures) -> Itera
         yield from _devices([part for part in parts if part.path not in failures], evidence, failures)
         return
     pairs = sure or pairs
-    words = {part.path: dict(enumerate(_words(str(part.path)))) for part in parts}
-    places = {k for one, other in pairs for k, _ in words[one.path].items() ^ words[other.path].items()}
-    values = {k: len({each.get(k) for each in words.values()}) for k in sorted(places)}
+    own = {part.path: set(words(part.identity)) for part in parts}
+    # A device's word lasts from file to file. Others count only for rivals that no such word tells apart.
+    ends = {word: part.end for part in sorted(parts, key=lambda part: -part.end) for word in own[part.path]}
+    lasting = {word for part in parts for word in own[part.path] if 2 * ends[word] < part.start + part.end}
+    differences = [own[one.path] ^ own[other.path] for one, other in pairs]
+    if telling := {word for each in differences for word in each & lasting or each}:
+        yield from split([frozenset(own[part.path] & telling) for part in parts])
+        return
+    # The device's number may look like a piece of a stamp.
+    pieces = {part.path: dict(enumerate(_words(str(part.path)))) for part in parts}
+    places = {k for one, other in pairs for k, _ in pieces[one.path].items() ^ pieces[other.path].items()}
+    values = {k: len({each.get(k) for each in pieces.values()}) for k in sorted(places)}
     if values and 2 * values[place := min(values, key=values.__getitem__)] <= len(parts) + 1:
-        yield from split(lambda part: words[part.path].get(place))
+        yield from split([pieces[part.path].get(place) for part in parts])
         return
     alone = {part.path for pair in pairs for part in pair}
     yield from ([part] for part in parts if part.path in alone)
@@ -310,8 +326,13 @@ def _share_seams(parts: list[Part], max_gap: float) -> Series:
     return tuple(parts)
 
 
-def _name_holes(found: list[Series], beside: dict[tuple[Path, str], list[tuple[Part, bool]]]) -> Iterator[Series]:
-    """Those within and between the recordings of one device. `beside` has each folder's files of the same columns,
+def _neighbourhoods(part: Part) -> tuple[object, object]:
+    """Of the files that a user may expect to be joined to it: those of its columns in its folder, and of its name."""
+    return (part.path.parent, part.kind.partition("@")[0]), part.identity
+
+
+def _name_holes(found: list[Series], beside: dict[object, list[tuple[Part, bool]]]) -> Iterator[Series]:
+    """Those within and between the recordings of one device. `beside` has the files of each neighbourhood,
     and whether each stands alone.
     """
     last = None
@@ -322,12 +343,14 @@ def _name_holes(found: list[Series], beside: dict[tuple[Path, str], list[tuple[P
             if last and not part.hole and (frames := part.span.start - last.span.stop if named else frames) > 0:
                 others = [
                     other.path.name
-                    for other, alone in beside[part.path.parent, part.kind.partition("@")[0]]
+                    for other, alone in {
+                        each[0].path: each for key in _neighbourhoods(part) for each in beside[key]
+                    }.values()
                     if (alone or other.kind != part.kind) and last.end < (other.start + other.end) // 2 < part.start
                 ]
                 seconds = np.format_float_positional(round(frames / part.grid.rate, 2), trim="-")
                 hole = f"the {seconds} s between {last.path} and {part.path}"
-                line = f"Not joined, for another rate or other readings: {listing(others, 3)}, in {hole}."
+                line = f"Not joined, for other columns, rate or readings: {listing(others, 3)}, in {hole}."
                 part = replace(part, hole=line if others else f"No file holds {hole}.")
             last = last if last and named and last.span.stop > part.span.stop else part
             named.append(part)

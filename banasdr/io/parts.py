@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -17,11 +17,13 @@ import pyarrow as pa
 from banasdr.errors import InputError
 from banasdr.io.file import ExportFile, Meaning, blame, open_file
 from banasdr.io.header import Dialect, Header
+from banasdr.io.names import COUNT, STAMP, TAG
 from banasdr.io.options import ReadOptions
 from banasdr.io.paths import files_of, stem
 from banasdr.io.source import Source, open_source
 from banasdr.io.time.grid import SECOND, Grid
 from banasdr.io.time.stamps import Words
+from banasdr.series.angles import continuous, periods, shortest
 
 _TRACED, _COMPARED = 8, 100_000
 """Files that overlap are compared in as many channels as make this many cells, and in at least eight."""
@@ -31,16 +33,9 @@ _SAME = 3e-7
 """Readings are the same if single precision could make them so."""
 _MOVES, _NEARLY_ALL = 10, 0.99
 """Copies change together at least this often, and agree in this share of the cells in which either changes."""
-_HEADERS_KEPT = 256
+_LEAP, _HEADERS_KEPT = 3, 256
 _UNREAD = Grid(1, 0)
-_STAMP = re.compile(
-    r"(?<!\d)(19|20)\d\d\D?[01]\d\D?[0-3]\d(\d\d|\D\d\d?){0,3}([.,_]?\d{3})??((-|_?to_?)\d{4}|(-|_|_?to_?)\d{6})?(?!\d)"
-)
-"""A date with its time of day, and perhaps the time at which the file ends."""
-_COUNT = re.compile(r"(?i)(?<![a-z])(part|seq|seg|segment|chunk|file|event|ev|trigger)[ _-]?\d+")
-_TAG = re.compile(r"(?i)(?<![a-z])(pmu|pdc|fdr|dev|device|unit|site|station|sub|bus|id)[ _-]?(\d{1,5})(?!\d)")
-_NUMBER = re.compile(rf"{_TAG.pattern}|\d+")
-_WORD = re.compile(rf"{_TAG.pattern}[^/\\_ .]*|[^/\\_ .]+")
+_NUMBER = re.compile(rf"{TAG.pattern}|\d+")
 
 
 @dataclass(frozen=True)
@@ -67,6 +62,8 @@ class Part:
     """The nanoseconds after which its stamps start again, if they are times of day."""
     reading: tuple[str, ...] = ()
     """The read options that the other files show to hold for this one."""
+    identity: str = ""
+    """Its path, less the numbers that the other files show to tell the time or to count them."""
     device: Path | None = None
     """The first file of its device."""
     original: Path | None = None
@@ -89,7 +86,7 @@ class Part:
     @cached_property
     def tags(self) -> dict[str, int]:
         """The numbers in its path that follow a word such as "PMU"."""
-        return {word.lower(): int(number) for word, number in _TAG.findall(str(self.path))}
+        return {word.lower(): int(number) for word, number in TAG.findall(self.identity)}
 
     @cached_property
     def pattern(self) -> tuple[str, str]:
@@ -98,13 +95,15 @@ class Part:
         """
         folder, name = str(self.path.parent), stem(self.path)
         folder, counted = (_NUMBER.sub(lambda match: match[0] if match[1] else "#", text) for text in (folder, name))
-        return folder, _timeless(name) if _STAMP.search(name) else counted
+        return folder, _timeless(name) if STAMP.search(name) else counted
 
     def named_like(self, later: "Part") -> bool:
+        if self.identity == later.identity:
+            return True
         folders, names = {self.path.parent, later.path.parent}, {_timeless(stem(each.path)) for each in (self, later)}
         # A folder that changes within the half hour is the device's, unless it has a stamp or the name has a tag.
         if len(folders) > 1 and self.grid.dated and self.start // (1800 * SECOND) == later.start // (1800 * SECOND):
-            timed = len({_timeless(str(folder)) for folder in folders}) == 1 or _TAG.search(self.path.name)
+            timed = len({_timeless(str(folder)) for folder in folders}) == 1 or TAG.search(self.path.name)
             return self.pattern == later.pattern and len(names) == 1 and bool(timed)
         return self.pattern == later.pattern
 
@@ -125,45 +124,7 @@ def stamp_of(path: Path) -> str:
 
 
 def _timeless(text: str) -> str:
-    return _COUNT.sub("#", _STAMP.sub("#", text))
-
-
-def name_devices(
-    files: Sequence[Sequence[Path]], rivals: Iterable[tuple[int, int]], unnamed: bool = True, restarts: bool = False
-) -> list[str]:
-    """For each recording, the words of its paths that set it apart from those known to be another device's: its
-    `rivals` and, if their columns are `unnamed`, those with other tags. Then each gets some name.
-
-    Where the count of seconds `restarts` in each file, a stamp or a count in the path sets none apart.
-    """
-
-    def words(path: Path) -> list[str]:
-        text = str(path.with_name(stem(path)))
-        if restarts:  # a short number at a stamp's end may be the device's
-            text = _COUNT.sub("#", _STAMP.sub(lambda stamp: re.sub(r"[\d:T-]{4,}", "#", stamp[0]), text))
-        return [match[0].strip("#") for match in _WORD.finditer(text)]
-
-    steady = [
-        [each[0] * (len(set(each)) == 1) for each in zip_longest(*map(words, own), fillvalue="")] for own in files
-    ]
-    places = list(zip_longest(*steady, fillvalue=""))
-    telling = {k for one, other in rivals for k, place in enumerate(places) if place[one] != place[other]}
-    # A word that changes within a recording tells the time.
-    telling = {k for k in telling if all(own[k : k + 1] != [""] for own in steady)} or telling
-    telling |= {k for k, place in enumerate(places) if unnamed and len(set(filter(_TAG.match, place))) > 1}
-    telling |= {k - 1 for k in telling if k and all(map(str.isdigit, places[k]))}  # as in north_1
-    names = []
-    for own, paths in zip(steady, files, strict=True):
-        name = "_".join(word for k, word in enumerate(own) if word and k in telling)
-        if unnamed and not name:
-            lone = len(paths) == 1  # its numbers may count the files
-            plain = [re.sub(r"\d+", "", word) if lone else word for word in own if re.search(r"[^\W\dTZ]", word)]
-            tags = [
-                word for word in own if _TAG.match(word) and (word in paths[0].name or word == paths[0].parent.name)
-            ]
-            name = stem(paths[0]) if lone and len(files) == 1 else ["PMU", *plain, *tags][-1]
-        names.append(name)
-    return names
+    return COUNT.sub("#", STAMP.sub("#", text))
 
 
 def with_rate(source: Source, rate: float | None) -> Source:
@@ -177,7 +138,7 @@ class Evidence:
     def __init__(self, options: dict[str, Any]) -> None:
         self._options, self._headers = ReadOptions(**options), dict[str | None, tuple[Header, Dialect]]()
         self._meanings: dict[str, tuple[Meaning, float | None]] = {}
-        self._file, self._ranges = lru_cache(2)(self._open), lru_cache(2)(self._read_ranges)
+        self._file, self._whole = lru_cache(2)(self._open), lru_cache(2)(self._read_whole)
         self._verdicts: dict[tuple, bool] = {}
         self.rounded: list[tuple[Part, Part]] = []
         """The files that were found to agree, but only to the last digit of one."""
@@ -212,8 +173,8 @@ class Evidence:
 
     def continues(self, one: Part, later: Part, near: bool = True) -> bool:
         """Whether files that share too few readings to show it are one device's. Either their names differ only as
-        time goes on, or they are `near` and read alike. Frequencies read alike everywhere, so they need the name, and
-        the same noise and resolution too.
+        time goes on, or they are `near` and no channel leaps between them. Frequencies read alike everywhere, so they
+        need the name, and the same noise and resolution too.
         """
         named = one.named_like(later)
         if one.noise and later.noise:
@@ -223,9 +184,9 @@ class Evidence:
         if named or not near:
             return named
         with suppress(InputError, OSError):
-            low, high = np.stack([self._ranges(part.path, part.reading) for part in (one, later)], axis=1)
-            room = (high - low).sum(axis=0)
-            return not ((room > 0) & (low.max(axis=0) - high.min(axis=0) > 2 * room)).any()
+            traces, turns = zip(*(self._whole(part.path, part.reading) for part in (one, later)), strict=True)
+            hole = one.frames_to(later) - one.grid.frames
+            return not any(_leaps(*each, hole) for each in zip(traces[0].T, traces[1].T, turns[0], strict=True))
         return True
 
     def _overlap_agrees(self, one: Part, later: Part) -> bool:
@@ -251,10 +212,10 @@ class Evidence:
         self.rounded += [(one, later)] * bool((close & ~same).any())
         return True
 
-    def _read_ranges(self, path: Path, reading: tuple[str, ...]) -> np.ndarray:
+    def _read_whole(self, path: Path, reading: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
         file = self._file(path, reading)
-        trace = _trace(file, range(file.grid.frames), _TRACED)
-        return np.array([np.fmin.reduce(trace), np.fmax.reduce(trace)])
+        channels = [file.layout.channels[j] for j, _ in _traced(file, _TRACED)]
+        return _trace(file, range(file.grid.frames), _TRACED), periods(channels)
 
     def _open(self, path: Path, reading: tuple[str, ...]) -> ExportFile:
         flags: dict[str, Any] = dict.fromkeys(reading, True)
@@ -276,10 +237,27 @@ class Evidence:
         return file
 
 
+def _leaps(before: np.ndarray, after: np.ndarray, period: float, hole: int) -> bool:
+    """Whether a channel moves across a seam several times as far as it ever does, in as long a time, on either side."""
+    seen = [np.flatnonzero(each == each) for each in (before, after)]
+    if min(map(len, seen)) < _OPENING:
+        return False
+    lag = max(len(before) - seen[0][-1] + hole + seen[1][0], 1)
+    sides = [continuous(each[at].astype(float), period) for each, at in zip((before, after), seen, strict=True)]
+    step = min(lag, *(len(each) // 2 for each in sides))
+    moves = [abs(each[step:] - each[:-step]).max() * lag / step for each in sides]
+    return bool(0 < _LEAP * max(moves) < abs(shortest(sides[1][0] - sides[0][-1], period)))
+
+
+def _traced(file: ExportFile, most: int) -> list[tuple[int, int]]:
+    """Some channels and their columns, chosen by name."""
+    measured = sorted(enumerate(file.layout.measured), key=lambda column: file.layout.names[column[1]])
+    return measured[:: -(-len(measured) // max(most, _TRACED))]
+
+
 def _trace(file: ExportFile, frames: range, most: int) -> np.ndarray:
     """The readings of some channels, (frame, channel). Zeros are taken for gaps, as any two devices may share them."""
-    measured = sorted(enumerate(file.layout.measured), key=lambda column: file.layout.names[column[1]])
-    columns, start = measured[:: -(-len(measured) // max(most, _TRACED))], 0
+    columns, start = _traced(file, most), 0
     trace = np.full((len(frames), len(columns)), np.nan, np.float32)
     wanted = (file.frame >= frames.start) & (file.frame < frames.stop)
     for table in file.source.chunks():

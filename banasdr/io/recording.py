@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,9 @@ from banasdr.io.archive import Series, find_series, fleets, following, rate_of
 from banasdr.io.columns import SAMPLE_ROWS, find_columns
 from banasdr.io.export import Block, Export, joint_channels
 from banasdr.io.file import ExportFile, Meaning, blame, open_file
+from banasdr.io.names import name_devices
 from banasdr.io.options import ReadOptions
-from banasdr.io.parts import Part, name_devices, stamp_of, with_rate
+from banasdr.io.parts import Part, stamp_of, with_rate
 from banasdr.io.source import Source, open_source
 from banasdr.io.time.grid import SECOND
 from banasdr.series.angles import periods, shortest
@@ -130,7 +131,8 @@ def open_fleet(
     files = [each.files[0] for each in recordings]
     notes = [f"{each.paths[0].name}: {note}" for each in ours for note in each.notes]
     notes += [f"{each.paths[0].name} helps, though it is at {each.grid.rate:.6g}/s" for each in theirs]
-    names = name_devices([each.paths for each in recordings], pairwise(range(len(files))))
+    paths = [[part.identity or str(part.path.with_suffix("")) for part in parts] for parts in (*own, *guests)]
+    names = name_devices(paths, combinations(range(len(files)), 2))
     return Fleet(tuple(files), grid, joint_channels(files, names), tuple(notes), tuple(recordings), len(own))
 
 

@@ -213,3 +213,39 @@ def test_names_in_another_encoding(grid, tmp_path):
     command = [sys.executable, "-c", code, "inspect", ".", "--details", "--report", "page.html", "--csv", "rows.csv"]
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "utf-8"}, capture_output=True)
     assert done.returncode == 2 and "m?ll.csv" in (tmp_path / "page.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("stagger", [0, 2])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{name}-{t:%Y%m%d-%H%M%S}",
+        "{t:%y%m%d,%H%M%S},0,{name},PMU1,Acme",
+        "{t:%Y/%m/%d}/{name}/PMU_{t:%M%S}",
+        "{name}_PMU_{t:%d-%m-%Y_%H-%M-%S}",
+        "{name}/pmu_{k:04}",
+        "{name}/data_{t:%s}",
+    ],
+)
+def test_a_lost_file_is_its_own_pmus_whatever_the_names(grid, tmp_path, pattern, stagger):
+    """Across midnight, beside a backup, and where one PMU has fewer columns."""
+    for bus, name in enumerate(["Alder", "Birch", "Big_Oak"]):
+        data = grid.filter(like=f"Bus{bus + 3}").set_axis(["V Mag", "V Ang", "I Mag", "I Ang", "Freq"], axis=1)
+        data = data.iloc[::10, : 5 - bus // 2].set_axis(START + pd.to_timedelta(data.index[::10], "s").round("ms"))
+        for k, part in data.groupby(np.arange(-3 * stagger * bus, len(data) - 3 * stagger * bus).clip(0) // 90):
+            for folder in ["in", "in/backup"][: 0 if (name, k) == ("Birch", 2) else 1 + (k == 0)]:
+                path = tmp_path / folder / f"{pattern.format(name=name, t=part.index[0], k=k)}.csv"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                part.to_csv(path)
+    assert main(["inspect", str(tmp_path / "in"), "--csv", str(tmp_path / "rows.csv"), "--fail-under", "99"]) == 3
+    rows = pd.read_csv(tmp_path / "rows.csv", index_col=0)
+    assert rows.availability.to_dict() == pytest.approx({"Alder": 1, "Birch": 0.75, "Big_Oak": 1})
+
+
+def test_a_day_that_the_whole_fleet_lost_is_a_gap(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for day in (0, 2):
+        times = pd.date_range(START.floor("D") + pd.Timedelta(day, "D"), periods=8640, freq="10s")
+        pd.Series(np.random.default_rng(day).normal(60, 0.01, 8640), times, name="A:f").to_csv(folder / f"{day}.csv")
+    assert main(["inspect", str(folder), "--csv", str(tmp_path / "rows.csv"), "--fail-under", "99"]) == 3
+    assert pd.read_csv(tmp_path / "rows.csv").availability.tolist() == pytest.approx([2 / 3], abs=1e-3)

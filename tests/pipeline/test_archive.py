@@ -554,3 +554,12 @@ def test_a_merged_pmu_keeps_its_channels_across_a_long_hole(run, dated):
     save(data.iloc[570:, 3:], "in/b1.csv")
     assert "600 frames x 6 channels" in run("in --merge -o out")
     assert read("out/b1.csv").equals(read("in/b1.csv"))
+
+
+@pytest.mark.parametrize(("turn", "joined"), [(0, True), (30, False)])
+def test_files_that_are_not_named_alike_are_joined_only_if_no_channel_leaps(run, dated, turn, joined):
+    data = dated(600)
+    angle = data.columns[data.columns.str.endswith("va")][0]
+    data.loc[data.index[300:], angle] = (data[angle][300:] + turn + 180) % 360 - 180
+    cut(data, ["old.csv", "new.csv"])
+    assert groups() == (["old new"] if joined else ["new", "old"])
