@@ -16,6 +16,8 @@ from banasdr.stream.history import History
 
 _MEMORY = 300
 """Frames that show how often a discrete channel moves."""
+_LIVE_SHARE = 0.02
+"""Of its level: the spread of a fill that has a reading on one side and doubted zeros on the other."""
 
 
 class Frames(NamedTuple):
@@ -65,11 +67,9 @@ class Emitter:
         at, absent, lost_for = lost.nonzero()[0], np.isnan(raw), self._blender.lost_for
         ahead = history.good[row : history.row(screened), at]
         mean, std = self._blender.blend(at, history.votes[history.slot(self.emitted - 1)][..., at], ahead)
-        # Zeros that are only doubted may be a dropout, or a bus that died in the gap. Nothing lies in between.
-        end = row + np.isnan(ahead).argmin(axis=0), at
-        if np.count_nonzero(unsure := (history.reason[end] == Reason.ZEROS.value) & ~np.isnan(history.good[end])):
-            last = self._blender.last[at]
-            mean[unsure], std[unsure] = last[unsure], np.fmax(std, abs(last - history.good[end]))[unsure]
+        ends = self._doubted_ends(row, at)
+        if (unsure := ~np.isnan(ends[0])).any():
+            mean[unsure], std[unsure] = ends[0, unsure], _LIVE_SHARE * abs(ends[0] - ends[1])[unsure]
         first = history.row(max(self.emitted - _MEMORY, 0))
         if self.emitted >= self._sorted_until:
             seen = lost_for <= _MEMORY // 2  # a channel that is long out stays what it was
@@ -87,8 +87,20 @@ class Emitter:
         frames.flags[index], changed = flags, flags[at] != Flag.KEPT.value
         at, reach = at[changed], self._reach * std[changed]
         fill = np.where(refusal[at], np.nan, self._in_range(at, mean[changed]))
-        lower = np.maximum(fill - reach, self._floor(at))
-        frames.repaired[index, at], frames.lower[index, at], frames.upper[index, at] = fill, lower, fill + reach
+        zero = ends[1, changed] + 0 * fill
+        lower, upper = np.maximum(np.fmin(fill - reach, zero), self._floor(at)), np.fmax(fill + reach, zero)
+        frames.repaired[index, at], frames.lower[index, at], frames.upper[index, at] = fill, lower, upper
+
+    def _doubted_ends(self, row: int, at: np.ndarray) -> np.ndarray:
+        """The live reading and the zero, for each gap that has a doubted zero at just one end. NaN for the others.
+
+        The zeros may be a dropout, or a bus that died or was energised in the gap. Nothing lies in between.
+        """
+        ahead = self._history.good[row : self._history.row(self._history.frames), at]
+        rows = np.array([np.maximum(row - self._blender.lost_for[at], 0), row + np.isnan(ahead).argmin(axis=0)])
+        ends, zeros = self._history.good[rows, at], self._history.reason[rows, at] == Reason.ZEROS.value
+        unsure = (zeros[0] != zeros[1]) & (abs(ends[0] - ends[1]) > 0)
+        return np.where(unsure, np.where(zeros[0], ends[::-1], ends), np.nan)
 
     def _floor(self, at: np.ndarray) -> np.ndarray:
         return np.where(self._magnitude[at] & (self._lowest[at] >= 0), 0, -np.inf)

@@ -1,13 +1,16 @@
 """Screen a stream. The screen is too slow for every frame, so it looks only when a station gives cause."""
 
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import binary_opening
 
+from banasdr.channels import Channel
 from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Reason
 from banasdr.prepare.screen import screen
+from banasdr.prepare.screen.fleet import Fleet
 from banasdr.repair.settings import Settings
 from banasdr.series import robust
 from banasdr.series.angles import periods, shortest
@@ -43,7 +46,7 @@ class StreamScreen:
 
     def __init__(self, history: History, settings: Settings, lag: int) -> None:
         self._history, self._settings, self._lag = history, settings, lag
-        stations = [channel.station or channel.name for channel in settings.channels]
+        stations = _devices(settings.channels)
         self._station = np.unique(stations, return_inverse=True)[1]
         self._period, self._judged_until = periods(settings.channels), np.zeros(len(stations), int)
         self._still_for = np.zeros(self._station.max() + 1, int)
@@ -234,6 +237,16 @@ class StreamScreen:
         stir[self._station[suspects]] = np.inf
         heard = self._station[np.argsort(-stir[self._station], kind="stable")[:_WITNESSES]]
         return np.flatnonzero(np.isin(self._station, np.r_[heard, self._station[suspects]]))
+
+
+def _devices(channels: Sequence[Channel]) -> list[str]:
+    """Each channel's station; or its terminal, where a station holds several PMUs."""
+    names, fleet = [channel.station or channel.name for channel in channels], Fleet(channels)
+    for members in fleet.stations:
+        pmus = [each for each in fleet.devices if 1 < len(each) < len(members) and each[0] in members]
+        for member in np.concatenate(pmus) if len(pmus) > 1 else ():
+            names[member] = channels[member].terminal
+    return names
 
 
 def _is_gross(reason: np.ndarray) -> np.ndarray:

@@ -186,6 +186,8 @@ class _Spelling(NamedTuple):
     digits: float
     """The significant ones."""
     size: float
+    exponent: float
+    """Its digits."""
 
 
 class CutLines:
@@ -230,8 +232,10 @@ class CutLines:
         own, (least, median, most) = self._spell(cell), self._usual[column]
         # What is left of 5.07e-05 or of 5.07e+07 has all its digits, but does not suit its column.
         suits = not 1 <= own.size < 10 or own.size <= 2 * most.size < _EXPONENTS_FROM
-        if exponent := re.search(r"[eE][-+]?(\d+)", cell):
-            whole = len(exponent[1]) > 1 or suits
+        if own.exponent < least.exponent:
+            whole = suits = False
+        elif own.exponent:
+            whole = own.exponent > 1 or suits
         elif not own.fraction and own.whole < least.whole:
             whole = False
         else:  # a column is written to so many decimals, or else to so many digits
@@ -247,4 +251,4 @@ class CutLines:
         text = cell.lstrip("+-").replace(self._decimal, ".")
         number, whole = re.match(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text), len(text.partition(".")[0])
         digits, size = (len(number[1].replace(".", "").lstrip("0")), float(number[0])) if number else (0, 0)
-        return _Spelling(len(text) - whole, whole, digits, size)
+        return _Spelling(len(text) - whole, whole, digits, size, len(text.lower().partition("e")[2].lstrip("+-")))

@@ -44,3 +44,11 @@ def test_zero_phasors_with_no_deviation_from_nominal_are_a_dropout(judge, ambien
     frame.iloc[rows, frame.columns.get_loc("A:f")] = 60.0
     assert zeros[rows, :5].all() and (zeros[:200] == quiet[:200]).all()
     np.testing.assert_array_equal(judge(frame).bad, zeros)
+
+
+def test_a_frequency_that_wanders_through_nominal_is_no_zero_even_beside_no_voltage(judge, ambient):
+    frame = ambient()
+    frame["A:f"] = (frame["A:f"] - frame["A:f"].median() + 60).round(3)
+    frame["A:vm"] = 0.0
+    verdict, nominal = judge(frame), frame["A:f"] == 60
+    assert nominal.sum() > 20 and not verdict.probability[nominal, frame.columns.get_loc("A:f")].any()

@@ -411,6 +411,26 @@ def test_zeros_after_a_gap_are_replaced_or_doubted_as_a_whole_and_invent_no_coll
         assert (frames.lower[150 : 150 + gap, 0] < 0.05 * level).all()
 
 
+def test_a_gap_after_doubted_zeros_is_filled_with_the_next_reading_and_reaches_to_zero():
+    truth = ambient()[:330]
+    data = truth.copy()
+    data.iloc[150:260, :5] = np.nan
+    data.iloc[170:250, :5] = 0
+    frames = run(data, 30)
+    assert (abs(errors(frames, truth)[250:260, 4]) < 0.01).all()
+    assert (frames.lower[250:260, 4] == 0).all() and (frames.upper[250:260, 4] < 63).all()
+
+
+def test_two_pmus_of_one_station_are_judged_apart():
+    data = ambient(buses=3)[:330].rename(columns=lambda name: name.replace("Bus1", "S_A").replace("Bus2", "S_B"))
+    frozen, zeros = data.copy(), data.copy()
+    frozen.iloc[200:, :5] = data.iloc[199, :5].to_numpy()
+    assert (run(frozen).flags[210:, :5] == Flag.CORRECTED).all()
+    zeros.iloc[200:300, :5] = zeros.iloc[200:220, 5:10] = 0
+    zeros.iloc[200:202, :10] = np.nan
+    assert (run(zeros, 30).bad_probability[202:300, 0] >= 0.5).all()
+
+
 @pytest.mark.parametrize("lag", [0, 30])
 def test_a_frequency_of_zero_on_a_live_bus_stays_bad_to_its_end(lag):
     data = ambient().copy()

@@ -266,6 +266,12 @@ def test_a_last_line_with_no_newline_keeps_only_a_whole_number(stream, tmp_path,
     assert [text.lstrip("'") for text in logged] == [last] * (not whole)
 
 
+@pytest.mark.parametrize("last", ["2.003011", "2.003011e+0", "2.003011e+05"])
+def test_a_column_of_exponents_needs_all_of_the_last(stream, last):
+    lines = ["t,A:vm\n", *(f"{k / 30:.3f},{200300 + k % 7:.6e}\n" for k in range(40)), f"1.333,{last}"]
+    assert (stream(lines, "--bad-data", "off")[1][-1] == lines[-1] + "\n") == last.endswith("05")
+
+
 @pytest.mark.parametrize(("last", "whole"), [("-1.31", True), ("-1.3", False)])
 def test_a_column_of_fixed_decimals_goes_by_them(stream, last, whole):
     lines = ["t,A:rocof\n", *(f"{k / 30:.3f},0.{41 + k % 7}\n" for k in range(40)), f"1.333,{last}"]

@@ -100,7 +100,10 @@ def _unwrapped(values: np.ndarray, fleet: Fleet) -> np.ndarray:
     nominal = (hertz == 50) | (hertz == 60)
     for index in np.flatnonzero(nominal.any(axis=1)) if (values[fleet.having("vm")] == 0).any() else ():
         if buses := beside(fleet.channels, rows[index], "vm"):
-            zero[index] |= nominal[index] & (np.fmax.reduce(abs(values[buses])) == 0)
+            dead = (robust.hold(values[buses]) == 0).all(axis=0)
+            run = np.cumsum(~dead)  # a frequency that wanders through nominal is a reading
+            wanders = np.bincount(run, dead & (hertz[index] > 0) & ~nominal[index] & ~zero[index]) > 0
+            zero[index] |= nominal[index] & dead & ~wanders[run]
     if zero.any():
         values = values.copy()
         values[rows] = np.where(zero, 0, hertz)
