@@ -11,7 +11,7 @@ from banasdr.inference.dynamics.learning import Learner
 from banasdr.inference.dynamics.losses import Losses
 from banasdr.inference.dynamics.smoother import Smoother
 from banasdr.inference.dynamics.stability import stabilised
-from banasdr.inference.dynamics.views import LIVE, MODES
+from banasdr.inference.dynamics.views import LIVE, MODES, WIDE
 from banasdr.repair.settings import Settings
 from banasdr.series.angles import periods, unwrap
 from banasdr.series.gaps import interpolate
@@ -138,7 +138,7 @@ class Refitter:
         yield
         found = split(readings[:, usable], [channels[index] for index in usable])
         groups = [Group(usable[each.channels], each.own) for each in found]
-        views = [view if len(groups) <= MOST_REVISED else view.rough() for view in LIVE[: _FILTERS // len(groups) or 1]]
+        views = LIVE if len(groups) <= MOST_REVISED else WIDE[: _FILTERS // len(groups) or 1]
         priors, fills = [], []
         for group in groups:
             yield

@@ -50,8 +50,8 @@ SLOW = View("SLOW", rotated=True, lags=28, by_level=True)
 ALONE = View("ALONE", rotated=False, lags=10)
 """Each channel by itself, which holds where an event has taught the others the wrong ties."""
 
-SHARED, NEARBY = replace(LINKS, lags=12, one_pass=True), replace(SLOW, lags=20, one_pass=True)
+SHARED, NEARBY = replace(LINKS, lags=12, one_pass=True), replace(SLOW, lags=15, one_pass=True)
 """What a long window learns once; and again about each long gap, backwards."""
 
-LIVE = tuple(replace(view.rough(), lags=12) for view in (LINKS, MODES, ALONE))
-"""What a stream can afford between two frames. A wide one has time only for the first, which is the safest alone."""
+LIVE, WIDE = (tuple(replace(view.rough(), lags=lags) for view in (LINKS, MODES, ALONE)) for lags in (12, 6))
+"""What a narrow and a wide stream can afford between two frames. The widest keep the first, the safest alone."""
