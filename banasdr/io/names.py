@@ -57,7 +57,7 @@ def _tells_time(rows: list[list[str]], place: int, times: list[Span]) -> bool:
     steady_tag = len(firsts) == 1 and TAG.search(rows[0][place - 1] + rows[0][place])
     if min(map(len, firsts)) < (3 if steady_tag else 2):
         return False
-    for zone in _ZONES if len(firsts) > 1 else _ZONES[:1]:  # any two digits are the hour somewhere
+    for zone in _ZONES if len(firsts) > 1 and len(rows) > 2 else _ZONES[:1]:  # any two digits are the hour somewhere
         for edge in (0, 1):
             for spelling in (*_SPELLINGS, ""):
                 hits = []

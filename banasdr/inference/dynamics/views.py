@@ -50,7 +50,7 @@ SLOW = View("SLOW", rotated=True, lags=28, by_level=True)
 ALONE = View("ALONE", rotated=False, lags=10)
 """Each channel by itself, which holds where an event has taught the others the wrong ties."""
 
-SHARED, NEARBY = replace(LINKS, lags=12, one_pass=True), replace(SLOW, lags=15, one_pass=True)
+SHARED, NEARBY = replace(LINKS, lags=8, one_pass=True), replace(SLOW, lags=15, one_pass=True)
 """What a long window learns once; and again about each long gap, backwards."""
 
 LIVE, WIDE = (tuple(replace(view.rough(), lags=lags) for view in (LINKS, MODES, ALONE)) for lags in (12, 6))
