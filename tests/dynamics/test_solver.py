@@ -139,3 +139,11 @@ def test_left_out_readings_equal_the_dense_conditionals(seed):
     np.testing.assert_allclose(found[1][~lost], variance, rtol=1e-5)
     expected = values[~lost] - variance * (innovations(values, dynamics).ravel() @ free)
     np.testing.assert_allclose(found[0][~lost], expected, rtol=1e-4, atol=1e-6)
+
+
+def test_rounding_takes_no_variance_below_that_given_the_later_cells(monkeypatch):
+    lost = np.isin(np.arange(200), range(50, 150))[:, None]
+    walk = BandedGaussian(Dynamics(np.array([[[1.0]], [[-1.0]]]), np.zeros(1), np.ones((200, 1))), lost)
+    exact, covariances = walk.variance(), list(walk._covariances())
+    monkeypatch.setattr(walk, "_covariances", lambda: [(index, -1e-9 * each) for index, each in covariances])
+    assert (walk.variance() >= 0.5 - 1e-6).all() and (walk.variance() <= exact + 1e-9).all()

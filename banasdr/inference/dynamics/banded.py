@@ -119,6 +119,9 @@ class BandedGaussian:
         variance = np.empty(self.size)
         for index, covariance in self._covariances():
             variance[self._fronts[index]] = covariance.diagonal()
+        # No cell is surer than it would be given the later ones. Beside a far larger variance, rounding can say so.
+        for cells, _, inverse, _ in self._blocks.values():
+            variance[cells] = np.maximum(variance[cells], np.square(inverse).sum(axis=0))
         return variance
 
     def root(self) -> Iterator[tuple[slice, np.ndarray]]:
