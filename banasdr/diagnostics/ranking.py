@@ -8,7 +8,8 @@ from itertools import pairwise, product
 from pathlib import Path
 
 from banasdr.diagnostics.inspection import Fault, percent
-from banasdr.diagnostics.survey import Pmu, Span, Survey
+from banasdr.diagnostics.spans import Span
+from banasdr.diagnostics.survey import Pmu, Survey
 from banasdr.io.cells import as_text
 from banasdr.io.paths import atomic_path
 from banasdr.naming import listing, plural
