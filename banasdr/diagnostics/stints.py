@@ -53,6 +53,7 @@ class Stint:
 
 
 class Visit(NamedTuple):
+    path: Path
     stints: list[Stint]
     files: list[tuple[Span, Inspection]]
     pieces: list[tuple[int, int]]
@@ -64,12 +65,12 @@ class Visit(NamedTuple):
 
 def visit_recording(path: Path, open_it: Callable[[], Export], spool: Path, each_file: bool, workers: Workers) -> Visit:
     try:
-        return _read(open_it(), spool, each_file, workers)
+        return _read(path, open_it(), spool, each_file, workers)
     except (InputError, OSError, MemoryError) as error:
-        return Visit([], [], [], {path: error.with_traceback(None)})
+        return Visit(path, [], [], [], {path: error.with_traceback(None)})
 
 
-def _read(export: Export, spool: Path, each_file: bool, workers: Workers) -> Visit:
+def _read(path: Path, export: Export, spool: Path, each_file: bool, workers: Workers) -> Visit:
     whole, fleet, clock = Counts(export, range(export.frames)), Fleet(export.channels), Clock.of(export)
     series = export.parts if isinstance(export, Recording) else ()
     # A file also answers for the hole that follows it.
@@ -113,7 +114,7 @@ def _read(export: Export, spool: Path, each_file: bool, workers: Workers) -> Vis
     counted = counted or [(paths, whole)] * each_file
     files = [(span(each.frames.start, each.frames.stop), each.inspection(own)) for own, each in counted]
     foreign = not clock.timed and all(channel.quantity == "other" for channel in export.channels)
-    return Visit(stints, files, pieces, export.failures if isinstance(export, Recording) else {}, foreign)
+    return Visit(path, stints, files, pieces, export.failures if isinstance(export, Recording) else {}, foreign)
 
 
 def _time_states(export: Export) -> Iterator[tuple[list[int], Counter[int]]]:

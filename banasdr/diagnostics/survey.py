@@ -13,12 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.diagnostics.inspection import Clock, Inspection
+from banasdr.diagnostics.roster import by_pmu, lay_out, strays
 from banasdr.diagnostics.spans import Span, between, less, total, union
 from banasdr.diagnostics.stints import TIME_QUALITY, Stint, Visit, longest, visit_recording
 from banasdr.io import Export
 from banasdr.io.archive import MISSING_FILES
-from banasdr.io.names import name_devices
-from banasdr.io.paths import stem
 from banasdr.naming import listing, plural
 from banasdr.prepare.health import LASTING, Examiner, Finding, Vitals
 from banasdr.repair.workers import Workers
@@ -27,7 +26,8 @@ _APART = 12 * 3600
 """Seconds. A longer silence of a PMU, with no other to bridge it, may lie between two archives, and be no gap."""
 _ZONE = 900
 """Seconds. A wrong zone, hour or date is off by a multiple of this."""
-_MOST_RIVALS = 8
+_SAME_RATE = 0.99
+"""Rates that are fitted to a free clock differ a little from file to file."""
 _TIMELY = 4
 """The first state that cannot vouch for the 26 µs which turn an angle by 1% of total vector error."""
 
@@ -86,24 +86,26 @@ def survey(
             visits = [
                 visit for _, visit in workers.map(visit_recording, ((None, (*job, Workers())) for job in jobs), depth=2)
             ]
-        foreign = []
-        if any(visit.stints and not visit.foreign for visit in visits):
-            foreign = [visit.stints[0].paths[0].name for visit in visits if visit.foreign]
-            visits = [visit._replace(stints=[], pieces=[]) if visit.foreign else visit for visit in visits]
-        own = _by_pmu([stint for visit in visits for stint in visit.stints], originals or {}, identities or {})
+        stray = strays(visits, identities or {})
+        notes = [f"No PMU's readings are in {listing([path.name for path in stray])}."] * bool(stray)
+        visits = [each._replace(stints=[], pieces=[]) if each.path in stray else each for each in visits]
+        own = by_pmu([stint for visit in visits for stint in visit.stints], originals or {}, identities or {})
         stints = [stint for each in own.values() for stint in each]
         # Seconds with no date may count from anything, unless they run on from file to file.
         pooled = sum(len(stint.paths) if len(stint.paths) > 1 else -1 for stint in stints if not stint.clock.dated) > 0
-        for each in own.values():
-            if not (each[0].clock.dated or (pooled and each[0].clock.timed)):
-                _lay_end_to_end(each)
+        loose = [each for each in own.values() if not (each[0].clock.dated or (pooled and each[0].clock.timed))]
+        placed = lay_out(loose)
+        if not placed and any(len(each) > 1 for each in loose):
+            notes += ["A lost file cannot be seen where neither the stamps nor the names say when each file begins."]
         findings = defaultdict(list)
         for finding in _examine(visits, spools, pooled, set(map(id, stints))):
             findings[finding.station].append(finding)
-    pmus, periods, notes = [], [], []
+    pmus, periods = [], []
     for dated in (False, True):
         fleet = {name: each for name, each in own.items() if each[0].clock.dated == dated}
-        running, expected = _expected(fleet, findings) if fleet and (dated or pooled) else ([], {})
+        running, expected = _expected(fleet, findings) if fleet and (dated or pooled or placed) else ([], {})
+        if slowed := [name for name in expected if _runs_on(fleet[name]) and _discount_slow(fleet[name])]:
+            notes += [f"The rate falls in some files, whose frames are expected at the earlier one: {listing(slowed)}."]
         pmus += [_pmu(each, expected.get(name, []), findings[name]) for name, each in fleet.items()]
         periods += running
         if silences := longest(between(running)[1:-1]):
@@ -112,7 +114,6 @@ def survey(
             notes += [f"Not counted as gaps: {count} of the whole fleet, the longest from {start} to {stop}."]
     if partial := sorted({name for each in own.values() for name in _partial(each)}):
         notes += [f"In only some of a PMU's files, and expected from the first of them on: {listing(partial)}."]
-    notes += [f"No PMU's readings are in {listing(foreign)}."] * bool(foreign)
     files = []
     for visit in visits:
         found = [_moved(one, -each.lead) for each in visit.stints for one in findings[each.label]]
@@ -183,65 +184,6 @@ def _runs_on(stints: list[Stint]) -> bool:
     return 2 * sum(votes) >= len(votes) > 0
 
 
-def _by_pmu(
-    stints: list[Stint], originals: Mapping[Path, Path], identities: Mapping[Path, str]
-) -> dict[str, list[Stint]]:
-    """Label the stints, and put each PMU's in order. A rounded copy is among them only if it adds some time.
-
-    Where a station has no name, or shares its channels' names with another at the same time, its files name it.
-    """
-    holders = {(path, stint.station): stint for stint in stints for path in stint.paths}
-    groups, copies, own = defaultdict(list), [], defaultdict[str, list[Stint]](list)
-    for stint in sorted(stints, key=lambda stint: (stint.span[0], stint.paths[0])):
-        if (original := originals.get(stint.paths[0])) and (original, stint.station) in holders:
-            copies.append(stint)
-        else:
-            groups[stint.station].append(stint)
-    for station, group in groups.items():
-        files = [[identities.get(path) or str(path.with_name(stem(path))) for path in one.paths] for one in group]
-        restarts = all(len(one.paths) == 1 and not one.clock.dated for one in group)
-        rivals = list(_rivals(group))
-        names = name_devices(files, rivals, not station)
-        # Two that report at once never share a row, or the readings of one would hide the losses of the other.
-        twins = {k for j, k in rivals if names[j] == names[k] and not restarts and _clash(group[j], group[k])}
-        for k, (stint, name) in enumerate(zip(group, names, strict=True)):
-            alone = not station and len(group) == len(stint.paths) == 1
-            name = stem(stint.paths[0]) if alone or k in twins else name
-            stint.label = ":".join(filter(None, (name, station)))
-            own[stint.label].append(stint)
-    for stint in copies:
-        original_stint = stint
-        while not original_stint.label:
-            original_stint = holders[originals[original_stint.paths[0]], stint.station]
-        stint.label = original_stint.label
-        own[stint.label] += [stint] * bool(less([stint.span], [one.span for one in own[stint.label]], 0.5))
-    return {name: sorted(each, key=lambda stint: stint.span[0]) for name, each in own.items()}
-
-
-def _rivals(stints: list[Stint]) -> Iterator[tuple[int, int]]:
-    """Of stints in order, the pairs that overlap and cannot be one PMU's."""
-    open_now: list[int] = []
-    for k, other in enumerate(stints):
-        open_now = [j for j in open_now[-_MOST_RIVALS:] if other.span[0] < stints[j].span[1] - 1]
-        for j in open_now:
-            # A station may spread its channels over files.
-            if not other.station or (stints[j].present.keys() & other.present.keys() and _clash(stints[j], other)):
-                yield j, k
-        open_now.append(k)
-
-
-def _clash(one: Stint, later: Stint) -> bool:
-    """Of two that overlap. A clock that is set back, or a file of another rate, lies in a hole of its own PMU's."""
-    return not one.readings or bool(less([later.span], one.gaps, 1))
-
-
-def _lay_end_to_end(stints: list[Stint]) -> None:
-    """Those of a PMU whose count of seconds starts again."""
-    for last, stint in pairwise(stints):
-        stint.lead = lead = max(last.span[1] - stint.span[0], 0)
-        stint.span, *stint.gaps = ((start + lead, stop + lead) for start, stop in (stint.span, *stint.gaps))
-
-
 def _moved(finding: Finding, seconds: float) -> Finding:
     return finding._replace(start=finding.start + seconds, end=finding.end + seconds)
 
@@ -299,6 +241,17 @@ def _pmu(stints: list[Stint], periods: list[Span], findings: list[Finding]) -> P
 def _since(stints: list[Stint]) -> dict[str, float]:
     """When each channel's column first appears."""
     return {name: one.span[0] for one in sorted(stints, key=lambda one: -one.span[0]) for name in one.present}
+
+
+def _discount_slow(stints: list[Stint]) -> bool:
+    """Count each channel's readings at the highest rate that it has had so far. Says whether a rate ever fell."""
+    highest, fell = defaultdict[str, float](float), False
+    for stint in stints:
+        for name in stint.present:
+            highest[name] = max(highest[name], stint.clock.rate)
+            if (pace := stint.clock.rate / highest[name]) < _SAME_RATE:
+                stint.present[name], fell = stint.present[name] * pace, True
+    return fell
 
 
 def _partial(stints: list[Stint]) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
@@ -16,7 +16,7 @@ import pandas as pd
 
 from banasdr.defaults import MAX_GAP
 from banasdr.errors import InputError
-from banasdr.io.names import identities, words
+from banasdr.io.names import identities, numbered, words
 from banasdr.io.parts import Evidence, Part, stamp_of
 from banasdr.io.time.grid import SECOND
 from banasdr.io.time.zones import HOUR
@@ -74,10 +74,11 @@ def find_series(
         for part in device:
             for key in _neighbourhoods(part):
                 beside[key].append((part, len(device) == 1))
+    before = _of_other_columns([part for device in devices for part in device])
     found = [
         tuple(each for part in series for each in _with_copies(part, copies.get(part.path, [])))
         for device in devices
-        for series in _name_holes([_share_seams(chain, max_gap) for chain in _chains(device, evidence)], beside)
+        for series in _name_holes([_share_seams(chain, max_gap) for chain in _chains(device, evidence)], beside, before)
     ]
     order = {path: place for place, path in enumerate(paths)}
     return sorted(found, key=lambda series: min(order[part.path] for part in series)), failures
@@ -268,6 +269,7 @@ def _devices(parts: list[Part], evidence: Evidence, failures: Failures) -> Itera
     lasting = {word for part in parts for word in own[part.path] if 2 * ends[word] < part.start + part.end}
     differences = [own[one.path] ^ own[other.path] for one, other in pairs]
     if telling := {word for each in differences for word in each & lasting or each}:
+        telling |= lasting & {word for part in parts for word in numbered(part.identity)}
         yield from split([frozenset(own[part.path] & telling) for part in parts])
         return
     # The device's number may look like a piece of a stamp.
@@ -331,15 +333,23 @@ def _neighbourhoods(part: Part) -> tuple[object, object]:
     return (part.path.parent, part.kind.partition("@")[0]), part.identity
 
 
-def _name_holes(found: list[Series], beside: dict[object, list[tuple[Part, bool]]]) -> Iterator[Series]:
+def _of_other_columns(parts: list[Part]) -> dict[Path, Part]:
+    """For a file whose columns or rate are not those of the one before it by name, that one."""
+    pairs = pairwise(sorted((part for part in parts if part.grid.dated), key=lambda part: (part.identity, part.start)))
+    return {later.path: one for one, later in pairs if one.identity == later.identity and one.kind != later.kind}
+
+
+def _name_holes(
+    found: list[Series], beside: dict[object, list[tuple[Part, bool]]], before: dict[Path, Part]
+) -> Iterator[Series]:
     """Those within and between the recordings of one device. `beside` has the files of each neighbourhood,
     and whether each stands alone.
     """
-    last = None
+    last = before.get(found[0][0].path) if found else None
     for series in found:
         named: list[Part] = []
         for part in series:
-            frames = last.frames_to(part) - last.grid.frames if last and part.grid.dated else 0
+            frames = round((part.start - last.end) * part.grid.rate / SECOND) if last and part.grid.dated else 0
             if last and not part.hole and (frames := part.span.start - last.span.stop if named else frames) > 0:
                 others = [
                     other.path.name

@@ -132,11 +132,51 @@ def test_any_word_may_tell_pmus_of_one_time_apart(grid, tmp_path, capsys, name):
     assert len(ranked(tmp_path, files, capsys)[0]) == 2
 
 
-def test_a_hole_that_another_recording_holds_is_no_gap(grid, tmp_path, capsys):
+def test_a_file_at_half_the_rate_lacks_half_its_frames_but_is_no_gap(grid, tmp_path, capsys):
     data = grid.filter(like="Bus1")
     files = {k: (data.iloc[150 * k : 150 * k + 150 : 1 + k % 2], 0) for k in range(3)}
-    rows, _ = ranked(tmp_path, files, capsys)
-    assert (rows.availability.tolist(), rows.longest_gap.tolist()) == ([1], [0])
+    rows, text = ranked(tmp_path, files, capsys)
+    assert (rows.availability.tolist(), rows.longest_gap.tolist()) == ([pytest.approx(5 / 6)], [0])
+    assert "The rate falls" in text
+
+
+def plain(grid, bus):
+    return grid.filter(like=f"Bus{bus}").set_axis(["V Mag", "V Ang", "I Mag", "I Ang", "Freq"], axis=1)
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(("stray", "lost"), [("Alder/1_retry", False), ("Alder/1 (1)", True), ("Alder/1 - Copy", True)])
+def test_a_blank_copy_is_no_pmu_but_a_dead_one_is(grid, tmp_path, capsys, named, stray, lost):
+    tables = {"Alder": grid.filter(like="Bus1") if named else plain(grid, 1), "Birch": plain(grid, 3) * np.nan}
+    files = {f"{name}/{k}": (data.iloc[150 * k : 150 * k + 150], 0) for name, data in tables.items() for k in range(4)}
+    files |= dict.fromkeys([stray, *["Alder/1"] * lost], (files["Alder/1"][0] * np.nan, 0))
+    rows, text = ranked(tmp_path, files, capsys)
+    assert sorted(rows.availability) == [0, 1 - lost / 4] and f"No PMU's readings are in {stray[6:]}.csv" in text
+
+
+@pytest.mark.parametrize("pattern", ["{}/20260301_1200{}0", "2026-03-01/{}_2026-03-01T12.00.{}0", "{}/part{}"])
+def test_stamps_in_the_names_show_a_lost_file_where_the_seconds_restart(grid, tmp_path, capsys, pattern):
+    for name, bus, kept in [("Alder", 1, (0, 1, 2, 4, 5)), ("Birch", 3, (0, 1, 2))]:
+        for k in kept:
+            (path := tmp_path / f"{pattern.format(name, k)}.csv").parent.mkdir(exist_ok=True)
+            plain(grid, bus).iloc[300 * k : 300 * k + 300].set_axis(grid.index[:300]).to_csv(path)
+    main(["inspect", str(tmp_path), "--csv", str(tmp_path / "rows.csv")])
+    shares, blind = pd.read_csv(tmp_path / "rows.csv", index_col=0).availability, "part" in pattern
+    assert shares.to_dict() == pytest.approx({"Alder": 1 if blind else 5 / 6, "Birch": 1 if blind else 0.5})
+    assert ("A lost file cannot be seen" in capsys.readouterr().out) == blind
+
+
+@pytest.mark.parametrize("names", [("Alder_L1", "Alder_L2", "Birch_L1"), ("10.0.0.1", "10.0.0.2", "10.0.1.1")])
+def test_a_number_in_a_name_tells_apart_pmus_that_never_overlap(grid, tmp_path, capsys, names):
+    """The second is heard first and alone, and the first then reads just as it would have."""
+    turns = [(0, 1, (2, 3, 4)), (1, 1, (0, 1)), (2, 3, (2, 3, 4))]
+    files = {
+        f"2026-03-01/{names[who]}_2359{5 * k:02}": (plain(grid, bus).iloc[150 * k : 150 * k + 150], 0)
+        for who, bus, kept in turns
+        for k in kept
+    }
+    shares = ranked(tmp_path, files, capsys)[0].availability
+    assert tuple(shares.index) == names and shares[names[1]] == 0.4
 
 
 def test_a_pmu_that_is_stamped_late_gives_no_other_a_gap(grid, tmp_path, capsys):

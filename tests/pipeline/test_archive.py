@@ -350,6 +350,14 @@ def test_each_hole_is_named_truly(run, dated):
     assert "p/0.csv and 2 more" in text
 
 
+@pytest.mark.parametrize("change", [np.s_[:, :-1], np.s_[::2]])
+def test_a_hole_is_named_where_the_columns_or_the_rate_change(run, dated, change):
+    data = dated(600)
+    save(data[:240], "in/pdc_20240301_235940.csv")
+    save(data[300:].iloc[change], "in/pdc_20240301_235950.csv")
+    assert run().count("No file holds the 2 s between") == 1
+
+
 def test_merge_takes_each_night_on_its_own_and_leaves_a_stray_table_alone(run, dated):
     for day in range(2):
         data = dated(60, day, START + pd.Timedelta(day, "D"))
