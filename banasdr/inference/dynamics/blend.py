@@ -59,7 +59,7 @@ def blend(learner: Learner, guide: Member, votes: list[Vote]) -> Blend:
     lost, filled, apart = learner.losses.cells, learner.filled.copy(), np.sqrt(weights) * (means - mean)
     filled[lost] = mean
     variance = np.zeros(lost.shape)
-    variance[lost] = own
+    variance[lost] = own * learner.losses.anchored[np.nonzero(lost)[0]] ** -fitted.ADRIFT
     variance = volatility.with_hidden_onsets(variance, filled, learner.frame_variance, learner.losses)
     variance = fitted.OVERALL * np.maximum(variance, learner.unknowable)[lost]
     moves = [np.sqrt(fitted.PARAMETERS * w)[:, None] * vote.moves for w, vote in zip(weights, votes, strict=True)]

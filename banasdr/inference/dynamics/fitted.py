@@ -41,6 +41,8 @@ CHANCE_CHANGE = 1.5
 """The square of the change in one channel's log variance that chance brings."""
 BLACKOUT_LEVELLING = 0.12
 """How far the variance in a blackout moves towards its average, in logarithms."""
+ANCHORED, ADRIFT = 20.0, 0.08
+"""The frames of a blackout that its edges still hold. A longer one widens by this power, for unrest that they hide."""
 CALM_MOVE, CALM_RISE = 2.8, 3.2
 """A blackout is calm below this multiple of the usual squared move. Its variance then rises by at most this factor."""
 LINE_VARIANCE, LINE_SLOPE = 3.5, 0.68

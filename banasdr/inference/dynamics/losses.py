@@ -48,6 +48,14 @@ class Losses(NamedTuple):
         return (self.length >= LONG_GAP) & (self.cells.mean(axis=1, keepdims=True) <= DARK)
 
     @property
+    def anchored(self) -> np.ndarray:
+        """(time,): one, but far less in a long blackout, whose fill is too smooth to tell how restless the grid was."""
+        share = np.ones(len(self.cells))
+        for start, stop in self.blackouts:
+            share[start:stop] = min(fitted.ANCHORED / (stop - start), 1) ** 3
+        return share
+
+    @property
     def spoilt(self) -> np.ndarray:
         """(time,): true where a poor fill would show in the innovations."""
         return np.convolve(self.cells.any(axis=1), np.ones(LONG_GAP))[: len(self.cells)] > 0

@@ -20,7 +20,7 @@ def smooth(values: np.ndarray, weights: np.ndarray, span: float) -> np.ndarray:
 def frame_variance(energy: np.ndarray, width: int, losses: Losses, evidence: np.ndarray) -> np.ndarray:
     """One variance per frame, from the mean square of `width` whitened residuals of the posterior mean."""
     # A fill absorbs the innovations of its frames, so only the share that readings determine is counted.
-    energy = energy / losses.determined + 0.01
+    energy, evidence = energy / losses.determined + 0.01, evidence * losses.anchored
     quick = np.log(smooth(energy**fitted.FRAME_POWER, evidence, fitted.QUICK_SPAN)) / fitted.FRAME_POWER
     slow = smooth(quick, evidence, fitted.SLOW_SPAN * max(1, 4 / width))
     # A quick change is believed once it is larger than chance would make it, which depends on the width.

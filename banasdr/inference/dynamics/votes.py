@@ -71,7 +71,7 @@ def straight(learner: Learner) -> Vote:
     last, coming = sides(abs(np.diff(lines, axis=0, prepend=np.inf)) > 1e-12)
     resting = (coming - last > 2 * losses.length + _REST) & (bridges.after > bridges.before)
     variance = np.where(resting, learner.quantisation, variance)
-    say = np.where(losses.in_outage & ~resting, 0, fitted.LINE_SAY)[losses.cells]
+    say = np.where(losses.in_outage & ~resting, 0, fitted.LINE_SAY * losses.anchored[:, None])[losses.cells]
     return Vote(lines[losses.cells], variance[losses.cells], np.zeros((len(say), 0)), say)
 
 
