@@ -214,6 +214,25 @@ def test_garbage_that_lasts_is_never_passed_in_silence(judge, ambient, pattern, 
     assert not verdict.bad[~hit].any()
 
 
+@pytest.mark.parametrize("length", [50, 250])
+@pytest.mark.parametrize(("pattern", "replaced"), [("B:f", False), ("B:vm", False), ("B:.a", False), ("B:", True)])
+def test_loud_noise_that_lasts_is_doubted_and_in_a_whole_pmu_replaced(judge, ambient, pattern, replaced, length):
+    frame = ambient()
+    hit, loud = cells(frame, slice(200, 200 + length), pattern), 100 * frame.diff().diff().abs().median().to_numpy()
+    verdict = judge(frame + hit * np.random.default_rng(0).normal(0, loud, frame.shape))
+    assert (verdict.bad if replaced else verdict.bad | verdict.doubted)[hit].mean() > 0.95
+    assert not verdict.bad[~hit].any() and (replaced or verdict.bad[hit].mean() < 0.1)
+
+
+@pytest.mark.parametrize("cycles", [(0.45,), (0.31, 0.12), (0.125, 0.375), (0.5,)])
+@pytest.mark.parametrize("lost", [0, 0.2])
+def test_quick_swings_of_one_pmu_are_no_noise(judge, ambient, cycles, lost):
+    frame, rng = ambient(), np.random.default_rng(0)
+    hit, loud = cells(frame, slice(200, 300), "B:"), 100 * frame.diff().diff().abs().median().to_numpy()
+    swing = sum(np.sin(2 * np.pi * (each * np.arange(600)[:, None] + rng.random(frame.shape[1]))) for each in cycles)
+    assert not judge((frame + hit * loud * swing).mask(rng.random(frame.shape) < lost)).bad.any()
+
+
 @pytest.mark.parametrize("every", [2, 3])
 def test_zeros_in_a_rhythm_are_never_passed_in_silence(judge, ambient, every):
     frame = ambient()

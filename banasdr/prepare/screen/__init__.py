@@ -11,9 +11,9 @@ from banasdr.flags import CLEARLY_BAD, DOUBTFUL, Reason
 from banasdr.prepare.discrete import find_discrete
 from banasdr.prepare.screen.chance import smooth_runs
 from banasdr.prepare.screen.clock import ClockFault, find_clock_faults
-from banasdr.prepare.screen.doubts import find_erratic, find_offsets
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.gross import find_gross_errors
+from banasdr.prepare.screen.lasting import find_garbage, find_offsets
 from banasdr.prepare.screen.neighbours import CONTEXT, FlatSeries
 from banasdr.prepare.screen.stalls import HORIZON, find_frozen, find_zeros
 from banasdr.prepare.screen.veto import BRIEFEST_EVENT, SETTLING, SUSPECT, Veto
@@ -98,6 +98,7 @@ def _judge(cells: FlatSeries, fleet: Fleet, rate: float, live: bool, verdicts: S
         if returns or stop - start >= HORIZON:  # a later block cannot tell whether a long one returns
             cells.grid[members, start:stop] = np.nan
 
+    garbage = list(find_garbage(cells.grid, fleet))
     at, probability, passes = find_gross_errors(cells, fleet, rate)
     free = verdicts.probability[cells.place(at)] == 0
     at, probability = at[free], _overruled(probability, passes)[free]
@@ -114,10 +115,13 @@ def _judge(cells: FlatSeries, fleet: Fleet, rate: float, live: bool, verdicts: S
         edges = (start, stop) if reason == Reason.FROZEN and stop < min(cells.frames, start + HORIZON) else (start,)
         bad = declared or veto.passes_device(members, returns, *edges)
         mark((members, slice(start, stop)), CERTAIN if bad else DOUBTFUL, reason)
+    for (channel, errors, returns), shared in garbage:
+        frames = errors.index.to_numpy()
+        bad = shared and not live and veto.passes_device(fleet.stations[fleet.station[channel]], returns, frames[0])
+        mark((channel, frames), CERTAIN if bad else DOUBTFUL, Reason.BURST)
     for fault in faults:
         bad = veto.passes_device(fault.members, fault.returns, fault.start) and not live
         mark(_touched(fault, cells, fleet, at), CERTAIN if bad else DOUBTFUL, Reason.CLOCK_FAULT)
-    mark(np.nonzero(find_erratic(cells.grid, fleet)), DOUBTFUL, Reason.BURST)
     for channel, start, stop, kind in find_offsets(cells, fleet, at[probability < CLEARLY_BAD]):
         mark((channel, slice(start, stop)), DOUBTFUL, kind)
 

@@ -1,0 +1,125 @@
+"""Faults that last too long for the networks to see both their ends: offsets, and garbage."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from banasdr.flags import Reason
+from banasdr.prepare.screen.chance import is_garbage
+from banasdr.prepare.screen.fleet import Fleet
+from banasdr.prepare.screen.neighbours import FlatSeries, Neighbours
+from banasdr.prepare.screen.stalls import HORIZON
+from banasdr.prepare.screen.veto import SETTLING
+from banasdr.series import robust
+from banasdr.series.angles import shortest
+from banasdr.series.gaps import spans
+
+_SIDE = 8
+_SHARP = 6.0
+"""A step is this many times what the channel moves on either side of it."""
+_SPAN = 10
+"""Frames on either side, most of which must be wild."""
+_WILD = 20.0
+"""Times the bends of the channel's calmest moment within the horizon."""
+_MAINS = 0.1
+"""Hertz. A frequency is known to be calmer, even where it never shows it."""
+_TONE, _PEAK = 0.3, 7.0
+"""A tone's squared correlations at two lags sum to over 0.43. Noise seldom peaks this far over its length's log."""
+_ASIDE = 3.0
+"""Deviations off the line, from which noise is that of another state of the grid."""
+_AMONG_GOOD = 0.02
+"""Errors among good readings leave some next to the line, and are the networks' to find. Noise leaves 0.11."""
+_WHOLE, _FEWEST = 0.75, 3
+"""A whole PMU is this share of its channels, and at least so many: two that swing in quadrature look unrelated too."""
+
+
+class Garbage(NamedTuple):
+    channel: int
+    errors: pd.Series
+    """By frame: off the line between the readings on either side."""
+    returns: bool
+
+
+def find_offsets(cells: FlatSeries, fleet: Fleet, at: np.ndarray) -> Iterator[tuple[int, int, int, Reason]]:
+    """Channel, start, stop and reason of each step aside and back. `at` stand out, and are no gross errors."""
+    near = Neighbours(cells).around(at, _SIDE)[0]
+    sides = np.array([near.delta[:, : _SIDE - 2], near.delta[:, _SIDE + 2 :]])
+    low, middle, high = robust.quantiles(sides, 0, 0.5, 1)
+    step = middle[1] - middle[0]
+    rest = np.maximum((high - low).max(axis=0), robust.smallest(np.diff(near.delta)))
+    # The cell is the first one past the middle of the step.
+    crosses = (near.delta[:, _SIDE - 1] - middle.mean(axis=0)) * middle.mean(axis=0) > 0
+    edges = np.flatnonzero((abs(step) > _SHARP * rest) & crosses & (near.lag[:, -1] - near.lag[:, 0] < 4 * _SIDE))
+    (channel, frame), step = cells.place(at[edges]), step[edges]
+    undone = (np.diff(channel) == 0) & (np.diff(frame) < HORIZON) & (abs(step[1:] + step[:-1]) < abs(step[1:]) / 4)
+    order, last = np.argsort(frame), -1
+    for first in np.flatnonzero(undone).tolist():
+        stepping = channel[order[slice(*frame[order].searchsorted(frame[first] + np.array([-SETTLING, SETTLING + 1])))]]
+        turned = fleet.angle[stepping].all() and fleet.having("va")[stepping].any()
+        turned = turned and len(set(fleet.station[stepping])) == 1
+        if first != last and (len(stepping) == 1 or turned):
+            last = first + 1
+            yield channel[first], frame[first], frame[last], Reason.OFFSET if len(stepping) == 1 else Reason.CLOCK_FAULT
+
+
+def find_garbage(values: np.ndarray, fleet: Fleet) -> Iterator[tuple[Garbage, bool]]:
+    """Where a channel of (channel, time) turns at once to loud white noise; and whether its whole PMU does, each
+    channel in its own way. On some channels alone, an arc or a dead phase looks the same.
+    """
+    found = [each for channel in _uneven(values, fleet) for each in _noise(values[channel], channel, fleet)]
+
+    def is_whole(members: np.ndarray, frames: pd.Index) -> bool:
+        errors = [each.errors.reindex(frames) for each in found if each.channel in members]
+        errors = [each for each in errors if 2 * each.count() > len(frames)]
+        return len(errors) >= max(_WHOLE * len(members), _FEWEST) and is_garbage(np.array(errors))
+
+    for own in found:
+        yield own, any(is_whole(members, own.errors.index) for members in fleet.devices if own.channel in members)
+
+
+def _uneven(values: np.ndarray, fleet: Fleet) -> list[int]:
+    """The channels that are ever far louder than at their calmest, which every third bend shows."""
+    bends = abs(values[:, :-2:3] - 2 * values[:, 1:-1:3] + values[:, 2::3])
+    pairs = np.fmax(bends[:, :-1:2], bends[:, 1::2])
+    loudest = robust.largest(np.fmin(np.fmin(pairs[:, 2:], pairs[:, 1:-1]), pairs[:, :-2]))
+    pairs = np.maximum(pairs[:, 1:], pairs[:, :-1])
+    calmest = np.fmin.reduce(np.maximum(pairs[:, 2:], pairs[:, :-2]), axis=1, initial=np.inf)
+    calmest = np.where(fleet.having("f"), np.minimum(calmest, _MAINS), calmest)
+    return np.flatnonzero((loudest > _WILD * calmest) | np.isinf(calmest)).tolist()
+
+
+def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Garbage]:
+    frames, period = np.flatnonzero(values == values), fleet.period[channel]
+    if len(row := values[frames]) <= 2 * _SPAN:
+        return
+    bend = np.pad(abs(shortest(np.diff(row, 2), period)), 1, "edge")
+    # A coarse channel may rest, and is then as calm as one step.
+    sizes = pd.concat(
+        [pd.Series(bend).rolling(2 * _SPAN).mean(), pd.Series(bend).where(bend > 1e-9 * abs(row))], axis=1
+    )
+    calm = sizes.rolling(2 * HORIZON, 1, center=True).min().max(axis=1).to_numpy()
+    wild = bend > _WILD * (np.minimum(calm, _MAINS) if fleet.having("f")[channel] else calm)
+    core = robust.moving_sum(wild, _SPAN) > 1.5 * _SPAN
+    for start, stop in spans(wild & (robust.moving_sum(core, _SPAN) > 0), _SPAN).tolist():
+        left, right = start > 0, stop < len(row)  # the good reading on either side bends too
+        first, last = row[start if left else stop - 1], row[stop - 1 if right else start]
+        inside = slice(start + left, stop - right)
+        line = np.interp(frames[inside], frames[[start, stop - 1]], [first, first + shortest(last - first, period)])
+        errors = pd.Series(shortest(row[inside] - line, period), frames[inside])
+        if period:  # an angle wanders off any line
+            errors -= errors.rolling(2 * _SPAN + 1, 1, center=True).mean()
+        beside = [each.mean() for each in (bend[:start][-_SPAN:], bend[stop:][:_SPAN]) if len(each)]
+        sudden = bend[start:stop].mean() > _WILD * min(beside, default=0)
+        if sudden and _is_noise(errors.to_numpy(), frames[inside] - frames[inside][0]):
+            yield Garbage(channel, errors, left and right)
+
+
+def _is_noise(errors: np.ndarray, frames: np.ndarray) -> bool:
+    about, (least, usual) = np.full(frames[-1] + 1, np.nan), np.quantile(abs(errors), (0.1, 0.75))
+    about[frames] = (errors - errors.mean()) / errors.std()
+    tone = sum(robust.mean(about[lag:] * about[:-lag]) ** 2 for lag in (1, 2))
+    peak = np.square(abs(np.fft.rfft(np.nan_to_num(about), 4 * len(about)))).max() / len(errors)
+    white = tone < _TONE and peak < np.log(len(errors)) + _PEAK
+    return white and abs(errors.mean()) < _ASIDE * errors.std() and least > _AMONG_GOOD * usual
