@@ -98,7 +98,7 @@ def _judge(cells: FlatSeries, fleet: Fleet, rate: float, live: bool, verdicts: S
         if returns or stop - start >= HORIZON:  # a later block cannot tell whether a long one returns
             cells.grid[members, start:stop] = np.nan
 
-    garbage = list(find_garbage(cells.grid, fleet))
+    garbage = list(find_garbage(cells.grid, fleet))  # before the networks take some of it out
     at, probability, passes = find_gross_errors(cells, fleet, rate)
     free = verdicts.probability[cells.place(at)] == 0
     at, probability = at[free], _overruled(probability, passes)[free]
@@ -115,10 +115,11 @@ def _judge(cells: FlatSeries, fleet: Fleet, rate: float, live: bool, verdicts: S
         edges = (start, stop) if reason == Reason.FROZEN and stop < min(cells.frames, start + HORIZON) else (start,)
         bad = declared or veto.passes_device(members, returns, *edges)
         mark((members, slice(start, stop)), CERTAIN if bad else DOUBTFUL, reason)
-    for (channel, errors, returns), shared in garbage:
+    for (channel, errors, returns), mates, whole in garbage:
         frames = errors.index.to_numpy()
-        bad = shared and not live and veto.passes_device(fleet.stations[fleet.station[channel]], returns, frames[0])
-        mark((channel, frames), CERTAIN if bad else DOUBTFUL, Reason.BURST)
+        mates = fleet.stations[fleet.station[channel]] if whole else mates
+        if veto.passes_device(mates, True, frames[0]):  # what other channels felt is an event's own noise
+            mark((channel, frames), CERTAIN if whole and returns and not live else DOUBTFUL, Reason.BURST)
     for fault in faults:
         bad = veto.passes_device(fault.members, fault.returns, fault.start) and not live
         mark(_touched(fault, cells, fleet, at), CERTAIN if bad else DOUBTFUL, Reason.CLOCK_FAULT)

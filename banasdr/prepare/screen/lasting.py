@@ -21,6 +21,8 @@ _SHARP = 6.0
 """A step is this many times what the channel moves on either side of it."""
 _SPAN = 10
 """Frames on either side, most of which must be wild."""
+_SHORTEST = 28
+"""Readings. Fewer errors may look like noise by chance, and the networks see both their ends."""
 _WILD = 20.0
 """Times the bends of the channel's calmest moment within the horizon."""
 _MAINS = 0.1
@@ -29,8 +31,8 @@ _TONE, _PEAK = 0.3, 7.0
 """A tone's squared correlations at two lags sum to over 0.43. Noise seldom peaks this far over its length's log."""
 _ASIDE = 3.0
 """Deviations off the line, from which noise is that of another state of the grid."""
-_AMONG_GOOD = 0.02
-"""Errors among good readings leave some next to the line, and are the networks' to find. Noise leaves 0.11."""
+_EVEN = 0.12
+"""The steps' lower quartile, over their RMS. It is 0.32 in noise, and near 0 where good readings lie among errors."""
 _WHOLE, _FEWEST = 0.75, 3
 """A whole PMU is this share of its channels, and at least so many: two that swing in quadrature look unrelated too."""
 
@@ -64,19 +66,20 @@ def find_offsets(cells: FlatSeries, fleet: Fleet, at: np.ndarray) -> Iterator[tu
             yield channel[first], frame[first], frame[last], Reason.OFFSET if len(stepping) == 1 else Reason.CLOCK_FAULT
 
 
-def find_garbage(values: np.ndarray, fleet: Fleet) -> Iterator[tuple[Garbage, bool]]:
-    """Where a channel of (channel, time) turns at once to loud white noise; and whether its whole PMU does, each
-    channel in its own way. On some channels alone, an arc or a dead phase looks the same.
+def find_garbage(values: np.ndarray, fleet: Fleet) -> Iterator[tuple[Garbage, np.ndarray, bool]]:
+    """Where a channel of (channel, time) turns at once to loud white noise; the channels of its station that do so
+    with it; and whether they are a whole PMU, each noisy in its own way. On fewer, an arc looks the same.
     """
     found = [each for channel in _uneven(values, fleet) for each in _noise(values[channel], channel, fleet)]
-
-    def is_whole(members: np.ndarray, frames: pd.Index) -> bool:
-        errors = [each.errors.reindex(frames) for each in found if each.channel in members]
-        errors = [each for each in errors if 2 * each.count() > len(frames)]
-        return len(errors) >= max(_WHOLE * len(members), _FEWEST) and is_garbage(np.array(errors))
-
     for own in found:
-        yield own, any(is_whole(members, own.errors.index) for members in fleet.devices if own.channel in members)
+        frames, station = own.errors.index, fleet.station[own.channel]
+        mates = [
+            (each.channel, each.errors.reindex(frames)) for each in found if fleet.station[each.channel] == station
+        ]
+        errors = {channel: each for channel, each in mates if 2 * each.count() > len(frames)}
+        devices = (members for members in fleet.devices if own.channel in members)
+        whole = any(np.isin(each, list(errors)).sum() >= max(_WHOLE * len(each), _FEWEST) for each in devices)
+        yield own, np.array(list(errors)), whole and is_garbage(np.array(list(errors.values())))
 
 
 def _uneven(values: np.ndarray, fleet: Fleet) -> list[int]:
@@ -86,7 +89,7 @@ def _uneven(values: np.ndarray, fleet: Fleet) -> list[int]:
     loudest = robust.largest(np.fmin(np.fmin(pairs[:, 2:], pairs[:, 1:-1]), pairs[:, :-2]))
     pairs = np.maximum(pairs[:, 1:], pairs[:, :-1])
     calmest = np.fmin.reduce(np.maximum(pairs[:, 2:], pairs[:, :-2]), axis=1, initial=np.inf)
-    calmest = np.where(fleet.having("f"), np.minimum(calmest, _MAINS), calmest)
+    calmest = np.minimum(calmest, np.where(fleet.having("f"), _MAINS, np.inf))
     return np.flatnonzero((loudest > _WILD * calmest) | np.isinf(calmest)).tolist()
 
 
@@ -112,14 +115,21 @@ def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Garbage]:
             errors -= errors.rolling(2 * _SPAN + 1, 1, center=True).mean()
         beside = [each.mean() for each in (bend[:start][-_SPAN:], bend[stop:][:_SPAN]) if len(each)]
         sudden = bend[start:stop].mean() > _WILD * min(beside, default=0)
-        if sudden and _is_noise(errors.to_numpy(), frames[inside] - frames[inside][0]):
+        idle = not left and fleet.having("im", "p", "q")[channel]  # it may be a flow that then stops
+        if (
+            len(errors) >= _SHORTEST
+            and sudden
+            and not idle
+            and _is_noise(errors.to_numpy(), frames[inside] - frames[inside][0])
+        ):
             yield Garbage(channel, errors, left and right)
 
 
 def _is_noise(errors: np.ndarray, frames: np.ndarray) -> bool:
-    about, (least, usual) = np.full(frames[-1] + 1, np.nan), np.quantile(abs(errors), (0.1, 0.75))
+    about, steps = np.full(frames[-1] + 1, np.nan), abs(np.diff(errors))
     about[frames] = (errors - errors.mean()) / errors.std()
     tone = sum(robust.mean(about[lag:] * about[:-lag]) ** 2 for lag in (1, 2))
     peak = np.square(abs(np.fft.rfft(np.nan_to_num(about), 4 * len(about)))).max() / len(errors)
     white = tone < _TONE and peak < np.log(len(errors)) + _PEAK
-    return white and abs(errors.mean()) < _ASIDE * errors.std() and least > _AMONG_GOOD * usual
+    even = np.quantile(steps, 0.25) > _EVEN * np.mean(steps**2) ** 0.5
+    return white and even and abs(errors.mean()) < _ASIDE * errors.std()
