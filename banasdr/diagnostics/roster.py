@@ -1,40 +1,45 @@
 """Which recordings of an archive are one PMU's, and where those with no dates lie in time."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 
 from banasdr.diagnostics.spans import less, total
 from banasdr.diagnostics.stints import Stint, Visit
-from banasdr.io.names import name_devices, stamped_time, words
+from banasdr.io.names import name_devices, stamped_time, tag_keys, words
 from banasdr.io.paths import stem
+from banasdr.io.signs import LAST_RESORT, Sign, Signed, sign_keys, signs
 
-_MOST_RIVALS = 8
+_MOST_RIVALS, _MOST_HOSTS = 8, 500
 
 
 def strays(visits: list[Visit], identities: Mapping[Path, str]) -> list[Path]:
-    """The recordings that are no PMU's: tables of something else, and blank copies.
+    """The recordings that are no PMU's own: tables of something else, extracts and blank copies.
 
-    A blank file has no readings to show whose it is. It is a copy if it lies within a longer recording of its stations,
-    and its path has all the words of that one's.
+    The last two lie within a longer recording. An extract has its stations, with fewer channels or a higher rate.
+    A blank file has no readings to show whose it is, so its path must have all the words of that recording's.
     """
     read = [visit for visit in visits if visit.stints]
 
-    def is_copy(blank: Visit, other: Visit) -> bool:
-        one, longer = ([each.stints[0].span] for each in (blank, other))
-        if less(one, longer, 0.5) or total(longer) < total(one) + 1:
+    def is_within(visit: Visit, other: Visit) -> bool:
+        one, longer = ([each.stints[0].span] for each in (visit, other))
+        if total(longer) < total(one) + 1 or less(one, longer, 0.5):
             return False
-        ours, theirs = (
-            {each.station for each in visit.stints}.union(words(_identity(visit.path, identities)))
-            for visit in (blank, other)
-        )
-        return ours >= theirs
+        ours, theirs = ({name for stint in each.stints for name in stint.present} for each in (visit, other))
+        if any(stint.readings for stint in visit.stints):
+            differs = ours < theirs or (ours == theirs and visit.stints[0].clock.rate > other.stints[0].clock.rate)
+            heard = all(not less(one, stint.heard, total(one) / 2) for stint in other.stints)
+            return differs and heard and all(stint.station for stint in visit.stints)
+        paths = [set(words(_identity(each.path, identities))) for each in (visit, other)]
+        return ours <= theirs and paths[0] >= paths[1]
 
-    blanks = [visit for visit in read if not any(stint.readings for stint in visit.stints)]
+    lone = [each for each in read if len(each.stints[0].paths) == 1 or not any(one.readings for one in each.stints)]
+    longer = sorted(read, key=lambda visit: -total([visit.stints[0].span]))[:_MOST_HOSTS]
     foreign = [] if all(visit.foreign for visit in read) else [visit for visit in read if visit.foreign]
-    return [visit.path for visit in foreign + [one for one in blanks if any(is_copy(one, other) for other in read)]]
+    return [visit.path for visit in foreign + [one for one in lone if any(is_within(one, other) for other in longer)]]
 
 
 def by_pmu(
@@ -52,17 +57,17 @@ def by_pmu(
         else:
             groups[stint.station].append(stint)
     for station, group in groups.items():
-        files = [[_identity(path, identities) for path in one.paths] for one in group]
-        restarts = all(len(one.paths) == 1 and not one.clock.dated for one in group)
-        rivals = list(_rivals(group))
-        names = name_devices(files, rivals, not station)
-        # Two that report at once never share a row, or the readings of one would hide the losses of the other.
-        twins = {k for j, k in rivals if names[j] == names[k] and not restarts and _clash(group[j], group[k])}
-        for k, (stint, name) in enumerate(zip(group, names, strict=True)):
-            alone = not station and len(group) == len(stint.paths) == 1
-            name = stem(stint.paths[0]) if alone or k in twins else name
-            stint.label = ":".join(filter(None, (name, station)))
-            own[stint.label].append(stint)
+        devices = list(_devices(group, identities, not station))
+        names = name_devices([[_identity(path, identities) for one in each for path in one.paths] for each in devices])
+        for device, name in zip(devices, names, strict=True):
+            first, alone = device[0].paths[0], len(group) == len(device[0].paths) == 1
+            name = "" if station and len(devices) == 1 else stem(first) if alone or names.count(name) > 1 else name
+            label = ":".join(filter(None, (name, station)))
+            # Two that report at once never share a row, or the readings of one would hide the losses of the other.
+            label = ":".join(filter(None, (str(first), station))) if label in own else label
+            for stint in device:
+                stint.label = label
+            own[label] = device
     for stint in copies:
         original_stint = stint
         while not original_stint.label:
@@ -72,21 +77,57 @@ def by_pmu(
     return {name: sorted(each, key=lambda stint: stint.span[0]) for name, each in own.items()}
 
 
-def _rivals(stints: list[Stint]) -> Iterator[tuple[int, int]]:
+def _devices(stints: list[Stint], identities: Mapping[Path, str], by_name: bool = False) -> Iterator[list[Stint]]:
+    """One station's stints in order, by device. As among files, tags decide first, and then the signs of rivals.
+
+    Where there are neither, they may be told apart `by_name`: the last word of their paths, less its number.
+    """
+    firsts = [_identity(stint.paths[0], identities) for stint in stints]
+    keys: list[Hashable] = [None] if stints[0].station else tag_keys(firsts)
+    if len(set(keys)) == 1:
+        own = [_signed(stint, identities) for stint in stints]
+        if rivals := list(_rivals(stints, own)):
+            keys = sign_keys(own, rivals)
+        elif by_name:
+            names = (name_devices([[_identity(path, identities) for path in one.paths]])[0] for one in stints)
+            keys = [re.sub(r"_?\d+", "", name.casefold()) for name in names]
+        else:
+            yield stints
+            return
+    groups = defaultdict(list)
+    for stint, key in zip(stints, keys, strict=True):
+        groups[key].append(stint)
+    for group in groups.values():
+        yield from _devices(group, identities)
+
+
+def _signed(stint: Stint, identities: Mapping[Path, str]) -> Signed:
+    """With the signs that most of its files have, and its first file's path."""
+    sample = [signs(path, _identity(path, identities)) for path in stint.paths[:: len(stint.paths) // 20 + 1]]
+    counts = Counter(sign for each in sample for sign in each)
+    steady = {sign for sign in counts if 2 * counts[sign] > len(sample)}
+    return Signed(steady | {Sign(LAST_RESORT, None, str(stint.paths[0]))}, stint.span, len(stint.paths))
+
+
+def _rivals(stints: list[Stint], own: list[Signed]) -> Iterator[tuple[int, int]]:
     """Of stints in order, the pairs that overlap and cannot be one PMU's."""
     open_now: list[int] = []
-    for k, other in enumerate(stints):
-        open_now = [j for j in open_now[-_MOST_RIVALS:] if other.span[0] < stints[j].span[1] - 1]
-        for j in open_now:
-            # A station may spread its channels over files.
-            if not other.station or (stints[j].present.keys() & other.present.keys() and _clash(stints[j], other)):
+    words = [{sign for sign in each.signs if not sign.doubt} for each in own]
+    for k, later in enumerate(stints):
+        open_now = [j for j in open_now[-_MOST_RIVALS:] if later.span[0] < stints[j].span[1] - 1]
+        for j, one in ((j, stints[j]) for j in open_now):
+            # A station may spread its channels over files, but a PMU has one frequency.
+            shared = one.present.keys() & later.present.keys() or (one.has_frequency and later.has_frequency)
+            if one.station and not shared:
+                continue
+            if not one.clock.dated and len(one.paths) == len(later.paths) == 1:  # their seconds may start again
+                apart = words[j] != words[k]
+            else:  # a clock that is set back, or a file of another rate, lies in a hole of its own PMU's
+                named_apart = not one.station and words[j] - words[k] and words[k] - words[j]
+                apart = bool(named_apart or not one.readings or less([later.span], one.gaps, 1))
+            if apart:
                 yield j, k
         open_now.append(k)
-
-
-def _clash(one: Stint, later: Stint) -> bool:
-    """Of two that overlap. A clock that is set back, or a file of another rate, lies in a hole of its own PMU's."""
-    return not one.readings or bool(less([later.span], one.gaps, 1))
 
 
 def _identity(path: Path, identities: Mapping[Path, str]) -> str:

@@ -37,6 +37,7 @@ class Stint:
     span: Span
     paths: list[Path]
     clock: Clock
+    has_frequency: bool
     present: dict[str, float] = field(default_factory=dict)
     """The seconds of readings in each channel."""
     readings: int = 0
@@ -82,8 +83,9 @@ def _read(path: Path, export: Export, spool: Path, each_file: bool, workers: Wor
     def span(start: int, stop: int) -> Span:
         return seconds_at(export, start), seconds_at(export, stop)
 
-    paths, stations = list(export.paths), [export.channels[members[0]].station for members in fleet.stations]
-    stints = [Stint(name, span(0, export.frames), paths, clock) for name in stations]
+    paths, everything = list(export.paths), span(0, export.frames)
+    stations = [(export.channels[own[0]].station, bool(fleet.having("f")[own].any())) for own in fleet.stations]
+    stints = [Stint(name, everything, paths, clock, has_frequency) for name, has_frequency in stations]
     with spool.open("wb") as file:
 
         def keep(*vitals: Vitals) -> None:

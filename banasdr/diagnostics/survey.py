@@ -87,7 +87,7 @@ def survey(
                 visit for _, visit in workers.map(visit_recording, ((None, (*job, Workers())) for job in jobs), depth=2)
             ]
         stray = strays(visits, identities or {})
-        notes = [f"No PMU's readings are in {listing([path.name for path in stray])}."] * bool(stray)
+        notes = [f"Not counted, as no PMU's own recording: {listing([path.name for path in stray])}."] * bool(stray)
         visits = [each._replace(stints=[], pieces=[]) if each.path in stray else each for each in visits]
         own = by_pmu([stint for visit in visits for stint in visit.stints], originals or {}, identities or {})
         stints = [stint for each in own.values() for stint in each]
@@ -95,8 +95,10 @@ def survey(
         pooled = sum(len(stint.paths) if len(stint.paths) > 1 else -1 for stint in stints if not stint.clock.dated) > 0
         loose = [each for each in own.values() if not (each[0].clock.dated or (pooled and each[0].clock.timed))]
         placed = lay_out(loose)
-        if not placed and any(len(each) > 1 for each in loose):
+        if not placed and sum(map(len, loose)) > 1:
             notes += ["A lost file cannot be seen where neither the stamps nor the names say when each file begins."]
+        elif 2 * sum(len(each) == len(each[0].paths) == 1 for each in own.values()) > len(own) > 2 * _at_once(stints):
+            notes += ["Most files are a row each, as nothing says whose they are. So a lost file cannot be seen."]
         findings = defaultdict(list)
         for finding in _examine(visits, spools, pooled, set(map(id, stints))):
             findings[finding.station].append(finding)
@@ -144,7 +146,7 @@ def _expected(
     apart = max(_APART, 2 * total(most))
     core = union(most, apart * (2 * len(steady) > len(fleet)))
     odd = {name: (less(spans, core, LASTING), less(most, spans, LASTING)) for name, spans in heard.items()}
-    odd = {name: (extra, lacks) for name, (extra, lacks) in odd.items() if 0 < total(extra) < 2 * total(lacks)}
+    odd = {name: pair for name, pair in odd.items() if _may_be_shifted(*pair, heard[name], core)}
     spans = {name: union([one.span for one in own], apart * (name in steady)) for name, own in fleet.items()}
     trusted = {name for name in fleet.keys() - odd if all(each.kind != "time_shift" for each in findings[name])}
     running = union([span for name in trusted & steady for span in spans[name]], apart)
@@ -168,7 +170,34 @@ def _expected(
                 f"PMUs': it has {total(extra):,.0f} s that they lack, and lacks {total(lacks):,.0f} s that they have."
             )
             findings[name].append(Finding(name, "time_shift", start, stop, evidence, ()))
-    return union(periods, 1), {name: list(compress(periods, own)) for name, own in due.items()}
+    usual = max((one for name in steady for one in fleet[name]), key=lambda one: len(one.paths), default=None)
+    events = {
+        name: spans[name] for name in fleet.keys() - steady - odd.keys() if usual and _cut_out(fleet[name], usual)
+    }
+    return union(periods, 1), {name: list(compress(periods, own)) for name, own in due.items()} | events
+
+
+def _cut_out(stints: list[Stint], usual: Stint) -> bool:
+    """Whether these are events: none is as long as the files of a PMU that runs on, or begins with one of them."""
+    length = total([usual.span]) / len(usual.paths)
+    return len(usual.paths) > 1 and all(
+        total([one.span]) < 0.9 * length and abs(math.remainder(one.span[0] - usual.span[0], length)) > 1
+        for one in stints
+    )
+
+
+def _may_be_shifted(extra: list[Span], lacks: list[Span], heard: list[Span], core: list[Span]) -> bool:
+    """Of a PMU with `extra` time. If that only runs on from the fleet's, all its time must be off alike."""
+    if not 0 < total(extra) < 2 * total(lacks):
+        return False
+    apart = len(union([*core, *extra], 1)) > len(union(core, 1))
+    return apart or abs((heard[0][0] - core[0][0]) - (heard[-1][1] - core[-1][1])) < LASTING
+
+
+def _at_once(stints: list[Stint]) -> int:
+    """The most that report at one time."""
+    edges = sorted(edge for one in stints for edge in ((one.span[0] + 0.5, 1), (one.span[1], -1)))
+    return max(accumulate(step for _, step in edges), default=0)
 
 
 def _runs_on(stints: list[Stint]) -> bool:

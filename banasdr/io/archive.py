@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -16,8 +16,9 @@ import pandas as pd
 
 from banasdr.defaults import MAX_GAP
 from banasdr.errors import InputError
-from banasdr.io.names import identities, numbered, words
+from banasdr.io.names import identities, tag_keys
 from banasdr.io.parts import Evidence, Part, stamp_of
+from banasdr.io.signs import Signed, sign_keys, signs
 from banasdr.io.time.grid import SECOND
 from banasdr.io.time.zones import HOUR
 from banasdr.naming import listing
@@ -145,7 +146,7 @@ def _dated(parts: list[Part], order: str, dawn: int) -> list[Part]:
 
 
 def _identified(pools: list[list[Part]]) -> list[list[Part]]:
-    found = identities({part.path: (part.start / SECOND, part.end / SECOND) for parts in pools for part in parts})
+    found = identities({part.path: part.seconds for parts in pools for part in parts})
     return [[replace(part, identity=found[part.path]) for part in parts] for parts in pools]
 
 
@@ -155,14 +156,14 @@ def _words(text: str) -> list[str]:
 
 def _originals(parts: list[Part], evidence: Evidence, copies: dict[Path, list[Part]]) -> list[Part]:
     """The files less their whole copies, which go to `copies`. The original is named as more files are."""
-    kept, usual = list[Part](), Counter(part.pattern for part in parts)
+    kept, usual = list[Part](), Counter(part.identity for part in parts)
     for part in sorted(parts, key=lambda part: (part.start, part.end, sum(part.opening))):
         # In this order an exact copy comes next, and a rounded one soon.
         for other in [each for each in kept[-_SOON:-1] if each.step != part.step] + kept[-1:]:
             twin = (other.start, other.end) == (part.start, part.end) and evidence.agree(other, part)
             if twin and not _is_twofold(part):
                 kept[-_SOON:] = [each for each in kept[-_SOON:] if each is not other]
-                part, copy = sorted((other, part), key=lambda one: (-usual[one.pattern], one.step, one.pattern))
+                part, copy = sorted((other, part), key=lambda one: (-usual[one.identity], one.step, one.identity))
                 copies[part.path] += [copy, *copies.pop(copy.path, [])]
                 break
         kept.append(part)
@@ -173,9 +174,9 @@ def _rounded(parts: list[Part], evidence: Evidence) -> dict[Path, Path]:
     """Of each pair that agrees only to rounding, the copy with its original. That is named as more files are, or else
     is longer, or has more digits.
     """
-    paths, usual = {part.path for part in parts}, Counter(part.pattern for part in parts)
+    paths, usual = {part.path for part in parts}, Counter(part.identity for part in parts)
     pairs = (
-        sorted(pair, key=lambda one: (usual[one.pattern], one.grid.frames, -one.step, one.path))
+        sorted(pair, key=lambda one: (usual[one.identity], one.grid.frames, -one.step, one.path))
         for pair in evidence.rounded
         if all(one.path in paths for one in pair)
     )
@@ -236,19 +237,18 @@ def _unfolded(parts: list[Part], evidence: Evidence) -> list[Part]:
 
 def _devices(parts: list[Part], evidence: Evidence, failures: Failures) -> Iterator[list[Part]]:
     """Files with different tags are different devices', and so are those that overlap in time with different readings.
-    Then the words in their paths that tell them apart sort the others too. Those that no word tells apart stand alone.
+    Then the signs in their paths that tell them apart sort the others too.
     """
 
-    def split(keys: Sequence[object]) -> Iterator[list[Part]]:
+    def split(keys: Sequence[Hashable]) -> Iterator[list[Part]]:
         groups = defaultdict(list)
         for part, key in zip(parts, keys, strict=True):
             groups[key].append(part)
         for group in groups.values():
             yield from _devices(group, evidence, failures)
 
-    numbers = Counter(word for word, _ in {tag for part in parts for tag in part.tags.items()})
-    if tags := [word for word, count in numbers.items() if count > 1]:
-        yield from split([tuple(map(part.tags.get, tags)) for part in parts])
+    if len(set(keys := tag_keys([part.identity for part in parts]))) > 1:
+        yield from split(keys)
         return
     zoned = all(part.zone for part in parts)
     parts = _unfolded(parts, evidence) if zoned else parts
@@ -262,26 +262,9 @@ def _devices(parts: list[Part], evidence: Evidence, failures: Failures) -> Itera
         failures |= {part.path: InputError(_REPEATED) for part in parts if _round(part, HOUR) in hours}
         yield from _devices([part for part in parts if part.path not in failures], evidence, failures)
         return
-    pairs = sure or pairs
-    own = {part.path: set(words(part.identity)) for part in parts}
-    # A device's word lasts from file to file. Others count only for rivals that no such word tells apart.
-    ends = {word: part.end for part in sorted(parts, key=lambda part: -part.end) for word in own[part.path]}
-    lasting = {word for part in parts for word in own[part.path] if 2 * ends[word] < part.start + part.end}
-    differences = [own[one.path] ^ own[other.path] for one, other in pairs]
-    if telling := {word for each in differences for word in each & lasting or each}:
-        telling |= lasting & {word for part in parts for word in numbered(part.identity)}
-        yield from split([frozenset(own[part.path] & telling) for part in parts])
-        return
-    # The device's number may look like a piece of a stamp.
-    pieces = {part.path: dict(enumerate(_words(str(part.path)))) for part in parts}
-    places = {k for one, other in pairs for k, _ in pieces[one.path].items() ^ pieces[other.path].items()}
-    values = {k: len({each.get(k) for each in pieces.values()}) for k in sorted(places)}
-    if values and 2 * values[place := min(values, key=values.__getitem__)] <= len(parts) + 1:
-        yield from split([pieces[part.path].get(place) for part in parts])
-        return
-    alone = {part.path for pair in pairs for part in pair}
-    yield from ([part] for part in parts if part.path in alone)
-    yield from _devices([part for part in parts if part.path not in alone], evidence, failures)
+    place = {part.path: k for k, part in enumerate(parts)}
+    rivals = [(place[one.path], place[other.path]) for one, other in sure or pairs]
+    yield from split(sign_keys([Signed(signs(part.path, part.identity), part.seconds) for part in parts], rivals))
 
 
 def _chains(parts: list[Part], evidence: Evidence) -> Iterator[list[Part]]:

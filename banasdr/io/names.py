@@ -1,77 +1,107 @@
-"""What the paths of an archive say about its devices: all but the numbers that tell the time or count the files."""
+"""What the paths of an archive say about its devices, once the words that tell the time or count the files are gone."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from itertools import accumulate, pairwise
-from operator import mul
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from banasdr.io.paths import stem
 
-STAMP = re.compile(
-    r"(?<!\d)(?P<date>(19|20)\d\d\D?[01]\d\D?[0-3]\d)(?P<time>(\d\d|\D\d\d?){0,3})"
-    r"([.,_]?\d{3})??((-|_?to_?)\d{4}|(-|_|_?to_?)\d{6})?(?!\d)"
-)
-"""A date with its time of day, and perhaps the time at which the file ends."""
-COUNT = re.compile(r"(?i)(?<![a-z])(part|seq|seg|segment|chunk|file|event|ev|trigger)[ _-]?\d+")
-TAG = re.compile(r"(?i)(?<![a-z])(pmu|pdc|fdr|dev|device|unit|site|station|sub|bus|id)[ _-]?(\d{1,5})(?!\d)")
-_NUMBER = re.compile(r"((?<![\d.T])(?:10|172|192)(?:\.(?:0|[1-9]\d{0,2})){3}(?!\.?\d)|\d+)")
-"""A private IP address is one number, and always a device's."""
-_WORD = re.compile(r"([^/\\_ ,#]+)((?:[_ ]\d+(?![^/\\_ ,#-]))*)")
-_SPELLINGS = ("%Y%m%d%H%M%S%f", "%d%m%Y%H%M%S", "%m%d%Y%H%M%S", "%d%m%y%H%M%S", "%m%d%y%H%M%S", "%Y%j%H%M%S")
-_ZONES = [timedelta(minutes=30 * k) for k in sorted(range(-24, 29), key=abs)]
-_EPOCH, _SAMPLE = datetime(1970, 1, 1), 6
-
 Span = tuple[float, float]
 """Seconds."""
 
+TOKEN = re.compile(r"((?<![\d.T])(?:10|172|192)(?:\.(?:0|[1-9]\d{0,2})){3}(?!\.?\d)|\d+|[^\W\d_]+)")
+"""A private IP address, a number or a word."""
+BLANK = "\0"
+"""Stands in an identity for each token that is not the device's."""
+_TAG = re.compile(r"(?i)(?<![a-z])(pmu|pdc|fdr|dev|device|unit|site|station|sub|bus|id)[ _-]?(\d{1,5})(?!\d)")
+_COUNT = r"(?<![a-z])(part|seq|seg|segment|chunk|file|event|ev|trigger)[ _-]?\d+"
+_DATE = r"(?<!\d)(?P<year>(19|20)\d\d)(?P<dash>\D?)(?P<month>[01]\d)(?P=dash)(?P<day>[0-3]\d)"
+_TIME = r"(?P<hour>[01]\d|2[0-3])(?P<colon>\D?)(?P<minute>[0-5]\d)((?P=colon)(?P<second>[0-5]\d)(\.?\d{3})?)?"
+_END = r"((-|_?to_?)\d{4}|(-|_|_?to_?)\d{6})?(?!\d)"
+_STAMP = re.compile(rf"(?i){_DATE}(\D?{_TIME})?{_END}|{_COUNT}")
+"""Tells the time or counts, whatever the file holds. A stamp may end with the time at which the file does."""
+_ANY_TIME = re.compile(rf"(?i){_COUNT}|(19|20)\d\d\D.*(?<!\d)(\d\d){{2,3}}$|(?<!\d)0\d\d+$")
+"""Where the files hold no dates to check it by: a last number that follows a year, or is padded."""
+_START = re.compile(rf".*{_DATE}(?:.*?\D)??{_TIME}(?!\d)")
+_WORD = re.compile(r"[^/\\_ ,#\0]+(?:[_ ]\d+(?![^/\\_ ,\0-]))*")
+_SPELLINGS = ("%Y%m%d%H%M%S%f", "%d%m%Y%H%M%S", "%m%d%Y%H%M%S", "%d%m%y%H%M%S", "%m%d%y%H%M%S", "%I%M%S%V", "0%j%H%M%S")
+_ZONES = [timedelta(minutes=30 * k) for k in sorted(range(-24, 29), key=abs)]
+_EPOCH, _SAMPLE, _DAY = datetime(1970, 1, 1), 6, 86400
+_DATED = 1e8
+"""Seconds. Fewer count from something other than 1970."""
+
 
 def identities(spans: dict[Path, Span]) -> dict[Path, str]:
-    """Each path with # for the numbers that are not its device's. Files that differ only in numbers are judged
-    together: a number is no device's if it spells each file's own time, or changes from each file to the next.
-    """
-    families, found = defaultdict[tuple, dict[Path, list[str]]](dict), {}
+    """Each path, less what is not its device's. Files that differ only in numbers are judged together."""
+    families, found = defaultdict[tuple, dict[Path, list[str]]](dict), dict[Path, str]()
+    # The folders that all share tell nothing, and might spell the time of only some.
+    folders = zip(*(path.parent.parts for path in spans), strict=False)
+    root = 2 * sum(len(TOKEN.findall(each[0])) for each in takewhile(lambda each: len(set(each)) == 1, folders))
     for path in sorted(spans, key=spans.__getitem__):
-        pieces = _NUMBER.split(str(path.with_name(stem(path))))
-        families[tuple(pieces[::2])][path] = pieces
+        row, calendar = pieces(path), _calendar(int(spans[path][0] // _DAY))
+        row[root:] = [BLANK if piece.casefold() in calendar else piece for piece in row[root:]]
+        families[tuple(piece[:1].isdigit() or piece.casefold() for piece in row)][path] = row
     for family in families.values():
-        rows, times = list(family.values()), [spans[path] for path in family]
+        rows, times, varied = list(family.values()), [spans[path] for path in family], False
+        places = [place for place in range(root, len(rows[0])) if all(row[place].isdecimal() for row in rows)]
+        stamped, is_dated = set.intersection(*(_stamped(path, _STAMP) for path in family)), times[0][0] > _DATED
+        if not is_dated:
+            stamped |= {place for path in family for place in _stamped(path, _ANY_TIME)}
         for test in (_tells_time, _counts):
-            for place in range(1, len(rows[0]), 2):
-                if all(row[place].isdecimal() for row in rows) and test(rows, place, times):
+            for place in places[::-1]:
+                # Files of one moment cannot differ in the time.
+                moments = {(span[0], row[place]) for span, row in zip(times, rows, strict=True)}
+                is_time = place in stamped and (not is_dated or len(moments) == len({start for start, _ in times}))
+                if rows[0][place] != BLANK and (is_time or test(rows, place, times, varied)):
+                    varied |= len({row[place] for row in rows}) > 1
                     for row in rows:
-                        row[place] = "#"
-        for path, row in family.items():
-            # A stamp that is not the file's own start is a stamp all the same.
-            text = str(path.with_name(stem(path)))
-            stamped = {k for each in (STAMP, COUNT) for match in each.finditer(text) for k in range(*match.span())}
-            long = (
-                each.start() in stamped and each[0].isdecimal() and len(each[0]) != 3 for each in _NUMBER.finditer(text)
-            )
-            row[1::2] = ["#" if blank else number for number, blank in zip(row[1::2], long, strict=True)]
-            found[path] = re.sub(r"(?<=#)T(?=#)|(?<=#)Z\b", "", "".join(row))
+                        row[place] = BLANK
+        found |= {path: re.sub(r"(?<=\0)(T(?=\0)|Z\b)", BLANK, "".join(row)) for path, row in family.items()}
     return found
 
 
-def _tells_time(rows: list[list[str]], place: int, times: list[Span]) -> bool:
+def pieces(path: Path) -> list[str]:
+    """Tokens are at the odd places, and what separates them at the even ones."""
+    return TOKEN.split(str(path.with_name(stem(path))))
+
+
+def _calendar(day: int) -> set[str]:
+    """The words that may spell some moment of a day, in any zone."""
+    days = (_EPOCH + timedelta(day + offset) for offset in (-1, 0, 1))
+    return {"am", "pm"}.union(*(f"{each:%a %A %b %B}".casefold().split() for each in days)) if day else set()
+
+
+def _stamped(path: Path, pattern: re.Pattern[str]) -> set[int]:
+    """The places of the pieces that lie in a match. Three digits are no part of a time."""
+    text = str(path.with_name(stem(path)))
+    inside = {k for match in pattern.finditer(text) for k in range(*match.span())}
+    tokens = enumerate(TOKEN.finditer(text))
+    return {2 * k + 1 for k, token in tokens if token.start() in inside and (len(token[0]) != 3 or token[0][0] == "0")}
+
+
+def _tells_time(rows: list[list[str]], place: int, times: list[Span], varied: bool) -> bool:
     """Whether the number lies at one place in some spelling of the files' starts, or of their ends, in some zone."""
     firsts = {row[place]: k for k, row in reversed(list(enumerate(rows)))}
     lasts = {row[place]: k for k, row in enumerate(rows)}
     sample = [k for number in list(firsts)[-_SAMPLE:] for k in (firsts[number], lasts[number])]
-    steady_tag = len(firsts) == 1 and TAG.search(rows[0][place - 1] + rows[0][place])
-    if min(map(len, firsts)) < (3 if steady_tag else 2):
+    # A short number spells something by chance, so after a name it is the device's: one digit, or two that stay.
+    glued = not rows[0][place - 1] and not re.search(r"(^|[\d\0]T?)$", "".join(rows[0][:place]))
+    digits = max(map(len, firsts))
+    if (glued and digits == 1) or ((glued or _is_tag(rows[0], place)) and digits < 3 and len(firsts) == 1):
         return False
     for zone in _ZONES if len(firsts) > 1 and len(rows) > 2 else _ZONES[:1]:  # any two digits are the hour somewhere
         for edge in (0, 1):
             for spelling in (*_SPELLINGS, ""):
                 hits = []
                 for k in sample:
-                    time, number = _EPOCH + zone + timedelta(seconds=times[k][edge]), rows[k][place]
+                    time, number = _EPOCH + zone + timedelta(seconds=times[k][edge]), rows[k][place].zfill(2)
                     text = time.strftime(spelling) or f"{times[k][edge] * 1e3:.0f}"
-                    hits.append({at for at in range(len(text)) if text.startswith(number, at)})
+                    fields = range(0, len(text), 1 + (len(number) == 2))
+                    hits.append({at for at in fields if text.startswith(number, at)})
                     if 4 * hits.count(set()) > len(sample):  # a file may begin late
                         break
                 else:
@@ -80,9 +110,13 @@ def _tells_time(rows: list[list[str]], place: int, times: list[Span]) -> bool:
     return False
 
 
-def _counts(rows: list[list[str]], place: int, times: list[Span]) -> bool:
-    """Whether, among files that differ in nothing else, most follow straight on from one with another number,
-    or as many files later as it has risen.
+def _is_tag(row: list[str], place: int) -> bool:
+    return bool(_TAG.fullmatch("".join(row[max(place - 2, 0) : place + 1])))
+
+
+def _counts(rows: list[list[str]], place: int, times: list[Span], varied: bool) -> bool:
+    """Whether, among files that differ in nothing else, most follow straight on from one with another number, or as
+    many files later as it has risen. If no other number has `varied`, one in the name need only take turns.
     """
     alike = defaultdict(list)
     for row, span in zip(rows, times, strict=True):
@@ -93,58 +127,50 @@ def _counts(rows: list[list[str]], place: int, times: list[Span]) -> bool:
     steps = sum(
         rise != 0 and min(abs(hole), abs(hole + 1 - rise)) < 0.1 for rise, hole in zip(rises, holes, strict=True)
     )
-    return steps >= max(2, len(pairs) / 2) and min(holes) > -0.5
+    in_name = not re.search(r"[/\\]", "".join(rows[0][place:])) and not _is_tag(rows[0], place)
+    last_resort = in_name and not varied and len({row[place] for row in rows}) > 1
+    return (last_resort or steps >= max(2, len(pairs) / 2)) and min(holes, default=0) > -0.5
 
 
 def stamped_time(path: Path) -> float | None:
-    """The seconds since 1970 of the last date and time of day in a path."""
-    for match in reversed(list(STAMP.finditer(str(path)))):
+    """Seconds since 1970, of the last date in a path that has its year first, and of the time of day that follows."""
+    if match := _START.match(str(path)):
         with suppress(ValueError):
-            fields = [int(each) for each in re.findall(r"\d\d?", match["time"])]
-            day = datetime.strptime(re.sub(r"\D", "", match["date"]), "%Y%m%d")
-            return (day - _EPOCH).total_seconds() + sum(map(mul, fields, (3600, 60, 1)))
+            stamp = "{year}{month}{day}T{hour}{minute}{second}".format_map(match.groupdict("00"))
+            return (datetime.fromisoformat(stamp) - _EPOCH).total_seconds()
     return None
 
 
-def words(identity: str) -> list[str]:
-    """A number goes with what leads up to it: north_1_2 has north, north_1 and north_1_2."""
-    found = (
-        accumulate([word.strip("-.:"), *re.findall(r"\D\d+", numbers)]) for word, numbers in _WORD.findall(identity)
-    )
-    return [word for each in found for word in each if word]
+def tags(identity: str) -> dict[str, int]:
+    """The numbers that follow a word such as "PMU"."""
+    return {word.lower(): int(number) for word, number in _TAG.findall(identity)}
 
 
-def numbered(identity: str) -> set[str]:
-    """The words with a number in a name that also tells the time, as in Alder_L2_#."""
-    name = Path(identity).name
-    return {word for word in words(name) if "#" in name and re.search(r"\d", word)}
+def tag_keys(identities: Sequence[str]) -> list[Hashable]:
+    """Equal for paths whose tags do not tell them apart."""
+    own = list(map(tags, identities))
+    numbers = Counter(word for word, _ in {tag for each in own for tag in each.items()})
+    return [tuple(each.get(word) for word, count in numbers.items() if count > 1) for each in own]
 
 
-def name_devices(files: Sequence[Sequence[str]], rivals: Iterable[tuple[int, int]], unnamed: bool = True) -> list[str]:
-    """For each recording, the words of its files' identities that set it apart from those known to be another
-    device's: its `rivals` and, if their columns are `unnamed`, those with other tags. Then each gets some name.
-    """
+def name_devices(devices: Sequence[Sequence[str]]) -> list[str]:
+    """From the identities of each one's files: the words that most of those have, and not all the other devices'."""
     steady = []
-    for identities in files:  # a copy in another folder, or under a longer name, has these words too
-        common = set.intersection(*(set(words(each)) for each in set(identities)))
-        steady.append([word for word in dict.fromkeys(words(identities[0])) if word in common])
-    telling = {word for one, other in rivals for word in set(steady[one]) ^ set(steady[other])}
+    for own in devices:
+        counts = Counter(word.casefold() for identity in own for word in set(words(identity)))
+        usual = words(Counter(own).most_common(1)[0][0])
+        steady.append([word for word in usual if 2 * counts[word.casefold()] >= len(own)])
     shared = set.intersection(*map(set, steady))
-    if telling:  # then a number that lasts is a device's too, though no two rivals differ in it
-        lasting = (numbered(each[0]) & set(own) for own, each in zip(steady, files, strict=True) if len(each) > 1)
-        telling |= set().union(*lasting) - shared
-    if unnamed and len(tags := {word for own in steady for word in own if TAG.fullmatch(word)} - shared) > 1:
-        telling |= tags
-    names = []
-    for own, identities in zip(steady, files, strict=True):
-        chosen = [word for word in own if word in telling]
-        name = "_".join(
-            word for word, later in pairwise([*chosen, ""]) if not re.match(rf"{re.escape(word)}[_ ]\d", later)
-        )
-        if unnamed and not name:
-            lone = len(identities) == 1  # its numbers may count the files
-            plain = [re.sub(r"_?\d+", "", word) if lone else word for word in own if re.search(r"[^\W\dTZ]", word)]
-            near = words("/".join(Path(identities[0]).parts[-2:]))
-            name = ["PMU", *plain, *(word for word in own if TAG.match(word) and word in near)][-1]
-        names.append(name)
+    names = ["_".join(dict.fromkeys(word for word in own if word not in shared)) for own in steady]
+    if len(set(names)) < len(names):  # the ends of a line differ only in the order of their words
+        lead = next((k for k, each in enumerate(zip(*steady, strict=False)) if len(set(each)) > 1), None)
+        names = names if lead is None else ["_".join(own[lead:]) for own in steady]
+    for k, (own, identities) in enumerate(zip(steady, devices, strict=True)):
+        near = words("/".join(Path(identities[0]).parts[-2:]))
+        plain = [word for word in own if re.search(r"[^\W\dTZ]", word)]
+        names[k] = names[k] or ["PMU", *plain, *(word for word in own if _TAG.match(word) and word in near)][-1]
     return names
+
+
+def words(identity: str) -> list[str]:
+    return [word for each in _WORD.findall(identity) if (word := each.strip("-.:"))]

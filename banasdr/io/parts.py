@@ -17,9 +17,9 @@ import pyarrow as pa
 from banasdr.errors import InputError
 from banasdr.io.file import ExportFile, Meaning, blame, open_file
 from banasdr.io.header import Dialect, Header
-from banasdr.io.names import COUNT, STAMP, TAG
+from banasdr.io.names import tag_keys
 from banasdr.io.options import ReadOptions
-from banasdr.io.paths import files_of, stem
+from banasdr.io.paths import files_of
 from banasdr.io.source import Source, open_source
 from banasdr.io.time.grid import SECOND, Grid
 from banasdr.io.time.stamps import Words
@@ -35,7 +35,6 @@ _MOVES, _NEARLY_ALL = 10, 0.99
 """Copies change together at least this often, and agree in this share of the cells in which either changes."""
 _LEAP, _HEADERS_KEPT = 3, 256
 _UNREAD = Grid(1, 0)
-_NUMBER = re.compile(rf"{TAG.pattern}|\d+")
 
 
 @dataclass(frozen=True)
@@ -83,29 +82,9 @@ class Part:
     def end(self) -> int:
         return int(self.grid.nanoseconds(self.grid.frames))
 
-    @cached_property
-    def tags(self) -> dict[str, int]:
-        """The numbers in its path that follow a word such as "PMU"."""
-        return {word.lower(): int(number) for word, number in TAG.findall(self.identity)}
-
-    @cached_property
-    def pattern(self) -> tuple[str, str]:
-        """Its folder and name, less the numbers that may tell the time or count the files. A number is the device's if
-        it is a tag, or if a stamp beside it tells the time.
-        """
-        folder, name = str(self.path.parent), stem(self.path)
-        folder, counted = (_NUMBER.sub(lambda match: match[0] if match[1] else "#", text) for text in (folder, name))
-        return folder, _timeless(name) if STAMP.search(name) else counted
-
-    def named_like(self, later: "Part") -> bool:
-        if self.identity == later.identity:
-            return True
-        folders, names = {self.path.parent, later.path.parent}, {_timeless(stem(each.path)) for each in (self, later)}
-        # A folder that changes within the half hour is the device's, unless it has a stamp or the name has a tag.
-        if len(folders) > 1 and self.grid.dated and self.start // (1800 * SECOND) == later.start // (1800 * SECOND):
-            timed = len({_timeless(str(folder)) for folder in folders}) == 1 or TAG.search(self.path.name)
-            return self.pattern == later.pattern and len(names) == 1 and bool(timed)
-        return self.pattern == later.pattern
+    @property
+    def seconds(self) -> tuple[float, float]:
+        return self.start / SECOND, self.end / SECOND
 
     def frames_to(self, later: "Part") -> int:
         return round((later.start - self.start) * self.grid.rate / SECOND)
@@ -121,10 +100,6 @@ def digest(*facts: object) -> str:
 def stamp_of(path: Path) -> str:
     stats = [file.stat() for file in files_of(path) if file.exists()]
     return digest([(stat.st_size, stat.st_mtime_ns) for stat in stats])
-
-
-def _timeless(text: str) -> str:
-    return COUNT.sub("#", STAMP.sub("#", text))
 
 
 def with_rate(source: Source, rate: float | None) -> Source:
@@ -158,7 +133,7 @@ class Evidence:
 
     def agree(self, one: Part, later: Part) -> bool:
         """Whether files that overlap are one device's."""
-        if any(later.tags.get(word, number) != number for word, number in one.tags.items()):
+        if len(set(tag_keys([one.identity, later.identity]))) > 1:
             return False
         if not one.frames_to(later):  # most that differ need not be opened
             ours, theirs = np.array(one.opening), np.array(later.opening)
@@ -176,7 +151,7 @@ class Evidence:
         time goes on, or they are `near` and no channel leaps between them. Frequencies read alike everywhere, so they
         need the name, and the same noise and resolution too.
         """
-        named = one.named_like(later)
+        named = one.identity.casefold() == later.identity.casefold()
         if one.noise and later.noise:
             # An event changes the noise too, but hardly right at a seam. Digits far below the noise say nothing.
             noise, steps = np.array([one.noise[1], later.noise[0]]), np.array([one.step, later.step])

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -132,7 +131,7 @@ def open_fleet(
     notes = [f"{each.paths[0].name}: {note}" for each in ours for note in each.notes]
     notes += [f"{each.paths[0].name} helps, though it is at {each.grid.rate:.6g}/s" for each in theirs]
     paths = [[part.identity or str(part.path.with_suffix("")) for part in parts] for parts in (*own, *guests)]
-    names = name_devices(paths, combinations(range(len(files)), 2))
+    names = name_devices(paths)
     return Fleet(tuple(files), grid, joint_channels(files, names), tuple(notes), tuple(recordings), len(own))
 
 

@@ -151,7 +151,7 @@ def test_a_blank_copy_is_no_pmu_but_a_dead_one_is(grid, tmp_path, capsys, named,
     files = {f"{name}/{k}": (data.iloc[150 * k : 150 * k + 150], 0) for name, data in tables.items() for k in range(4)}
     files |= dict.fromkeys([stray, *["Alder/1"] * lost], (files["Alder/1"][0] * np.nan, 0))
     rows, text = ranked(tmp_path, files, capsys)
-    assert sorted(rows.availability) == [0, 1 - lost / 4] and f"No PMU's readings are in {stray[6:]}.csv" in text
+    assert sorted(rows.availability) == [0, 1 - lost / 4] and f"own recording: {stray[6:]}.csv" in text
 
 
 @pytest.mark.parametrize("pattern", ["{}/20260301_1200{}0", "2026-03-01/{}_2026-03-01T12.00.{}0", "{}/part{}"])
@@ -166,17 +166,45 @@ def test_stamps_in_the_names_show_a_lost_file_where_the_seconds_restart(grid, tm
     assert ("A lost file cannot be seen" in capsys.readouterr().out) == blind
 
 
-@pytest.mark.parametrize("names", [("Alder_L1", "Alder_L2", "Birch_L1"), ("10.0.0.1", "10.0.0.2", "10.0.1.1")])
+@pytest.mark.parametrize(
+    "names",
+    [("Alder_L1", "Alder_L2", "Birch_L1"), ("10.0.0.1", "10.0.0.2", "10.0.1.1"), ("A_230kV", "A_69kV", "B_230kV")],
+)
 def test_a_number_in_a_name_tells_apart_pmus_that_never_overlap(grid, tmp_path, capsys, names):
-    """The second is heard first and alone, and the first then reads just as it would have."""
-    turns = [(0, 1, (2, 3, 4)), (1, 1, (0, 1)), (2, 3, (2, 3, 4))]
+    """The second is heard first, and the first then reads just as it would have."""
+    turns = [(0, 1, (2, 3, 4)), (1, 1, (0, 1)), (2, 3, range(5))]
     files = {
         f"2026-03-01/{names[who]}_2359{5 * k:02}": (plain(grid, bus).iloc[150 * k : 150 * k + 150], 0)
         for who, bus, kept in turns
         for k in kept
     }
+    assert ranked(tmp_path, files, capsys)[0].availability.to_dict() == dict(zip(names, (0.6, 0.4, 1), strict=True))
+
+
+def test_lost_hours_are_no_wrong_zone(tmp_path, capsys):
+    files = {}
+    for seed, kept in enumerate([(0, 2, 3), (0, 1, 2), (0, 1, 2)]):
+        hours = pd.Series(np.random.default_rng(seed).normal(60, 0.01, 1440), np.arange(1440) * 10.0 + 60, name="Freq")
+        files |= {f"PMU_{seed}/{k}": (hours.iloc[360 * k : 360 * k + 360], 0) for k in kept}
+    rows, _ = ranked(tmp_path, files, capsys)
+    assert rows.availability.tolist() == [0.75] * 3 and rows.kinds.isna().all()
+
+
+def test_the_pmus_of_one_station_each_get_a_row(grid, tmp_path, capsys):
+    files = {}
+    for bus, kv in enumerate((138, 230), 3):
+        columns = [f"Alder_{kv}kV_{each}" for each in ("VM", "VA", "IM", "IA", "F")]
+        files[f"{kv}kV"] = plain(grid, bus).iloc[: 3 * kv].set_axis(columns, axis=1), 0
     shares = ranked(tmp_path, files, capsys)[0].availability
-    assert tuple(shares.index) == names and shares[names[1]] == 0.4
+    assert shares.to_dict() == pytest.approx({"138kV:Alder": 0.6, "230kV:Alder": 1})
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_an_extract_of_an_event_fails_no_archive(grid, tmp_path, capsys, named):
+    data = grid.filter(like="Bus1") if named else plain(grid, 1)
+    files = {f"Alder/{k}": (data.iloc[300 * k : 300 * k + 300], 0) for k in range(4)}
+    rows, _ = ranked(tmp_path, files | {"events/trip": (data.iloc[400:550, [0, 4]], 0)}, capsys)
+    assert rows.availability.tolist() == [1] * (2 - named)
 
 
 def test_a_pmu_that_is_stamped_late_gives_no_other_a_gap(grid, tmp_path, capsys):
@@ -265,6 +293,9 @@ def test_names_in_another_encoding(grid, tmp_path):
         "{name}_PMU_{t:%d-%m-%Y_%H-%M-%S}",
         "{name}/pmu_{k:04}",
         "{name}/data_{t:%s}",
+        "{name}_{t.month}-{t.day}-{t.year}_{t:%H%M%S}",
+        "{name}-{t:%a-%b-%d-%I%M%S%p}",
+        "week{t:%V}/{name}_day{t.day}_{t:%M%S}",
     ],
 )
 def test_a_lost_file_is_its_own_pmus_whatever_the_names(grid, tmp_path, pattern, stagger):
@@ -289,3 +320,51 @@ def test_a_day_that_the_whole_fleet_lost_is_a_gap(tmp_path):
         pd.Series(np.random.default_rng(day).normal(60, 0.01, 8640), times, name="A:f").to_csv(folder / f"{day}.csv")
     assert main(["inspect", str(folder), "--csv", str(tmp_path / "rows.csv"), "--fail-under", "99"]) == 3
     assert pd.read_csv(tmp_path / "rows.csv").availability.tolist() == pytest.approx([2 / 3], abs=1e-3)
+
+
+def layout(tmp_path, grid, names, pattern, lost=(), start=START):
+    """The availability of each row, for PMUs with one header and four files each."""
+    for bus, name in enumerate(names):
+        data = plain(grid, bus + 3).iloc[::10]
+        data = data.set_axis(start + pd.to_timedelta(data.index, "s").round("ms"))
+        for k, part in data.groupby(np.arange(len(data)) // 90):
+            if (bus, k) not in lost:
+                path = tmp_path / "in" / f"{pattern(name, part.index[0], k)}.csv"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                part.to_csv(path)
+    assert main(["inspect", str(tmp_path / "in"), "--csv", str(tmp_path / "rows.csv")]) == 0
+    return pd.read_csv(tmp_path / "rows.csv", dtype={"station": str}, index_col=0).availability.to_dict()
+
+
+@pytest.mark.parametrize(
+    ("names", "pattern"),
+    [
+        ("1 2 12", "{t:%Y-%m-%d}/{name}/{t:%H%M%S}"),
+        ("4711 4712 2359", "{t:%Y/%m/%d}/{name}/{t:%M%S}"),
+        ("69kV 46kV 34kV", "Alder_{t:%Y%m%d_%H%M%S}_{name}"),
+        ("10.0.0.1 10.0.0.2 10.0.1.1", "{t:%Y-%m-%d}/{name}_{t:%H%M%S}"),
+        ("Alder_Birch Birch_Alder Cedar_Alder", "{name}/{t:%Y%m%d_%H%M%S}"),
+    ],
+)
+def test_whatever_tells_pmus_apart_names_their_rows(grid, tmp_path, names, pattern):
+    shares = layout(tmp_path, grid, names.split(), lambda name, t, k: pattern.format(name=name, t=t), {(1, 2)})
+    assert shares == pytest.approx(dict(zip(names.split(), (1, 0.75, 1), strict=True)))
+
+
+@pytest.mark.parametrize("change", ["backfill/{}".format, "{}_retry".format, "{} (1)".format, str.upper])
+def test_files_that_came_late_are_still_their_pmus(grid, tmp_path, change):
+    def pattern(name, t, k):
+        return (change if name == "Birch" and k in (1, 2) else str)(f"{name}_{t:%Y%m%d_%H%M%S}")
+
+    assert list(layout(tmp_path, grid, ["Alder", "Birch", "Cedar"], pattern).values()) == [1, 1, 1]
+
+
+def test_a_day_after_a_tag_is_no_device(grid, tmp_path):
+    shares = layout(tmp_path, grid, ["PMU"], lambda _, t, k: f"PMU_{t:%d%b%Y_%H%M%S}", start=START - pd.Timedelta("1D"))
+    assert shares == {"PMU": 1}
+
+
+def test_pmus_that_take_turns_under_other_names_get_a_row_each(grid, tmp_path):
+    lost = {(0, 2), (0, 3), (1, 0), (1, 1)}
+    shares = layout(tmp_path, grid, ["Alder", "Birch"], lambda name, t, k: f"{name}/{t:%Y%m%d_%H%M%S}", lost)
+    assert shares == {"Alder": 0.5, "Birch": 0.5}
