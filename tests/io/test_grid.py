@@ -56,6 +56,30 @@ def test_coarse_stamps_that_fit_a_lower_rate_only_by_their_losses_are_refused():
         snap(stamps(frames, 120, 10**9, np.floor))
 
 
+@pytest.mark.parametrize(("rate", "seconds", "lost"), [(25, 5, 0.04), (25, 5, 0.2), (25, 10, 0.35), (30, 2, 0.6)])
+def test_short_series_in_tenths_do_not_pass_for_a_lower_rate(rate, seconds, lost):
+    for seed in range(25):
+        frames = np.flatnonzero(np.random.default_rng(seed).random(seconds * rate) >= lost)
+        try:
+            assert snap(stamps(frames, rate, 10**8, np.floor)).grid.rate == rate
+        except InputError as error:
+            assert "--rate" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("rate", "step", "counts"),
+    [
+        (24, 10**9, [10, 23, 25, 23, 25, 15, 0, 19, 25, 23, 25, 23, 4]),  # rounded half to even, with an outage
+        (100, 10**9, [50, *[100, 92, 84, 100, 92, 100, 87] * 9]),  # short outages
+        (24, 10**9, [4, 24, 23, 25, 24, 20]),  # jitter
+        (30, 60 * 10**9, [1800, 1800, 1799, *[1800] * 6]),
+        (10, 10**8, [1] * 20 + [2, 1, 1, 2, 0, 1, 2] + [1] * 20),  # repeats
+    ],
+)
+def test_light_damage_is_no_sign_of_another_rate(rate, step, counts):
+    assert snap((np.repeat(np.arange(len(counts)), counts) * step).astype("m8[ns]")).grid.rate == rate
+
+
 @pytest.mark.parametrize("rate", [0.1, 7.5, 18.46, 29.0, 1200])
 def test_unusual_rates(rate):
     frames = np.delete(np.arange(300), [50, 51, 200])

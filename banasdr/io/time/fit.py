@@ -1,5 +1,7 @@
 """Whether a grid that was inferred from the stamps can be believed. Losses are irregular, and misreadings are not."""
 
+from itertools import product
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +13,13 @@ STEADY_STEPS = 10
 """So many like steps in a row are a rate, and no accident."""
 MOST_INVENTED = 120
 """Frames. A stretch at a lower rate that lacks no more is taken for a regular loss, unless it is much of the file."""
+_STARTS = [*np.c_[0.001:1:0.1, 0.001:1:0.1], *product((0.499, 0.501), repeat=2), (0.5, 0.5)]
+_CLOCKS = np.array([*((*start, 1e-6) for start in _STARTS), (0, 0, 0.12), (0.5, 0.5, 0.12)]).T
+"""The share of their step by which even and odd stamps start early, and their jitter in frames."""
+_DAMAGE = np.array([*product((0.001, 0.01, 0.04, 0.08, 0.13, 0.2, 0.3, 0.45, 0.6), (0.002, 0.1, 0.8))]).T
+"""The share of the rows that are lost at random, and of the stamps that an outage cuts."""
+_REPEATS, _WEIGHED = 0.03, 200
+"""The chance of a row too many, and the most stamps that are weighed."""
 
 
 def spell(moment: np.generic) -> str:
@@ -59,6 +68,33 @@ def check_counts(seconds: NDArray[np.int64], spare: NDArray[np.int64], unsure: f
         if counts.mean() > 0.85 * rate and (scatter * np.exp(1 - scatter)) ** ((counts.size - 1) / 2) < 0.05:
             return
     raise InputError(f"coarse stamps that lack so many rows cannot give the rate ({rate:g}/s or more): {ASK_RATE}")
+
+
+def check_rivals(ticks: NDArray[np.int64], counts: NDArray[np.int64], step: int, rate: float) -> None:
+    """Refuse a rate if a near one is likelier to give these counts of rows to each stamp, under any clock and damage.
+
+    The frame nearest to the edge between two stamps may fall to either, so the counts are a hidden Markov chain's.
+    """
+    rates = np.array([rate, *(each for each in RATES if 0.9 < each / rate <= 1.5)])  # a tie goes to the first
+    gaps = np.flatnonzero(np.diff(ticks) > step) + 1  # one empty stamp stands for each
+    ticks, counts = np.insert(ticks, gaps, ticks[gaps - 1] + step), np.insert(counts, gaps, 0)
+    (*early, jitter), (loss, outage), frames = _CLOCKS, _DAMAGE, np.c_[: int(1.01e-9 * step * rates.max()) + 3]
+    log_factorial = np.log(frames.clip(1)).cumsum()
+    chain, reached = np.zeros((1, rates.size, jitter.size, loss.size)), None
+    for tick, count in zip(ticks[1:-1][:_WEIGHED], counts[1:], strict=False):  # the first and last may be cut short
+        lost, kept = (frames - count).clip(0), frames.clip(max=count)
+        ways = log_factorial[frames] - log_factorial[lost] - log_factorial[kept]
+        binomial = np.exp(ways + lost * np.log(loss) + kept * np.log1p(-loss))
+        cut = 1 / (lost + 1) / np.log(1.8 * frames + 2.7)  # short outages are the likelier; the log makes the sum 1
+        chance = np.log((1 - outage) * binomial + outage * cut) + (count - kept) * np.log(_REPEATS)
+        edges = np.array([np.outer(rates, at - early[at // step % 2] * step) for at in (tick, tick + step)]) / 1e9
+        nearest = np.rint(edges).astype(int)
+        start, end = -np.logaddexp(0, np.stack([edges - nearest, nearest - edges], 1) / jitter)[..., None]
+        chain = chain if tick == reached else np.logaddexp.reduce(chain) + start
+        owned = np.add.outer([[0, 1], [-1, 0]], nearest[1] - nearest[0]).clip(0)
+        chain, reached = np.logaddexp(*(chain[:, None] + chance[owned])) + end, tick + step
+    if (rival := rates[np.logaddexp.reduce(chain, axis=(0, 2, 3)).argmax()]) != rate:
+        raise InputError(f"coarse stamps that lack or repeat rows may be at {rate:g}/s or {rival:g}/s: {ASK_RATE}")
 
 
 def check_gaps(index: NDArray[np.int64], rate: float) -> None:

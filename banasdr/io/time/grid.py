@@ -222,6 +222,8 @@ def _place(stamps: Ints, rate: float | None, copies: bool) -> tuple[float, float
     if rate is None:
         if crowded > 0.05 * hops.size or (lock < 0.3 and not drifts):
             raise InputError(f"the time stamps are not evenly spaced, or the rate changes: {ASK_RATE}, {OR_ROW_ORDER}")
+        if found * step == SECOND and stamps.size - ticks.size > max(2, 0.1 * stamps.size) and not copies:
+            raise InputError(f"many rows share a stamp at {found:g}/s: {ASK_RATE}, or tell signals apart with --tag")
     elif crowded:
         seconds, rows = np.unique(stamps - stamps % SECOND, return_counts=True)
         if crowded > 0.05 * hops.size and rows.max() <= rate:
@@ -342,6 +344,8 @@ def _place_coarse(ticks: Ints, counts: Ints, step: int, given: float | None) -> 
         notes.append(f"too few or too many rows share {plural(unsure, 'stamp')}, so their times are only that sure")
     if not given:
         fit.check_counts(np.repeat(ticks // SECOND, counts), spare(bounds(early)), unsure / (ticks.size - 2), rate)
+        if unsure or extra or np.ptp(best - bounds(early)) > 1:  # rounding alone moves an edge by one frame at most
+            fit.check_rivals(ticks, counts, step, rate)
     if ticks.size > 1:
         first[0] = after[0] - counts[0]
     index = np.repeat(first + counts - np.cumsum(counts), counts) + np.arange(counts.sum())
