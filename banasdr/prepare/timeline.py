@@ -92,7 +92,7 @@ class Timeline:
         return frames
 
     def _position(self, label: Any) -> float:
-        if isinstance(label, str) and re.fullmatch(r"\d\d?:\d\d:\d\d(\.\d+)?", label):  # a time of day alone
+        if isinstance(label, str) and re.fullmatch(r"\d+:\d\d:\d\d(\.\d+)?", label):  # a time of day alone
             label = f"{self.origin.date()} {label}" if isinstance(self.origin, pd.Timestamp) else pd.Timedelta(label)
             label = label.total_seconds() if isinstance(self.origin, Real) else label
         if not isinstance(self.origin, pd.Timestamp | pd.Timedelta):

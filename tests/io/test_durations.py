@@ -26,13 +26,15 @@ def test_a_duration_goes_to_csv_with_its_meaning(unit, tmp_path):
     assert pd.to_timedelta(written).astype("m8[ns]").equals(spans.astype("m8[ns]"))
 
 
-@pytest.mark.parametrize("start", [0, -0.5])
+@pytest.mark.parametrize("start", [0, -0.5, 86_399.5, 108_000, 359_999.5, 360_000, -360_000.5, 4e7])
 def test_elapsed_time_reads_back_from_csv_and_gets_its_absent_rows(start, tmp_path):
-    table = pd.DataFrame({"f": 60 + SECONDS, "elapsed": pd.to_timedelta((SECONDS + start).round(2), "s")})
+    table = pd.DataFrame(
+        {"f": 60 + SECONDS, "elapsed": pd.to_timedelta(np.rint(1000 * (SECONDS + start)).astype(int) * 10**6)}
+    )
     table.to_parquet(tmp_path / "in.parquet")
     lines = convert(tmp_path / "in.parquet", tmp_path / "out.csv").read_text().splitlines(keepends=True)
     (tmp_path / "cut.csv").write_text("".join(lines[:5] + lines[6:]))
-    np.testing.assert_allclose(banasdr.read(tmp_path / "cut.csv").time, SECONDS + start, atol=1e-9)
+    np.testing.assert_allclose(banasdr.read(tmp_path / "cut.csv").time, SECONDS + start, rtol=1e-15, atol=1e-9)
     assert pd.to_timedelta(pd.read_csv(convert(tmp_path / "cut.csv", tmp_path / "back.csv")).elapsed).equals(
         table.elapsed
     )
@@ -49,6 +51,12 @@ def test_a_duration_beside_a_numeric_time_is_not_the_time(name, varies, tmp_path
         assert list(data.channel) == ["f"]
     result = banasdr.recover(table, bad_data="off")
     assert result.settings.rate == 50 and result.repaired.equals(table)
+
+
+def test_a_long_duration_beside_a_numeric_time_is_not_the_time(tmp_path):
+    rows = (f"123:00:{k // 50:02},{k / 50},{60 + k / 1000}\n" for k in range(60))
+    (tmp_path / "in.csv").write_text("uptime,t,f\n" + "".join(rows))
+    np.testing.assert_allclose(banasdr.read(tmp_path / "in.csv").time, SECONDS, atol=1e-9)
 
 
 def test_a_constant_duration_alone_leaves_the_rows_in_order(tmp_path):

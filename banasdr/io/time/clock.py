@@ -260,7 +260,7 @@ def _kind(column: cells.Column) -> str:
 def _is_span(source: Source, index: int, rival: bool) -> bool:
     """Whether a column tells how long something takes, and not when. A `rival` is a number that is named as a time."""
     column, named = source.head.column(index), names_time(source.header.names[index])
-    spelled = cells.is_text(column) and cells.all_match(column[:200], r"^-?00:00:\d\d\.\d+$")
+    spelled = cells.is_text(column) and cells.all_match(column[:200], r"^-?(00:00:\d\d\.|\d{3,}:\d\d:)\d[\d.]*$")
     duration = spelled or pa.types.is_duration(column.type)
     return duration and ((rival and not named) or len(pc.unique(column.drop_null())) == 1 < len(column))
 

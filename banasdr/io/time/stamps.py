@@ -92,7 +92,7 @@ class Words:
             return "-" + self._one(-stamp, offset)
         day, rest = divmod(stamp, DAY)
         seconds, fraction = divmod(rest, SECOND)
-        hour = seconds // 3600
+        hour = seconds // 3600 + (0 if self.dated else 24 * day)
         date = self.dates.get(day, "")
         if self.dated and not date:
             glue = re.sub(r".*\d", "", next(iter(self.dates.values())))
@@ -110,7 +110,7 @@ class Words:
             h=(hour - 1) % 12 + 1 if self.half_days else hour, m=seconds // 60 % 60, s=seconds % 60
         )
         # After a leap second, the offset is a second less than the one that the file spells.
-        tail = re.sub(r"(?i)[AP](?=M\b)", "AP"[hour // 12], self.tails.get(round(offset, -10), ""))
+        tail = re.sub(r"(?i)[AP](?=M\b)", "AP"[hour // 12 % 2], self.tails.get(round(offset, -10), ""))
         return date + clock + (self.mark + digits if digits else "") + tail
 
 
@@ -213,9 +213,13 @@ def _match_words(column: cells.Column, day_first: bool) -> tuple[Ints, Ints | No
     offsets = None if set(shifts) == {None} else np.array([shift or 0 for shift in shifts], np.int64)[which]
     dates, which = cells.distinct(part["date"])
     counts = np.bincount(which, minlength=len(dates))
-    if 2 * sum(count for date, count in zip(dates, counts, strict=True) if re.search(r"\d", date)) <= timed.sum():
-        if "-" in dates:  # a duration, such as the time before a trigger
-            stamps, words.period = np.where(which == dates.index("-"), -stamps, stamps), 0
+    # In place of a date, a duration has its sign and its hundreds of hours.
+    lead = re.compile(r"-?\d{0,4}" if words.period == DAY else "-?").fullmatch
+    if 2 * counts[[not lead(date) and bool(re.search(r"\d", date)) for date in dates]].sum() <= timed.sum():
+        hundreds = np.array([float(date + "0") / 10 if lead(date) else 0 for date in dates])[which]  # "-" gives -0.0
+        stamps = np.where(np.signbit(hundreds), -stamps, stamps) + hundreds.astype(np.int64) * 360_000 * SECOND
+        if np.signbit(hundreds[timed]).any() or (stamps[timed][-1:] >= DAY).any():  # no time of day does that
+            words.period = 0
         return np.where(timed, stamps, NO_TIME), offsets, words
     days = _read_dates(dates, counts, day_first, words)[which]
     return np.where(days == NO_TIME, NO_TIME, days + stamps), offsets, words
