@@ -100,7 +100,11 @@ class InputForm:
             return table
         import polars as pl
 
-        return pl.DataFrame(table).to_series() if self.flat else pl.DataFrame(table)
+        frame = pl.DataFrame(table)
+        for place, kind in (self.template.schema.metadata or {}).items():  # 128-bit integers
+            if changed is not None or int(place) not in self.measured:
+                frame = frame.with_columns(pl.nth(int(place)).cast(pl.String).cast(getattr(pl, kind.decode())))
+        return frame.to_series() if self.flat else frame
 
     def restore_draws(self, draws: np.ndarray, frames: range) -> "np.ndarray | xr.DataArray":
         """Draws of some frames, at the input's rows: an array for an array, and otherwise a DataArray."""

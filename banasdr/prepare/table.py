@@ -174,12 +174,20 @@ def _from_arrow(data: Any, options: ReadOptions) -> Table:
 
 
 def _from_polars(frame: "pl.DataFrame") -> pa.Table:
-    for column in frame[:0]:
+    """Arrow has no 128-bit integers. They travel in 64 bits, or else as bytes, and the metadata keeps their type."""
+    import polars as pl
+
+    wide = {}
+    for k, column in enumerate(frame):
+        if str(column.dtype) in ("Int128", "UInt128"):
+            wide[str(k)], narrow = str(column.dtype), column.cast(pl.Int64, strict=False)
+            column = narrow if narrow.count() == column.count() else column.cast(pl.String).cast(pl.Binary)
+            frame = frame.with_columns(column)
         try:
-            column.to_arrow()
+            column[:0].to_arrow()
         except pa.ArrowException as error:
             raise InputError(f"Arrow cannot hold {column.dtype}: cast or drop column {column.name!r}") from error
-    return frame.to_arrow()
+    return frame.to_arrow().replace_schema_metadata(wide)
 
 
 def _from_xarray(

@@ -85,6 +85,17 @@ def test_a_status_column_named_by_number_is_counted_among_all_of_a_dataframes(da
     assert np.flatnonzero(flags["A:vm"] != Flag.KEPT).tolist() == [9]
 
 
+def test_128_bit_integers_are_taken_as_64_bit_ones_are(data, line, tmp_path):
+    narrow = pl.DataFrame(pa.table(data)).cast({"A:vm": pl.Int64})
+    huge = pl.Series("huge", [None, *range(-(2**126), 119 - 2**126)], pl.Int128)
+    wide, expected = dict.fromkeys(["A:vm", "key"], pl.Int128), recover(narrow, model=line())
+    for result in both(given := narrow.cast(wide).with_columns(huge), line, tmp_path):
+        assert result.repaired.schema == given.schema and result.repaired["huge"].equals(huge)
+        assert result.repaired.drop("huge").equals(expected.repaired.cast(wide))
+        assert result.std["A:vm"].equals(expected.std["A:vm"]) and result.std["key"].dtype == pl.Int128
+    assert recover(given["A:vm"].rename(""), model=line()).repaired.dtype == pl.Int128
+
+
 def test_a_polars_type_that_arrow_lacks_is_refused_by_name(data):
-    with pytest.raises(InputError, match="cast or drop column 'key'"):
-        recover(pl.DataFrame(pa.table(data)).cast({"key": pl.Int128}))
+    with pytest.raises(InputError, match="cast or drop column 'list'"):
+        recover(pl.DataFrame(pa.table(data)).cast({"list": pl.List(pl.Int128)}))
