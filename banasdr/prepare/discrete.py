@@ -15,6 +15,8 @@ _STATES = {"tap", "taps", "breaker", "brk", "bkr", "cb", "switch", "status", "di
 _TIMINGS = {"latency", "delay", "fracsec", "soc"}
 _HOLDS = 0.05
 """The share of frames in which a channel may move, and still be one that holds its value."""
+_POSITIONS = 40
+"""More than a tap changer has, and less than a frequency."""
 _CHANGES = 0.5
 """Expected in a gap. With fewer, a change and its reversal are both hidden less than one time in ten."""
 
@@ -23,12 +25,13 @@ def find_discrete(values: Values, channels: Sequence[Channel]) -> PerChannel:
     """A place may be called Elm Tap, and a frequency may be rounded, so a name and the readings must agree."""
     found = np.array([channel.is_status for channel in channels], bool)
     for column, channel in enumerate(channels):
-        if channel.quantity == "other" and len(readings := values[~np.isnan(values[:, column]), column]):
-            is_state, is_count, is_timing = _named(channel)
-            whole, moves = not (readings % 1).any(), np.count_nonzero(np.diff(readings))
-            holds = moves < _HOLDS * len(readings) or np.isin(readings, (0, 1)).all()
-            # With no name, whole numbers that take many values may be any signal, coarsely rounded.
-            steps = whole and moves > 0 and (np.ptp(readings) == 1 or bool(bare_words(channel.name)))
+        if channel.quantity == "other" and len(frames := np.flatnonzero(~np.isnan(values[:, column]))):
+            (is_state, is_count, is_timing), readings = _named(channel), values[frames, column]
+            whole, moves = not (readings % 1).any(), np.flatnonzero(np.diff(readings))
+            holds = len(moves) < _HOLDS * len(readings) or np.isin(readings, (0, 1)).all()
+            # A rounded signal flickers between two values, or sweeps through several. A tap rests at each position.
+            tap = (frames[moves[1:] + 1] - frames[moves[:-1]] > 1 / _HOLDS).all() and abs(readings).max() <= _POSITIONS
+            steps = whole and len(moves) > 0 and (tap or np.ptp(readings) == 1 or bool(bare_words(channel.name)))
             found[column] |= is_timing or (whole and is_count) or (holds and (is_state or steps))
     return found
 

@@ -116,6 +116,17 @@ def test_a_discrete_channel_gets_one_of_its_own_values_or_none(switchyard):
     assert (result.reasons.iloc[490:510, -4] == Reason.DISCRETE).all()
 
 
+def test_in_a_bare_array_a_tap_is_told_from_a_rounded_signal(trip):
+    frame, noise = np.arange(len(trip)), np.random.default_rng(0).normal(0, 0.1, len(trip))
+    tap, drift = np.array([7, 8, 9, 11, 10, 9])[frame // 200], frame / 200 - 0.5
+    data = np.c_[trip.iloc[:, :3], tap, np.rint(drift + noise / 5), np.rint(6000 + drift)]
+    data[100:120] = data[390:410] = data[590:610] = np.nan
+    repaired = banasdr.recover(data).repaired
+    unknown = np.isin(frame, np.r_[390:410, 590:610])
+    np.testing.assert_array_equal(repaired[:, 3], np.where(unknown, np.nan, tap))
+    assert not np.isnan(repaired[:, 4:]).any()
+
+
 def test_a_discrete_channel_is_never_judged_bad(switchyard):
     data = switchyard.assign(FRACSEC=np.arange(1200) % 30 * 33333.0, Counter=switchyard.Counter + 98000)
     data.iloc[700, -4:-1:2], data.loc[data.index[800], "Latency"] = 1, 5000
