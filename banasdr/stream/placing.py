@@ -14,7 +14,7 @@ from banasdr.io.time.grid import ABSENT, NO_TIME, SECOND, Grid, Ints, usual_rate
 LONGEST_JUMP = 600.0
 """Seconds. No rows are restored across a longer gap: the stream starts afresh, as when the clock is set back."""
 _LATEST = 1.0
-"""Seconds. A row that is no later than this is a repeat or a straggler, and no sign of a new clock."""
+"""Seconds. A row that is no later than this may be a repeat or a straggler, and no sign of a new clock."""
 _FOLLOW = 0.05
 """The share of a stamp's distance from the grid by which the grid follows a drifting clock."""
 
@@ -49,20 +49,23 @@ class Placer:
         self._given, self._last, self._counts = file.options.rate is not None, NO_TIME, counts
         self._steps, self._frames = deque[float](maxlen=MOST_INVENTED + 1), deque[int](maxlen=1000)
         """The latest run of like steps that are not one frame long, in frames; and the latest frames that had a row."""
+        self._rows = deque[tuple[int, np.ndarray]](maxlen=1000)
+        """The stamps and the readings of the latest rows."""
         self.waiting: tuple[int, int] | None = None
         """The number and the stamp of the row that waits. In the next call it is row 0."""
         self.refusal: InputError | None = None
         """Why the grid can no longer be believed. No row is placed after that."""
 
-    def place(self, stamps: list[int]) -> list[Place]:
+    def place(self, stamps: list[int], values: np.ndarray) -> list[Place]:
         places, self.waiting = list[Place](), self.waiting and (0, self.waiting[1])
         try:
-            for row, stamp in enumerate(stamps, bool(self.waiting)):
-                for place in self._place(row, stamp):
+            for row, (stamp, readings) in enumerate(zip(stamps, values, strict=True), bool(self.waiting)):
+                for place in self._place(row, stamp, readings):
                     # Like steps are a lower rate, which is soon followed.
                     if len(place.absent) and not self._given and len(self._steps) < 2:
                         check_gaps(np.array(self._frames), self._grid.rate)
                     places.append(place)
+                self._rows.append((stamp, readings))
         except InputError as error:
             self.refusal = error
         return places
@@ -70,28 +73,40 @@ class Placer:
     def finish(self) -> list[Place]:
         if self.waiting and 0 < self._ahead(self.waiting[1]) <= LONGEST_JUMP * self._grid.rate:
             return [self._accept(0, self.waiting[1])]
-        return [self._drop(0, "stray")] if self.waiting else []
+        return [self._reject(0, self.waiting[1])] if self.waiting else []
 
-    def _place(self, row: int, stamp: int) -> Iterator[Place]:
+    def _place(self, row: int, stamp: int, readings: np.ndarray) -> Iterator[Place]:
         if stamp == NO_TIME:
             yield self._drop(row, "unstamped")
             return
         ahead, late = self._ahead(stamp), -_LATEST * self._grid.rate
-        if late <= ahead < 0 or (self.waiting and ahead and stamp == self.waiting[1] and not self._is_coarse()):
+        jump = self._ahead(self.waiting[1]) if self.waiting else 0
+        again = self.waiting and ahead and stamp == self.waiting[1] and not self._is_coarse()
+        if again or (late <= ahead < 0 and (jump > 0 or self._repeats(stamp, readings))):
             yield self._drop(row, "repeated")
             return
         if waiting := self.waiting:
-            self.waiting, jump = None, self._ahead(waiting[1])
+            self.waiting = None
             if ahead == 0 and jump == 1:  # the two were swapped
                 yield from (self._accept(row, stamp), self._accept(*waiting))
                 return
-            followed = 0 < jump <= ahead or jump <= ahead < late
-            yield self._accept(*waiting) if followed else self._drop(waiting[0], "stray")
+            # Stragglers come for frames that had no row. New readings for frames that had one show a clock set back.
+            reused = jump < 0 and (self._next + jump in self._frames or self._next + ahead in self._frames)
+            followed = 0 < jump <= ahead or jump <= ahead < (max(jump + 2, 0) if reused else late)
+            yield self._accept(*waiting) if followed else self._reject(*waiting)
             ahead = self._ahead(stamp)
-        if late <= ahead <= 0:
-            yield self._drop(row, "repeated") if ahead else self._accept(row, stamp)
-        else:
+        if ahead:
             self.waiting = row, stamp
+        else:
+            yield self._accept(row, stamp)
+
+    def _repeats(self, stamp: int, readings: np.ndarray) -> bool:
+        """As in a file, a row repeats one with its stamp if no reading differs. A coarse stamp may also be overfull."""
+        same = (own == stamp and not (abs(readings - earlier) > 0).any() for own, earlier in reversed(self._rows))
+        return (stamp == self._last and self._is_coarse()) or any(same)
+
+    def _reject(self, row: int, stamp: int) -> Place:
+        return self._drop(row, "repeated" if -_LATEST * self._grid.rate <= self._ahead(stamp) < 0 else "stray")
 
     def _drop(self, row: int, why: str) -> Place:
         self._counts[_DROPPED[why]] += 1

@@ -116,7 +116,7 @@ class LineReader:
             yield [batch]
             return
         rows = self._held.then(batch)
-        yield list(self._gather(rows, self._placer.place(stamps)))
+        yield list(self._gather(rows, self._placer.place(stamps, batch.values)))
         waiting = self._placer.waiting
         self._held = rows.cut(waiting[0], waiting[0] + 1) if waiting else rows.cut(0, 0)
         if self._placer.refusal:
@@ -202,10 +202,12 @@ class CutLines:
         self._separator, self._decimal, self._width = dialect.separator, dialect.decimal, head.num_columns
         self._names, self._usual, self._line_ends = file.layout.names, dict[int, list[_Spelling]](), set[int]()
         self._unfinished = re.compile(rf"[-+]?\d+{re.escape(dialect.decimal)}|[-+\d.,]*\d[eE][-+]?")
+        self._untried = {k for k in file.layout.measured if len(head[k].drop_null()) < 2}
+        """Columns with too few cells to show a habit. Their first unfinished number is taken for a cut one."""
         for k in file.layout.measured:
             texts = [text.strip('" ') for text in head.column(k).drop_null().to_pylist() if re.search(r"\d", text)]
             spelled = np.array([self._spell(text) for text in texts if not self._unfinished.fullmatch(text)])
-            if 2 * len(spelled) > len(texts):  # some writers do spell 167 as "167."
+            if 2 * len(spelled) >= len(texts) > 0:  # some writers do spell 167 as "167."
                 odd = int(len(spelled) >= 10)  # one may have been cut too
                 self._usual[k] = [_Spelling(*each) for each in np.sort(spelled, 0)[[odd, len(spelled) // 2, -1 - odd]]]
 
@@ -225,6 +227,9 @@ class CutLines:
         return "\n".join(lines).removesuffix("\n") + "\n" if text else "", cut
 
     def _is_cut(self, cell: str, column: int, newline: bool) -> bool:
+        if column in self._untried and self._unfinished.fullmatch(cell):
+            self._untried.remove(column)
+            return True
         if column not in self._usual or not re.match(r"[-+]?[\d.,]*\d", cell):
             return False
         if (unfinished := bool(self._unfinished.fullmatch(cell))) or (newline and column == self._width - 1):

@@ -111,7 +111,7 @@ def test_a_source_that_only_keeps_bad_time_loses_no_reading(when, lag):
     assert (run.numbers, run.altered) == (list(range(150)), {})
 
 
-@pytest.mark.parametrize("jump", [-RATE, -9000, 90_000])
+@pytest.mark.parametrize("jump", [-2, -3, -10, -24, -RATE, -9000, 90_000])
 def test_a_clock_that_jumps_loses_no_frame(jump):
     later = [(k / RATE, data(k + jump, flags=0x20)) for k in range(80, 160)]
     run = Run(steady(range(80)) + later, lag=4, bad_data="off")

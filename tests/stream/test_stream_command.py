@@ -110,12 +110,33 @@ def test_odd_stamps_are_handled_and_counted_however_the_bytes_arrive(stream, siz
         assert told in err
 
 
-@pytest.mark.parametrize("jump", [-3600, 86_400.01])
-def test_a_clock_that_jumps_loses_no_row(stream, jump):
+@pytest.mark.parametrize("jump", [-3600, 86_400.01, -1 / 30, -2 / 30, -0.25, -0.9, -31 / 30])
+@pytest.mark.parametrize("size", [-1, 197])
+def test_a_clock_that_jumps_loses_no_row(stream, jump, size):
     lines = lines_of(lambda time: f"{5000 + time + jump * (time > 2):.3f}")
-    _, out, err = stream(lines, "--lag", 7)
+    _, out, err = stream(lines, "--lag", 7, size=size)
     assert out == lines
     assert "1 row where the clock jumped" in err
+
+
+def test_repeats_stragglers_and_a_lone_old_stamp_are_no_new_clock(stream):
+    lines = lines_of()
+    lone = with_cell(lines[100], 1, "1.5")
+    given = [*lines[:50], *lines[44:70], *lines[73:80], *lines[70:73], *lines[80:105], lone, *lines[105:], lone]
+    _, out, err = stream(given)
+    assert times(out) == times(lines) and out[:70] + out[73:] == lines[:70] + lines[73:]
+    assert "11 rows with a repeated or late" in err and "jumped" not in err
+
+
+@pytest.mark.parametrize("rows", ["0.000,60.", "0.000,60.\n", "0.000,60.01\n0.033,60."])
+def test_an_unfinished_number_is_no_reading_however_few_rows_there_are(stream, rows):
+    status, out, err = stream(["t,A:f\n", rows], "--rate", 30)
+    assert status == 0 and out[-1].endswith(",\n") and "1 row cut short" in err
+
+
+def test_a_writer_may_end_every_number_with_a_point(stream):
+    lines = ["t,A:im\n", *(f"{k / 30:.3f},{167 + k % 3}.\n" for k in range(40))]
+    assert stream(lines)[1] == lines and stream(lines, "--opening", 1, "--rate", 30)[1][2:] == lines[2:]
 
 
 def test_a_drifting_clock_makes_no_gaps(stream):

@@ -85,12 +85,14 @@ class Timing:
         number = round(position - self._phase)
         slot, skipped = Slot(number, time, frame, now), number - self._newest - 1
         early = skipped - _OVERTAKEN > (now - self._came + min(self._jitter, _NEW_CLOCK)) * self._rate
+        # New frames under used stamps that lead in step to this one are of a clock that was set back.
+        set_back = [each.number for each in self._strays[-2:] if not each.late] == [number - 2, number - 1]
         if self._seen.get(number) == hash(frame):
             self._counts["repeated"] += 1
         elif number in self._seen or early or skipped < -_MEMORY * self._rate:
             yield from self._stray(slot)
-        elif self._strays and self._newest < self._strays[0].number <= self._strays[-1].number < number:
-            self._strays.append(slot)  # they were only early
+        elif set_back or (self._strays and self._newest < self._strays[0].number <= self._strays[-1].number < number):
+            self._strays.append(slot)  # or else they were only early
             yield from self._follow()
         else:
             yield from self._accept(slot)
