@@ -110,7 +110,7 @@ def test_sensor_noise_is_measured_and_removed_from_the_mean():
 
 
 def test_a_quantised_channel_that_rests_gets_no_false_confidence():
-    truth = np.round(np.sin(np.arange(600)[:, None] / 80 + np.arange(2)) * 4)
+    truth = np.round(np.sin(np.arange(600)[:, None] / 80 + np.arange(2)) * 4) + 100  # or it would be a tap
     damaged = np.where(simulate.pattern(truth.shape, "M1", 0.2), np.nan, truth)
     result = banasdr.recover(damaged)
     assert np.abs(result.repaired - truth).max() < 1.2
@@ -163,3 +163,18 @@ def test_an_angle_that_overshoots_its_range_is_still_filled_the_short_way_round(
     read[19::40] = np.nan
     repaired = banasdr.recover(read[:, None], angles=[0], bad_data="off").repaired[:, 0]
     assert abs((repaired - truth + 180) % 360 - 180).max() < 0.5
+
+
+@pytest.mark.parametrize("length", [20, 60, 140])
+def test_a_blackout_is_no_surer_in_its_middle(length):
+    """Noise is as unknown there as at the edges."""
+    inside, gap = [], slice(400, 400 + length)
+    for rng in map(np.random.default_rng, range(4)):
+        truth = rng.normal(size=(900, 4)) + rng.normal(0, 0.1, (900, 1)).cumsum(axis=0)
+        damaged = truth.copy()
+        damaged[gap] = np.nan
+        result = banasdr.recover(damaged, bad_data="off")
+        lower, upper = result.interval(0.9)
+        inside.append(((lower < truth) & (truth < upper))[gap].mean())
+        assert result.std[400 + length // 2].mean() > 0.9
+    assert np.mean(inside) > 0.87

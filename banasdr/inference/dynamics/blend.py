@@ -6,10 +6,13 @@ import numpy as np
 
 from banasdr.inference.dynamics import fitted, volatility
 from banasdr.inference.dynamics.banded import BandedGaussian, innovations
-from banasdr.inference.dynamics.learning import Learner, Member, Vote
+from banasdr.inference.dynamics.learning import Learner, Member, Vote, white_noise
 from banasdr.inference.dynamics.losses import Losses
 from banasdr.models.autoregression import Dynamics
 from banasdr.series.axes import Mask, PerCell, Values
+
+_BESIDE = 100
+"""Frames on each side of a blackout that show its noise."""
 
 
 class Blend(NamedTuple):
@@ -60,6 +63,9 @@ def blend(learner: Learner, guide: Member, votes: list[Vote]) -> Blend:
     filled[lost] = mean
     variance = np.zeros(lost.shape)
     variance[lost] = own * learner.losses.anchored[np.nonzero(lost)[0]] ** -fitted.ADRIFT
+    for start, stop in learner.losses.blackouts:  # nothing tells of the noise in one
+        near = slice(max(start - _BESIDE, 0), stop + _BESIDE)
+        variance[start:stop] = np.maximum(variance[start:stop], white_noise(np.where(lost[near], np.nan, filled[near])))
     variance = volatility.with_hidden_onsets(variance, filled, learner.frame_variance, learner.losses)
     variance = fitted.OVERALL * np.maximum(variance, learner.unknowable)[lost]
     moves = [np.sqrt(fitted.PARAMETERS * w)[:, None] * vote.moves for w, vote in zip(weights, votes, strict=True)]

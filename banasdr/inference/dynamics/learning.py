@@ -14,6 +14,7 @@ from banasdr.inference.dynamics.regression import Regression, Relevance, design_
 from banasdr.inference.dynamics.views import ALONE, LINKS, MODES, View
 from banasdr.inference.dynamics.volatility import smooth
 from banasdr.models.autoregression import Dynamics
+from banasdr.series import robust
 from banasdr.series.axes import Mask, PerCell, PerChannel, Values
 from banasdr.series.gaps import interpolate, is_decimated
 
@@ -30,8 +31,10 @@ _SPARSEST = 32
 _PARAMETER_DRAWS, _CALM_SPAN = 8, 30
 _STIFFNESS = 10.0 ** np.arange(-3, 5)
 """The noise's variance, over that of the signal's second differences."""
-_ORDER, _MEDIAN_SQUARE = 6, 0.455
-"""Differences of this order leave little of a swing. The second is that of a standard normal."""
+_ORDER = 6
+"""Differences of this order leave little of a swing."""
+_WHITE_SQUARE = 0.455 * comb(2 * _ORDER, _ORDER)
+"""Their median square, for white noise of unit variance."""
 
 
 class Vote(NamedTuple):
@@ -288,6 +291,12 @@ def _smoothing_spline(lines: Values, lost: Mask, rng: np.random.Generator) -> tu
     return means[best].T, np.sqrt(noises[best]) * (signal + rng.standard_normal(values.shape)).T
 
 
+def white_noise(readings: Values) -> PerChannel:
+    """The variance of the white noise that would explain each channel's roughness."""
+    rough = robust.median(np.diff(readings, _ORDER, axis=0).T ** 2) if len(readings) > _ORDER else readings[0] * np.nan
+    return np.nan_to_num(rough) / _WHITE_SQUARE
+
+
 def _unseen_noise(lines: Values, lost: Mask, decimated: PerChannel) -> PerChannel:
     """The variance of white noise that would explain a decimated channel's roughness, beyond what others share."""
     noise = np.zeros(len(decimated))
@@ -299,4 +308,4 @@ def _unseen_noise(lines: Values, lost: Mask, decimated: PerChannel) -> PerChanne
         slopes = [np.linalg.lstsq(others[half] * weights[half, None], (own * weights)[half])[0] for half in halves]
         left = own - np.concatenate([others[half] @ slope for half, slope in zip(halves, slopes[::-1], strict=True)])
         noise[channel] = min(np.median(own**2), np.median(left**2))
-    return noise / (_MEDIAN_SQUARE * comb(2 * _ORDER, _ORDER))
+    return noise / _WHITE_SQUARE

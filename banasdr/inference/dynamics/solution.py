@@ -115,16 +115,19 @@ def denoise(filled: np.ndarray, dynamics: Dynamics) -> tuple[np.ndarray, np.ndar
 
 def signal_errors(dynamics: Dynamics, rng: np.random.Generator, count: int) -> Trajectories:
     """Normals of unit variance, correlated as σ² - σ⁴ Q is at the usual weights, over time and channels."""
+    from scipy import fft  # slow to load, and only draws need it
+
     taps, _, weights = dynamics
     response = np.fft.rfft(taps * np.median(weights, axis=0)[:, None], 2 * (_BANDS - 1), axis=0)
     response *= np.sqrt(_noise_floor(dynamics))
     noisy, axes = np.linalg.eigh(response.mT.conj() @ response)
-    length = 2 * ((len(weights) + len(taps)) // 2 + 1)  # the transform is circular, so the ends are kept apart
+    # The transform is circular, so the ends are kept apart.
+    length = 2 * fft.next_fast_len((len(weights) + len(taps)) // 2 + 1, real=True)
     root = axes * np.sqrt(1 - noisy.clip(0, MOST_NOISE))[:, None] @ axes.mT.conj()
     root = root[np.linspace(0, _BANDS - 1, length // 2 + 1).round().astype(int)]
     root /= np.sqrt((abs(root) ** 2).sum(axis=2).mean(axis=0))[:, None]
-    white = np.fft.rfft(rng.standard_normal((length, taps.shape[2], count)), axis=0)
-    return np.fft.irfft(root @ white, axis=0)[: len(weights)].transpose(2, 0, 1)
+    white = fft.rfft(rng.standard_normal((length, taps.shape[2], count), np.float32), axis=0)
+    return fft.irfft(root.astype(np.complex64) @ white, axis=0)[: len(weights)].transpose(2, 0, 1)
 
 
 def _noise_floor(dynamics: Dynamics) -> np.ndarray:
