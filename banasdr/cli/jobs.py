@@ -100,8 +100,8 @@ def plan_targets(
     """By their first inputs, which are given with their places in a folder. `together`, all share their side files."""
     if output is not None and folder is None and len(inputs) > 1 and not together:
         raise InputError(
-            f"-o must name a folder, not {output}: one file takes {len(inputs)} only with --merge, and only if they "
-            "have one rate and overlap in time"
+            f"-o must name a folder, not {output}: {len(inputs)} files go into one only with --merge, and only if they "
+            "all have one rate and overlap in time, as consecutive files do not"
         )
 
     def destination(path: Path) -> Path:

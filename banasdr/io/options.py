@@ -24,7 +24,6 @@ class ReadOptions:
     time_unit: str | None = _option(None, "unit of a numeric time column", ("s", "ms", "us", "ns", "day"))
     zone: str | None = _option(None, "time zone of stamps that state none, such as America/Chicago")
     day_first: bool = _option(False, "read 01/02/2024 as 1 February")
-    fold: bool = _option(False, "with --zone, a file that starts in autumn's repeated hour starts in the second")
     channels: tuple[str, ...] = _option((), "the only columns to treat as measurements")
     pass_through: tuple[str, ...] = _option((), "columns to copy unchanged, as they are not measurements")
     quantity: tuple[str, ...] = _option((), "COLUMN=QUANTITY, one of vm va im ia f rocof p q other")
@@ -33,12 +32,13 @@ class ReadOptions:
     angle_unit: str | None = _option(None, "unit of every angle", ("deg", "rad"))
     status: tuple[str, ...] = _option((), "columns that hold STAT words; 'none' ignores them all")
     missing: tuple[str, ...] = _option((), "values that mean 'no reading'; 'none' takes every number as a reading")
-    sync_lost: str = _option("keep", "what to do with angles whose STAT word says sync lost", ("keep", "repair"))
     tag: str | None = _option(None, "in a long table, the column that names each row's signal or PMU; or 'none'")
     sheet: str | None = _option(None, "a workbook's sheet, a MATLAB or netCDF variable, or a C37.118 stream's id")
     separator: str | None = _option(None, "the character between the fields of a text file")
     decimal: str | None = _option(None, "the decimal mark of a text file", (".", ","))
     encoding: str = _option("utf-8", "the encoding of a text file, such as cp1252 or utf-16")
+    fold: bool = _option(False, "with --zone, a file that starts in autumn's repeated hour starts in the second")
+    sync_lost: str = _option("keep", "what to do with angles whose STAT word says sync lost", ("keep", "repair"))
 
     @property
     def markers(self) -> bool:

@@ -93,8 +93,10 @@ class Timeline:
 
     def _position(self, label: Any) -> float:
         if isinstance(label, str) and re.fullmatch(r"\d+:\d\d:\d\d(\.\d+)?", label):  # a time of day alone
-            label = f"{self.origin.date()} {label}" if isinstance(self.origin, pd.Timestamp) else pd.Timedelta(label)
-            label = label.total_seconds() if isinstance(self.origin, Real) else label
+            if isinstance(self.origin, pd.Timestamp):  # on the first day, unless the next one's lies nearer
+                today, next_day = (self._position(f"{self.origin.date() + timedelta(k)} {label}") for k in (0, 1))
+                return next_day if max(next_day - self.frames, 0) < -today else today
+            label = pd.Timedelta(label).total_seconds() if isinstance(self.origin, Real) else pd.Timedelta(label)
         if not isinstance(self.origin, pd.Timestamp | pd.Timedelta):
             return (float(label) - self.origin) / self.step
         if isinstance(label, Real):

@@ -59,19 +59,20 @@ class Watch:
         return self._examiner.findings()
 
     def lines(self) -> list[str]:
-        if not (sick := {each.station: each for each in reversed(self.findings)}):
+        if not (sick := {each.station: each for each in sorted(self.findings, key=lambda one: one.end - one.start)}):
             return []
         others = {channel.station for channel in self._settings.channels} - set(sick)
         shunned = getattr(self._settings.engine, "shuns", False) and (others or len(sick) > 1)
-        whose = "Their" if len(sick) > 1 else "Its"
         lines = [
-            f"Sick: {listing([station or 'the PMU' for station in sorted(sick)])}. {whose} readings are kept"
-            + (", but where a window shows the fault no other PMU is rebuilt from them" if shunned else "")
+            f"Sick: {listing([station or 'the PMU' for station in sorted(sick)])}. A finding replaces no reading"
+            + (", but where a window shows the fault no other PMU is rebuilt from it" if shunned else "")
             + ". See banasdr inspect."
         ]
         for each in sorted(sick.values(), key=lambda each: each.start)[:_LISTED]:
             start = self._timeline.labels([round(each.start * self._settings.rate)])[0]
             lines.append(f"  {each.kind} from {spell_time(start)}: {each.evidence}")
+        if (more := len(self.findings) - len(lines) + 1) > 0:
+            lines.append(f"  And {plural(more, 'other finding')}.")
         return lines
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
 
 
 def quantiles(values: np.ndarray, *shares: float) -> np.ndarray:
@@ -67,8 +68,8 @@ def windows(values: np.ndarray, at: np.ndarray, reach: int) -> np.ndarray:
     return sliding_window_view(values, 2 * reach + 1)[at - reach]
 
 
-def average_variance(std: np.ndarray, axis: int | None = None) -> np.ndarray:
+def average_variance(std: ArrayLike, axis: int | None = None) -> np.ndarray:
     """The uncertainty index (30): the mean of std², over the cells that have one."""
-    known = ~np.isnan(std)
+    known = ~np.isnan(squares := np.asarray(std, float) ** 2)
     count = known.sum(axis=axis)
-    return np.sum(std**2, axis=axis, where=known) / np.where(count, count, np.nan)
+    return np.sum(squares, axis=axis, where=known) / np.where(count, count, np.nan)

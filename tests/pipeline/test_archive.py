@@ -552,7 +552,7 @@ def test_merged_pmus_have_the_names_that_inspect_gives_and_its_table_is_passed_o
         cut(data.assign(Freq=data.Freq if pmu == 1 else 0.0), [f"PMU_{pmu}_{k}.csv" for k in range(2)], 360)
     main(["inspect", "in", "--csv", "in/health.csv"])
     text = run("in --merge -o out --leave-empty PMU_2")
-    assert "PMU_2. Its readings" in text and "Repaired 4 of 4" in text
+    assert "PMU_2. A finding" in text and "Repaired 4 of 4" in text
 
 
 def test_a_merged_pmu_keeps_its_channels_across_a_long_hole(run, dated):

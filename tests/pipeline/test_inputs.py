@@ -119,3 +119,10 @@ def test_merged_files_may_come_out_as_one_table(suffix, dated, tmp_path, monkeyp
 def test_a_time_of_day_alone_names_a_span(dated, line):
     for data in (dated, dated.set_axis(np.arange(120) / 30), dated.set_axis(dated.index - dated.index[0])):
         assert recover(data, model=line(), protect=("00:00:01", "0:00:02.5")).settings.protect == ((30, 76),)
+
+
+def test_a_time_of_day_may_lie_past_midnight(dated, line):
+    data = dated.shift(-2, "s")
+    spans = [("23:59:00", "00:00:01"), ("00:00:00", "11:00:00"), ("23:59:59", "23:59:59.5")]
+    found = [recover(data, model=line(), protect=span).settings.protect for span in spans]
+    assert found == [((0, 91),), ((60, 120),), ((30, 46),)]

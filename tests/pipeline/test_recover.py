@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import stats
 
 from banasdr import FitError, InputError, recover
-from banasdr.diagnostics import nee
+from banasdr.diagnostics import average_variance, nee
 from banasdr.flags import Flag, Reason
 
 
@@ -148,6 +148,10 @@ def test_the_uncertainty_index_is_the_mean_variance_of_standardised_channels(rec
     np.testing.assert_allclose(result.uncertainty_by_channel, variance.mean())
     np.testing.assert_allclose(result.uncertainty_over_time, variance.mean(axis=1))
     assert (result.elbo.tolist(), result.rank, result.converged) == ([0, 1, 2], 2, True)
+
+
+def test_the_uncertainty_index_takes_a_table():
+    assert average_variance(pd.DataFrame([[1, np.nan], [3, 2]]), axis=0).tolist() == [5, 4]
 
 
 def test_nee_skips_missing_truth_and_takes_a_span():

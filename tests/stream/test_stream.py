@@ -130,6 +130,7 @@ def test_spikes_zeros_and_frozen_pmus_are_corrected():
 def test_a_spike_is_only_doubted_until_its_channel_comes_back():
     data = spoiled()[:210].copy()
     assert [run(data, lag).flags[200, 0] for lag in (0, 2)] == [Flag.KEPT, Flag.CORRECTED]
+    assert run(data, 0).reasons[200, 0] == Reason.SPIKE
     data.iloc[201:, 0] += 5
     assert not any(run(data, lag).flags.any() for lag in (0, 1, 2))
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from banasdr.errors import InputError
 
 RATES = (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 24, 25, 30, 40, 48, 50, 60, 100, 120, 200, 240)
-ASK_RATE, OR_ROW_ORDER = "give the frames per second with --rate", "or use --time none for row order"
+ASK_RATE, OR_ROW_ORDER = "give the frames per second with --rate", "or read a file in row order with --time none"
 STEADY_STEPS = 10
 """So many like steps in a row are a rate, and no accident."""
 MOST_INVENTED = 120

@@ -127,6 +127,7 @@ def _lone_pulses(cells: FlatSeries, at: np.ndarray, open_: np.ndarray) -> np.nda
     for index in _batches(np.flatnonzero(open_)):
         steps = shortest(np.diff(cells.window(at[index], _CALM)), cells.period[cells.place(at[index])[0], None])
         up, down = steps[:, _CALM - 1 : _CALM + 1].T.copy()
+        down = np.where(cells.place(at[index])[1] == cells.frames - 1, -up, down)  # the newest reading may yet be one
         steps[:, _CALM - 1 : _CALM + 1] = np.nan
         middle, most = robust.median(steps), robust.largest(steps)
         pulses[index] = (most > 0) & (abs(up - down) > _DWARFS * np.maximum(most, abs(up + down)))
