@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -102,6 +103,8 @@ class RepairedWindow:
     context: Segment
     """All that the window saw."""
     estimate: Estimate | None = None
+    notes: dict[object, Any] = field(default_factory=dict)
+    """What one reader has worked out about the context, for the others."""
 
 
 @dataclass

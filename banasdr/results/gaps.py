@@ -104,25 +104,42 @@ def _empty(cells: RepairedCells, stations: dict[str, np.ndarray]) -> Iterator[Ga
             yield Gap(name, cells.segment.start + first, cells.segment.start + last, why, ())
 
 
+class _Scene(NamedTuple):
+    """A window's context, without its discrete channels."""
+
+    lost: Mask
+    levels: Values
+    """Of the channels that are no angles."""
+    moves: PerFrame
+    calm: PerFrame
+    dark: PerFrame
+
+    @classmethod
+    def of(cls, piece: RepairedWindow, settings: Settings) -> "_Scene":
+        if cls not in piece.notes:  # each file in the window asks
+            context, period = piece.context, periods(settings.channels)
+            lost, discrete = context.lost(), find_discrete(context.values, settings.channels)
+            values = np.where(lost | discrete, np.nan, context.values)
+            dark = np.all(np.isnan(values), axis=1)
+            piece.notes[cls] = cls(lost & ~discrete, values[:, period == 0], *_rise(values, period), dark)
+        return piece.notes[cls]
+
+
 def _repaired(piece: RepairedWindow, stations: dict[str, np.ndarray], settings: Settings) -> Iterator[Gap]:
-    cells, context, period = piece.cells, piece.context, periods(settings.channels)
-    offset, frames = cells.segment.start - context.start, len(context.values)
-    discrete = find_discrete(context.values, settings.channels)
-    lost, replaced = context.lost(), cells.replaced()
-    values = np.where(lost | discrete, np.nan, context.values)
-    lost &= ~discrete
+    (lost, levels, moves, calm, dark), replaced = _Scene.of(piece, settings), piece.cells.replaced()
+    context, frames, lost = piece.context, len(lost), lost.copy()
+    offset = piece.cells.segment.start - context.start
     lost[offset : offset + len(replaced)] &= replaced
     # From here on, arrays run over the lost cells.
-    runs, (moves, calm) = find_runs(lost), _rise(values, period)
+    runs = find_runs(lost)
     channel, first, length = (np.repeat(each, runs.length) for each in (runs.channel, runs.start, runs.length))
     time = first + np.arange(len(first)) - np.repeat(runs.length.cumsum() - runs.length, runs.length)
-    dark = np.all(np.isnan(values), axis=1)
     doubted = {
         _ONSET: np.maximum(moves, np.append(moves[1:], 0))[time] > calm[first],
         _LONG: (length * ROOM > frames) | (dark[time] & (length > max(LENGTHS))),
         _SPARSE: is_decimated(~lost)[channel],
     }
-    levels, inside = values[:, period == 0], (time >= offset) & (time < offset + len(replaced))
+    inside = (time >= offset) & (time < offset + len(replaced))
     for name, columns in stations.items():
         if not len(gaps := spans(np.any(replaced[:, columns], axis=1)) + offset):
             continue

@@ -19,7 +19,7 @@ from banasdr.io.time.grid import NO_TIME, SECOND, Ints, to_nanoseconds
 DAY = 86_400 * SECOND
 UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1, "day": DAY}
 _UTC = np.zeros(1, np.int64)
-_SPELLING_ROWS = 2000
+_SPELLING_ROWS = 300
 _END = r"(?P<mark>[.,:]?)(?P<fraction>\d{0,9})\d*(?P<tail>[^\d].*)?"
 _CLOCK = rf"^\s*(?P<date>.*?)(?:(?P<hour>\d{{1,2}}):(?P<minute>\d\d)(?::(?P<second>\d\d?))?{_END})?$"
 _COMPACT = rf"^\s*(?P<date>\d{{8}}[T_ -]?)(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d){_END}$"
