@@ -83,7 +83,7 @@ def ablation(args):
         return ()
 
     def everything(self, *_):
-        return np.ones((2, len(self._suspects)), bool)
+        return veto.Findings(*np.ones((3, len(self._suspects)), bool))
 
     parts = {
         "The whole screen": [],
