@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import cache
 from itertools import pairwise, takewhile
 from pathlib import Path
 
@@ -13,16 +14,18 @@ from banasdr.io.paths import stem
 Span = tuple[float, float]
 """Seconds."""
 
-TOKEN = re.compile(r"((?<![\d.T])(?:10|172|192)(?:\.(?:0|[1-9]\d{0,2})){3}(?!\.?\d)|\d+|[^\W\d_]+)")
-"""A private IP address, a number or a word."""
+_ADDRESS = r"(?<![\d.T])(?:10|172|192)(?:\.(?:0|[1-9]\d{0,2})){3}(?!\.?\d)"
+_HASH = r"(?i:(?<![^\W_])(?!\d+(?:dec|feb)?\d+(?![a-f\d]))[a-f\d]{8,}(?![^\W_]))"
+TOKEN = re.compile(rf"([a-f\d]{{8}}(?:-[a-f\d]{{4}}){{3}}-[a-f\d]{{12}}|{_HASH}|{_ADDRESS}|\d+|[^\W\d_]+)")
+"""A UUID, a hash, a private IP address, a number or a word."""
 BLANK = "\0"
 """Stands in an identity for each token that is not the device's."""
-_TAG = re.compile(r"(?i)(?<![a-z])(pmu|pdc|fdr|dev|device|unit|site|station|sub|bus|id)[ _-]?(\d{1,5})(?!\d)")
+_TAG = re.compile(r"(?i)(?<![a-z])(pmu|fdr|dev|device|unit|site|station|sub|bus|id)[ _-]?(\d{1,5})(?!\d)")
 _COUNT = r"(?<![a-z])(part|seq|seg|segment|chunk|file|event|ev|trigger)[ _-]?\d+"
 _DATE = r"(?<!\d)(?P<year>(19|20)\d\d)(?P<dash>\D?)(?P<month>[01]\d)(?P=dash)(?P<day>[0-3]\d)"
 _TIME = r"(?P<hour>[01]\d|2[0-3])(?P<colon>\D?)(?P<minute>[0-5]\d)((?P=colon)(?P<second>[0-5]\d)(\.?\d{3})?)?"
 _END = r"((-|_?to_?)\d{4}|(-|_|_?to_?)\d{6})?(?!\d)"
-_STAMP = re.compile(rf"(?i){_DATE}(\D?{_TIME})?{_END}|{_COUNT}")
+_STAMP = re.compile(rf"(?i){_DATE}((?![/\\]\d+[/\\]\d{{4}})\D?{_TIME})?{_END}|{_COUNT}")
 """Tells the time or counts, whatever the file holds. A stamp may end with the time at which the file does."""
 _ANY_TIME = re.compile(rf"(?i){_COUNT}|(19|20)\d\d\D.*(?<!\d)(\d\d){{2,3}}$|(?<!\d)0\d\d+$")
 """Where the files hold no dates to check it by: a last number that follows a year, or is padded."""
@@ -41,10 +44,11 @@ def identities(spans: dict[Path, Span]) -> dict[Path, str]:
     # The folders that all share tell nothing, and might spell the time of only some.
     folders = zip(*(path.parent.parts for path in spans), strict=False)
     root = 2 * sum(len(TOKEN.findall(each[0])) for each in takewhile(lambda each: len(set(each)) == 1, folders))
-    for path in sorted(spans, key=spans.__getitem__):
-        row, calendar = pieces(path), _calendar(int(spans[path][0] // _DAY))
-        row[root:] = [BLANK if piece.casefold() in calendar else piece for piece in row[root:]]
-        families[tuple(piece[:1].isdigit() or piece.casefold() for piece in row)][path] = row
+    split = {path: pieces(path) for path in sorted(spans, key=spans.__getitem__)}
+    passing = _passing({path: {token.casefold() for token in row[root + 1 :: 2]} for path, row in split.items()}, spans)
+    for path, row in split.items():
+        row[root:] = [BLANK if piece.casefold() in passing else piece for piece in row[root:]]
+        families[tuple(piece.replace(".", "").isdigit() or piece.casefold() for piece in row)][path] = row
     for family in families.values():
         rows, times, varied = list(family.values()), [spans[path] for path in family], False
         places = [place for place in range(root, len(rows[0])) if all(row[place].isdecimal() for row in rows)]
@@ -69,6 +73,17 @@ def pieces(path: Path) -> list[str]:
     return TOKEN.split(str(path.with_name(stem(path))))
 
 
+def _passing(tokens: dict[Path, set[str]], spans: dict[Path, Span]) -> set[str]:
+    """Of paths in order of time: the hashes that one alone has, and the words that spell the day for most of theirs."""
+    counts, dates = Counter(token for own in tokens.values() for token in own), defaultdict(list)
+    hashes = {token for token, count in counts.items() if count == 1 and re.search(r"[a-f].*\d|\d.*[a-f]", token)}
+    for place, (path, own) in enumerate(tokens.items()):
+        for word in own & _calendar(int(spans[path][0] // _DAY)):
+            dates[word].append(place)
+    return hashes | {word for word, at in dates.items() if counts[word] == len(at) > (at[-1] - at[0] + 1) * 0.7}
+
+
+@cache
 def _calendar(day: int) -> set[str]:
     """The words that may spell some moment of a day, in any zone."""
     days = (_EPOCH + timedelta(day + offset) for offset in (-1, 0, 1))

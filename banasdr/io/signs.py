@@ -17,7 +17,7 @@ class Sign(NamedTuple):
 
     doubt: int
     slot: Hashable
-    """Where a number stands: after which word, or as which of the path's numbers."""
+    """Where a number stands: after which word, or else as which of the path's other numbers."""
     text: str
 
 
@@ -28,12 +28,12 @@ def signs(path: Path, identity: str) -> set[Sign]:
         re.findall(f"{BLANK}|{TOKEN.pattern}", identity),
         {Sign(LAST_RESORT, None, str(path))},
     )
-    numbers, last = 0, ""
+    numbers, last = Counter[int](), ""
     for mark, token, is_kept in zip(row[::2], row[1::2], kept, strict=False):
         last, doubt = "" if re.search(r"[/\\]", mark) else last, 0 if is_kept else 2
-        if token[0].isdigit():
-            found.add(Sign(doubt, last or numbers, token))
-            numbers, last = numbers + 1, ""
+        if token.replace(".", "").isdigit():
+            found.add(Sign(doubt, last or (doubt, numbers[doubt]), token))
+            numbers[doubt], last = numbers[doubt] + (not last), ""
         else:
             found |= {Sign(doubt, None, token.casefold()), Sign(doubt + 1, None, f"{last} {token.casefold()}")}
             last = "" if doubt else token.casefold()
@@ -51,30 +51,37 @@ class Signed(NamedTuple):
 def sign_keys(signed: Sequence[Signed], rivals: Iterable[tuple[int, int]]) -> list[Hashable]:
     """Keys that differ for each pair of `rivals`, and for as few others as can be.
 
-    Of the signs in which two rivals differ, a device's is the one that covers most time. So a date, a copy's folder or
-    a retry's suffix sets nothing apart, unless nothing else does. A number that lasts is a device's too if it has
-    several values, and rivals seldom share it, as they would a day's.
+    Of the signs in which two rivals differ, a device's is the one that tells rivals apart for longest. So a date, a
+    copy's folder or a retry's suffix sets nothing apart, unless nothing else does. A number that lasts is a device's
+    too if it has several values, and rivals seldom share it, as they would a day's.
     """
-    covered, until, files = defaultdict[Sign, float](float), dict[Sign, float](), Counter[Sign]()
-    for each in sorted(signed, key=lambda each: each.span):
-        for sign in each.signs:
-            start, end = (max(time, until.get(sign, time)) for time in each.span)
-            covered[sign], until[sign] = covered[sign] + end - start, end
-            files[sign] += each.files * (end > start)
-    own = [each.signs for each in signed]
+    pairs = sorted(((signed[one], signed[other]) for one, other in rivals), key=lambda pair: pair[1].span)
+    overlaps = ((max(one.span[0], two.span[0]), min(one.span[1], two.span[1])) for one, two in pairs)
+    seconds = _cover(Signed(one.signs ^ two.signs, span) for (one, two), span in zip(pairs, overlaps, strict=True))[0]
+    files = _cover(sorted(signed, key=lambda each: each.span))[1]
 
     def rank(sign: Sign) -> tuple:
-        return sign.doubt, -round(covered[sign]), sign.slot is not None, sign.text, str(sign.slot)
+        return sign.doubt, -round(seconds[sign]), sign.slot is not None, sign.text, str(sign.slot)
 
-    telling, slots, apart = set[Sign](), set[Hashable](), Counter[Sign]()
-    for one, other in rivals:
-        sides = own[one] - own[other], own[other] - own[one]
-        best, *rest = sorted((min(side, key=rank) for side in sides if side), key=rank)
+    telling, slots, apart = set[Sign](), set[tuple[int, Hashable]](), Counter[Sign]()
+    for one, other in ((one.signs, other.signs) for one, other in pairs):
+        best, *rest = sorted((min(side, key=rank) for side in (one - other, other - one) if side), key=rank)
         lasts = files[best] > 1
         telling |= {best, *(sign for sign in rest if sign.doubt == best.doubt and (sign.slot is None or not lasts))}
-        slots |= {best.slot} if lasts else set()
-        apart.update({sign: 1 if sign in sides[0] | sides[1] else -1 for sign in own[one] | own[other]})
-    values = Counter(sign.slot for sign in covered if not sign.doubt)
-    slots |= {sign.slot for sign in +apart if not sign.doubt and files[sign] > 1 and values[sign.slot] > 1}
-    slots.discard(None)
-    return [frozenset(sign for sign in each if sign in telling or sign.slot in slots) for each in own]
+        slots |= {best[:2]} if lasts else set()
+        apart.update({sign: -1 if sign in one and sign in other else 1 for sign in one | other})
+    values = Counter(sign[:2] for sign in files)
+    slots |= {sign[:2] for sign in +apart if not sign.doubt and files[sign] > 1 and values[sign[:2]] > 1}
+    telling |= {sign for sign in files if sign.slot is not None and sign[:2] in slots}
+    return [frozenset(each.signs & telling) for each in signed]
+
+
+def _cover(ordered: Iterable[Signed]) -> tuple[dict[Sign, float], dict[Sign, int]]:
+    """For each sign, the seconds that it covers, and the files that add to them."""
+    seconds, files, until = defaultdict[Sign, float](float), defaultdict[Sign, int](int), dict[Sign, float]()
+    for each in ordered:
+        for sign in each.signs:
+            start, end = (max(time, until.get(sign, time)) for time in each.span)
+            seconds[sign], until[sign] = seconds[sign] + end - start, end
+            files[sign] += each.files * (end > start)
+    return seconds, files

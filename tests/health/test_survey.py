@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -343,11 +344,18 @@ def layout(tmp_path, grid, names, pattern, lost=(), start=START):
         ("4711 4712 2359", "{t:%Y/%m/%d}/{name}/{t:%M%S}"),
         ("69kV 46kV 34kV", "Alder_{t:%Y%m%d_%H%M%S}_{name}"),
         ("10.0.0.1 10.0.0.2 10.0.1.1", "{t:%Y-%m-%d}/{name}_{t:%H%M%S}"),
+        ("Alder Alder_2 Alder3", "{name}_{t:%Y%m%d%H%M%S}"),
+        ("Sun_Valley Del_Mar Birch", "{name}_{t:%Y%m%d_%H%M%S}"),
+        ("Alder Birch Cedar", "{name}/{t:%Y%m%d_%H%M%S}_{uuid}"),
+        ("Alder Birch Cedar", "{name}/part-{uuid.hex:.8}"),
         ("Alder_Birch Birch_Alder Cedar_Alder", "{name}/{t:%Y%m%d_%H%M%S}"),
     ],
 )
 def test_whatever_tells_pmus_apart_names_their_rows(grid, tmp_path, names, pattern):
-    shares = layout(tmp_path, grid, names.split(), lambda name, t, k: pattern.format(name=name, t=t), {(1, 2)})
+    def path(name, t, _):
+        return pattern.format(name=name, t=t, uuid=uuid.uuid5(uuid.NAMESPACE_OID, f"{name}{t}"))
+
+    shares = layout(tmp_path, grid, names.split(), path, {(1, 2)})
     assert shares == pytest.approx(dict(zip(names.split(), (1, 0.75, 1), strict=True)))
 
 
@@ -357,6 +365,15 @@ def test_files_that_came_late_are_still_their_pmus(grid, tmp_path, change):
         return (change if name == "Birch" and k in (1, 2) else str)(f"{name}_{t:%Y%m%d_%H%M%S}")
 
     assert list(layout(tmp_path, grid, ["Alder", "Birch", "Cedar"], pattern).values()) == [1, 1, 1]
+
+
+@pytest.mark.parametrize("names", ["601 602 603", "Alder Birch Cedar"])
+@pytest.mark.parametrize(
+    ("early", "late"), [("done/{t:%Y%m%d}/{}_{t:%H%M%S}", "current/{}"), ("pdc1/{}_{t:%H%M%S}", "pdc2/{}_{t:%H%M%S}")]
+)
+def test_a_pmu_keeps_its_row_when_its_files_move(grid, tmp_path, names, early, late):
+    shares = layout(tmp_path, grid, names.split(), lambda name, t, k: (late if k == 3 else early).format(name, t=t))
+    assert shares == dict.fromkeys(names.split(), 1)
 
 
 def test_a_day_after_a_tag_is_no_device(grid, tmp_path):

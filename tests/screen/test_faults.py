@@ -224,6 +224,17 @@ def test_loud_noise_that_lasts_is_doubted_and_in_a_whole_pmu_replaced(judge, amb
     assert not verdict.bad[~hit].any() and (replaced or verdict.bad[hit].mean() < 0.1)
 
 
+@pytest.mark.parametrize("dead", [False, True])
+def test_noise_that_an_arc_or_a_dead_bus_could_make_is_kept(judge, ambient, dead):
+    """With no current in view, or while the voltage rests at nothing."""
+    frame = ambient().filter(regex="B:" if dead else "B:[vf]")
+    hit, loud = cells(frame, slice(200, 300), "B:"), 100 * frame.diff().diff().abs().median().to_numpy()
+    frame = frame + hit * np.random.default_rng(0).normal(0, loud, frame.shape)
+    if dead:
+        frame.iloc[200:300, frame.columns.get_loc("B:vm")] = 0.002
+    assert judge(frame).bad[hit].mean() < 0.1
+
+
 @pytest.mark.parametrize("cycles", [(0.45,), (0.31, 0.12), (0.125, 0.375), (0.5,)])
 @pytest.mark.parametrize("lost", [0, 0.2])
 def test_quick_swings_of_one_pmu_are_no_noise(judge, ambient, cycles, lost):

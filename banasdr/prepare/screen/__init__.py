@@ -116,10 +116,11 @@ def _judge(cells: FlatSeries, fleet: Fleet, rate: float, live: bool, verdicts: S
         bad = declared or veto.passes_device(members, returns, *edges)
         mark((members, slice(start, stop)), CERTAIN if bad else DOUBTFUL, reason)
     for (channel, errors, returns), mates, whole in garbage:
-        frames = errors.index.to_numpy()
-        mates = fleet.stations[fleet.station[channel]] if whole else mates
-        if veto.passes_device(mates, True, frames[0]):  # what other channels felt is an event's own noise
-            mark((channel, frames), CERTAIN if whole and returns and not live else DOUBTFUL, Reason.BURST)
+        frames, station = errors.index.to_numpy(), fleet.stations[fleet.station[channel]]
+        if whole and not live and veto.passes_device(station, returns, frames[0]):
+            mark((channel, frames), CERTAIN, Reason.BURST)
+        elif whole or veto.passes_device(mates, True, frames[0]):  # what other channels felt is an event's own noise
+            mark((channel, frames), DOUBTFUL, Reason.BURST)
     for fault in faults:
         bad = veto.passes_device(fault.members, fault.returns, fault.start) and not live
         mark(_touched(fault, cells, fleet, at), CERTAIN if bad else DOUBTFUL, Reason.CLOCK_FAULT)

@@ -33,8 +33,8 @@ _ASIDE = 3.0
 """Deviations off the line, from which noise is that of another state of the grid."""
 _EVEN = 0.12
 """The steps' lower quartile, over their RMS. It is 0.32 in noise, and near 0 where good readings lie among errors."""
-_WHOLE, _FEWEST = 0.75, 3
-"""A whole PMU is this share of its channels, and at least so many: two that swing in quadrature look unrelated too."""
+_WHOLE = 0.75
+"""The share of its channels that makes a whole PMU."""
 
 
 class Garbage(NamedTuple):
@@ -67,19 +67,25 @@ def find_offsets(cells: FlatSeries, fleet: Fleet, at: np.ndarray) -> Iterator[tu
 
 
 def find_garbage(values: np.ndarray, fleet: Fleet) -> Iterator[tuple[Garbage, np.ndarray, bool]]:
-    """Where a channel of (channel, time) turns at once to loud white noise; the channels of its station that do so
-    with it; and whether they are a whole PMU, each noisy in its own way. On fewer, an arc looks the same.
+    """Where a channel of (channel, time) turns at once to loud white noise; the channels that do so with it; and
+    whether that is no arc's or dead bus's doing. Those move a PMU's voltages with its currents, or leave them still.
     """
     found = [each for channel in _uneven(values, fleet) for each in _noise(values[channel], channel, fleet)]
+    voltages, currents = fleet.having("vm"), fleet.having("im")
     for own in found:
-        frames, station = own.errors.index, fleet.station[own.channel]
-        mates = [
-            (each.channel, each.errors.reindex(frames)) for each in found if fleet.station[each.channel] == station
-        ]
-        errors = {channel: each for channel, each in mates if 2 * each.count() > len(frames)}
-        devices = (members for members in fleet.devices if own.channel in members)
-        whole = any(np.isin(each, list(errors)).sum() >= max(_WHOLE * len(each), _FEWEST) for each in devices)
-        yield own, np.array(list(errors)), whole and is_garbage(np.array(list(errors.values())))
+        frames, noisy = own.errors.index, np.zeros(len(values), bool)
+        mates = [each for each in found if each.errors.index[0] <= frames[-1] and frames[0] <= each.errors.index[-1]]
+        errors = {each.channel: each.errors.reindex(frames).to_numpy() for each in mates}
+        noisy[[channel for channel, each in errors.items() if np.isnan(each).mean() < 0.5]] = True
+        whole = (
+            noisy[members].mean() >= _WHOLE
+            and noisy[members[voltages[members]]].all()
+            and all((noisy & sizes)[members].any() for sizes in (voltages, currents))
+            and is_garbage(np.array([errors[channel] for channel in members[noisy[members]]]))
+            for members in fleet.devices
+            if own.channel in members
+        )
+        yield own, np.flatnonzero(noisy), any(whole)
 
 
 def _uneven(values: np.ndarray, fleet: Fleet) -> list[int]:
