@@ -25,13 +25,13 @@ def strays(visits: list[Visit], identities: Mapping[Path, str]) -> list[Path]:
     read = [visit for visit in visits if visit.stints]
 
     def is_within(visit: Visit, other: Visit) -> bool:
-        one, longer = ([each.stints[0].span] for each in (visit, other))
-        if total(longer) < total(one) + 1 or less(one, longer, 0.5):
+        (start, stop), (first, last) = visit.stints[0].span, other.stints[0].span
+        if last - first < stop - start + 1 or start < first - 0.5 or stop > last + 0.5:
             return False
         ours, theirs = ({name for stint in each.stints for name in stint.present} for each in (visit, other))
         if any(stint.readings for stint in visit.stints):
             differs = ours < theirs or (ours == theirs and visit.stints[0].clock.rate > other.stints[0].clock.rate)
-            heard = all(not less(one, stint.heard, total(one) / 2) for stint in other.stints)
+            heard = all(not less([(start, stop)], stint.heard, (stop - start) / 2) for stint in other.stints)
             return differs and heard and all(stint.station for stint in visit.stints)
         paths = [set(words(_identity(each.path, identities))) for each in (visit, other)]
         return ours <= theirs and paths[0] >= paths[1]

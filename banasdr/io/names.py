@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cache
-from itertools import pairwise, takewhile
+from itertools import pairwise, product, takewhile
 from pathlib import Path
 
 from banasdr.io.paths import stem
@@ -55,15 +55,19 @@ def identities(spans: dict[Path, Span]) -> dict[Path, str]:
         stamped, is_dated = set.intersection(*(_stamped(path, _STAMP) for path in family)), times[0][0] > _DATED
         if not is_dated:
             stamped |= {place for path in family for place in _stamped(path, _ANY_TIME)}
-        for test in (_tells_time, _counts):
-            for place in places[::-1]:
-                # Files of one moment cannot differ in the time.
-                moments = {(span[0], row[place]) for span, row in zip(times, rows, strict=True)}
-                is_time = place in stamped and (not is_dated or len(moments) == len({start for start, _ in times}))
-                if rows[0][place] != BLANK and (is_time or test(rows, place, times, varied)):
-                    varied |= len({row[place] for row in rows}) > 1
-                    for row in rows:
-                        row[place] = BLANK
+        starts = [start for start, _ in times]
+        for counting, place in product((False, True), places[::-1]):
+            numbers = [row[place] for row in rows]
+            # Files of one moment cannot differ in the time.
+            timely = not is_dated or len(set(zip(starts, numbers, strict=True))) == len(set(starts))
+            if numbers[0] != BLANK and (
+                _counts(rows, place, times, varied)
+                if counting
+                else (place in stamped and timely) or _tells_time(rows, place, times)
+            ):
+                varied |= len(set(numbers)) > 1
+                for row in rows:
+                    row[place] = BLANK
         found |= {path: re.sub(r"(?<=\0)(T(?=\0)|Z\b)", BLANK, "".join(row)) for path, row in family.items()}
     return found
 
@@ -98,15 +102,16 @@ def _stamped(path: Path, pattern: re.Pattern[str]) -> set[int]:
     return {2 * k + 1 for k, token in tokens if token.start() in inside and (len(token[0]) != 3 or token[0][0] == "0")}
 
 
-def _tells_time(rows: list[list[str]], place: int, times: list[Span], varied: bool) -> bool:
+def _tells_time(rows: list[list[str]], place: int, times: list[Span]) -> bool:
     """Whether the number lies at one place in some spelling of the files' starts, or of their ends, in some zone."""
     firsts = {row[place]: k for k, row in reversed(list(enumerate(rows)))}
     lasts = {row[place]: k for k, row in enumerate(rows)}
     sample = [k for number in list(firsts)[-_SAMPLE:] for k in (firsts[number], lasts[number])]
-    # A short number spells something by chance, so after a name it is the device's: one digit, or two that stay.
-    glued = not rows[0][place - 1] and not re.search(r"(^|[\d\0]T?)$", "".join(rows[0][:place]))
-    digits = max(map(len, firsts))
-    if (glued and digits == 1) or ((glued or _is_tag(rows[0], place)) and digits < 3 and len(firsts) == 1):
+    # A short number spells something by chance: one digit after a name, or any that stays outside a date.
+    before, after = "".join(rows[0][:place]), "".join(rows[0][place + 1 :])
+    glued, digits = re.search(r"(?<![\d\0])[^\W\d_]$", before), max(map(len, firsts))
+    in_date = re.search(r"[\d\0][-./\\]$", before) or re.match(r"[-./\\]\d|[-./\\]?\0", after)
+    if (glued and digits == 1) or (digits < 3 and len(firsts) == 1 and (glued or not in_date)):
         return False
     for zone in _ZONES if len(firsts) > 1 and len(rows) > 2 else _ZONES[:1]:  # any two digits are the hour somewhere
         for edge in (0, 1):
@@ -156,14 +161,9 @@ def stamped_time(path: Path) -> float | None:
     return None
 
 
-def tags(identity: str) -> dict[str, int]:
-    """The numbers that follow a word such as "PMU"."""
-    return {word.lower(): int(number) for word, number in _TAG.findall(identity)}
-
-
 def tag_keys(identities: Sequence[str]) -> list[Hashable]:
-    """Equal for paths whose tags do not tell them apart."""
-    own = list(map(tags, identities))
+    """Equal for paths that no tag tells apart. A tag is a number after a word such as "PMU"."""
+    own = [{word.lower(): int(number) for word, number in _TAG.findall(each)} for each in identities]
     numbers = Counter(word for word, _ in {tag for each in own for tag in each.items()})
     return [tuple(each.get(word) for word, count in numbers.items() if count > 1) for each in own]
 
@@ -180,6 +180,8 @@ def name_devices(devices: Sequence[Sequence[str]]) -> list[str]:
     if len(set(names)) < len(names):  # the ends of a line differ only in the order of their words
         lead = next((k for k, each in enumerate(zip(*steady, strict=False)) if len(set(each)) > 1), None)
         names = names if lead is None else ["_".join(own[lead:]) for own in steady]
+    ends = {match and match[0] for match in (re.search(r"[_ ]\d\d$", name) for name in names)}
+    names = [name[:-3] for name in names] if len(ends) == 1 and None not in ends else names  # a day or a month
     for k, (own, identities) in enumerate(zip(steady, devices, strict=True)):
         near = words("/".join(Path(identities[0]).parts[-2:]))
         plain = [word for word in own if re.search(r"[^\W\dTZ]", word)]

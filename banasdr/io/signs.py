@@ -66,9 +66,10 @@ def sign_keys(signed: Sequence[Signed], rivals: Iterable[tuple[int, int]]) -> li
     telling, slots, apart = set[Sign](), set[tuple[int, Hashable]](), Counter[Sign]()
     for one, other in ((one.signs, other.signs) for one, other in pairs):
         best, *rest = sorted((min(side, key=rank) for side in (one - other, other - one) if side), key=rank)
-        lasts = files[best] > 1
-        telling |= {best, *(sign for sign in rest if sign.doubt == best.doubt and (sign.slot is None or not lasts))}
-        slots |= {best[:2]} if lasts else set()
+        if files[best] > 1:  # what seemed to be the time says no more than it must
+            rest = [sign for sign in rest if sign[:2] == (0, None)]
+            slots |= set() if best.doubt else {best[:2]}
+        telling |= {best, *(sign for sign in rest if sign.doubt == best.doubt)}
         apart.update({sign: -1 if sign in one and sign in other else 1 for sign in one | other})
     values = Counter(sign[:2] for sign in files)
     slots |= {sign[:2] for sign in +apart if not sign.doubt and files[sign] > 1 and values[sign[:2]] > 1}

@@ -101,34 +101,36 @@ def _uneven(values: np.ndarray, fleet: Fleet) -> list[int]:
 
 def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Garbage]:
     frames, period = np.flatnonzero(values == values), fleet.period[channel]
-    if len(row := values[frames]) <= 2 * _SPAN:
+    if len(row := values[frames]) < _SHORTEST:
         return
     bend = np.pad(abs(shortest(np.diff(row, 2), period)), 1, "edge")
     # A coarse channel may rest, and is then as calm as one step.
-    sizes = pd.concat(
-        [pd.Series(bend).rolling(2 * _SPAN).mean(), pd.Series(bend).where(bend > 1e-9 * abs(row))], axis=1
-    )
-    calm = sizes.rolling(2 * HORIZON, 1, center=True).min().max(axis=1).to_numpy()
+    usual, least = robust.moving_sum(bend, _SPAN) / (2 * _SPAN + 1), np.where(bend > 1e-9 * abs(row), bend, np.nan)
+    usual[:_SPAN] = usual[-_SPAN:] = np.nan
+    calm = np.fmax(_lowest(usual), _lowest(least))
     wild = bend > _WILD * (np.minimum(calm, _MAINS) if fleet.having("f")[channel] else calm)
     core = robust.moving_sum(wild, _SPAN) > 1.5 * _SPAN
-    for start, stop in spans(wild & (robust.moving_sum(core, _SPAN) > 0), _SPAN).tolist():
+    for start, stop in spans(wild & (robust.moving_sum(core, _SPAN) > 0), _SPAN).tolist() if core.any() else ():
         left, right = start > 0, stop < len(row)  # the good reading on either side bends too
-        first, last = row[start if left else stop - 1], row[stop - 1 if right else start]
-        inside = slice(start + left, stop - right)
-        line = np.interp(frames[inside], frames[[start, stop - 1]], [first, first + shortest(last - first, period)])
-        errors = pd.Series(shortest(row[inside] - line, period), frames[inside])
-        if period:  # an angle wanders off any line
-            errors -= errors.rolling(2 * _SPAN + 1, 1, center=True).mean()
         beside = [each.mean() for each in (bend[:start][-_SPAN:], bend[stop:][:_SPAN]) if len(each)]
         sudden = bend[start:stop].mean() > _WILD * min(beside, default=0)
         idle = not left and fleet.having("im", "p", "q")[channel]  # it may be a flow that then stops
-        if (
-            len(errors) >= _SHORTEST
-            and sudden
-            and not idle
-            and _is_noise(errors.to_numpy(), frames[inside] - frames[inside][0])
-        ):
-            yield Garbage(channel, errors, left and right)
+        if len(at := frames[start + left : stop - right]) < _SHORTEST or idle or not sudden:
+            continue
+        first, last = row[start if left else stop - 1], row[stop - 1 if right else start]
+        line = np.interp(at, frames[[start, stop - 1]], [first, first + shortest(last - first, period)])
+        errors = shortest(values[at] - line, period)
+        if period:  # an angle wanders off any line
+            errors -= robust.moving_sum(errors, _SPAN) / robust.moving_sum(np.ones(len(at)), _SPAN)
+        if _is_noise(errors, at - at[0]):
+            yield Garbage(channel, pd.Series(errors, at), left and right)
+
+
+def _lowest(values: np.ndarray) -> np.ndarray:
+    """Within the horizon."""
+    if len(values) <= HORIZON:
+        return np.fmin.reduce(values)
+    return pd.Series(values).rolling(2 * HORIZON + 1, 1, center=True).min().to_numpy()
 
 
 def _is_noise(errors: np.ndarray, frames: np.ndarray) -> bool:
