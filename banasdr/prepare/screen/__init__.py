@@ -115,11 +115,13 @@ def _judge(cells: FlatSeries, fleet: Fleet, rate: float, live: bool, verdicts: S
         edges = (start, stop) if reason == Reason.FROZEN and stop < min(cells.frames, start + HORIZON) else (start,)
         bad = declared or veto.passes_device(members, returns, *edges)
         mark((members, slice(start, stop)), CERTAIN if bad else DOUBTFUL, reason)
-    for (channel, errors, returns), mates, whole in garbage:
+    for (channel, errors, returns, absurd), mates, whole in garbage:
         frames, station = errors.index.to_numpy(), fleet.stations[fleet.station[channel]]
+        # Where the networks have told errors from readings, they judge the rest. What others felt is an event's noise.
+        judged = not absurd and np.isnan(cells.grid[mates[:, None], frames])[seen[mates[:, None], frames]].any()
         if whole and not live and veto.passes_device(station, returns, frames[0]):
             mark((channel, frames), CERTAIN, Reason.BURST)
-        elif whole or veto.passes_device(mates, True, frames[0]):  # what other channels felt is an event's own noise
+        elif whole or (not judged and veto.passes_device(mates, True, frames[0])):
             mark((channel, frames), DOUBTFUL, Reason.BURST)
     for fault in faults:
         bad = veto.passes_device(fault.members, fault.returns, fault.start) and not live

@@ -21,8 +21,8 @@ _SHARP = 6.0
 """A step is this many times what the channel moves on either side of it."""
 _SPAN = 10
 """Frames on either side, most of which must be wild."""
-_SHORTEST = 28
-"""Readings. Fewer errors may look like noise by chance, and the networks see both their ends."""
+_SHORTEST, _PROVEN = 14, 28
+"""Readings that may be garbage; and that are too many to look like it by chance."""
 _WILD = 20.0
 """Times the bends of the channel's calmest moment within the horizon."""
 _MAINS = 0.1
@@ -42,6 +42,8 @@ class Garbage(NamedTuple):
     errors: pd.Series
     """By frame: off the line between the readings on either side."""
     returns: bool
+    absurd: bool
+    """It is wild even beside what is wild."""
 
 
 def find_offsets(cells: FlatSeries, fleet: Fleet, at: np.ndarray) -> Iterator[tuple[int, int, int, Reason]]:
@@ -78,7 +80,8 @@ def find_garbage(values: np.ndarray, fleet: Fleet) -> Iterator[tuple[Garbage, np
         errors = {each.channel: each.errors.reindex(frames).to_numpy() for each in mates}
         noisy[[channel for channel, each in errors.items() if np.isnan(each).mean() < 0.5]] = True
         whole = (
-            noisy[members].mean() >= _WHOLE
+            len(frames) >= _PROVEN
+            and noisy[members].mean() >= _WHOLE
             and noisy[members[voltages[members]]].all()
             and all((noisy & sizes)[members].any() for sizes in (voltages, currents))
             and is_garbage(np.array([errors[channel] for channel in members[noisy[members]]]))
@@ -101,7 +104,7 @@ def _uneven(values: np.ndarray, fleet: Fleet) -> list[int]:
 
 def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Garbage]:
     frames, period = np.flatnonzero(values == values), fleet.period[channel]
-    if len(row := values[frames]) < _SHORTEST:
+    if len(row := values[frames]) < _PROVEN:
         return
     bend = np.pad(abs(shortest(np.diff(row, 2), period)), 1, "edge")
     # A coarse channel may rest, and is then as calm as one step.
@@ -113,9 +116,9 @@ def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Garbage]:
     for start, stop in spans(wild & (robust.moving_sum(core, _SPAN) > 0), _SPAN).tolist() if core.any() else ():
         left, right = start > 0, stop < len(row)  # the good reading on either side bends too
         beside = [each.mean() for each in (bend[:start][-_SPAN:], bend[stop:][:_SPAN]) if len(each)]
-        sudden = bend[start:stop].mean() > _WILD * min(beside, default=0)
+        size = bend[start:stop].mean() / _WILD
         idle = not left and fleet.having("im", "p", "q")[channel]  # it may be a flow that then stops
-        if len(at := frames[start + left : stop - right]) < _SHORTEST or idle or not sudden:
+        if len(at := frames[start + left : stop - right]) < _SHORTEST or idle or size <= min(beside, default=0):
             continue
         first, last = row[start if left else stop - 1], row[stop - 1 if right else start]
         line = np.interp(at, frames[[start, stop - 1]], [first, first + shortest(last - first, period)])
@@ -123,7 +126,8 @@ def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Garbage]:
         if period:  # an angle wanders off any line
             errors -= robust.moving_sum(errors, _SPAN) / robust.moving_sum(np.ones(len(at)), _SPAN)
         if _is_noise(errors, at - at[0]):
-            yield Garbage(channel, pd.Series(errors, at), left and right)
+            returns = left and right and size > max(beside)
+            yield Garbage(channel, pd.Series(errors, at), returns, size > _WILD * min(beside, default=0))
 
 
 def _lowest(values: np.ndarray) -> np.ndarray:
