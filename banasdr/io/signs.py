@@ -23,12 +23,8 @@ class Sign(NamedTuple):
 
 def signs(path: Path, identity: str) -> set[Sign]:
     """Its words and numbers; less surely their order; then what seemed to tell the time; and last, the path itself."""
-    row, kept, found = (
-        pieces(path),
-        re.findall(f"{BLANK}|{TOKEN.pattern}", identity),
-        {Sign(LAST_RESORT, None, str(path))},
-    )
-    numbers, last = Counter[int](), ""
+    row, kept = pieces(path), re.findall(f"{BLANK}|{TOKEN.pattern}", identity)
+    found, numbers, last = {Sign(LAST_RESORT, None, str(path))}, Counter[int](), ""
     for mark, token, is_kept in zip(row[::2], row[1::2], kept, strict=False):
         last, doubt = "" if re.search(r"[/\\]", mark) else last, 0 if is_kept else 2
         if token.replace(".", "").isdigit():
