@@ -224,6 +224,20 @@ def test_loud_noise_that_lasts_is_doubted_and_in_a_whole_pmu_replaced(judge, amb
     assert not verdict.bad[~hit].any() and (replaced or verdict.bad[hit].mean() < 0.1)
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("runs", [[(300, 360)], [(300, 400), (407, 408)], [(200, 300), (308, 400)]])
+def test_good_readings_beside_garbage_stay(judge, ambient, seed, runs):
+    """Though a gap, a spike or more garbage lies just beyond them."""
+    frame, rng = ambient(seed), np.random.default_rng(seed)
+    lost = rng.random(frame.shape) < 0.05
+    hit = np.any([cells(frame, slice(*run), "B:") for run in runs], axis=0) & ~lost
+    error = rng.choice([-1, 1], frame.shape) * rng.uniform(30, 80, frame.shape) * swing(frame)
+    verdict = judge((frame + hit * error).mask(lost))
+    assert verdict.bad[hit].mean() > 0.8
+    assert (verdict.bad | verdict.doubted)[hit].mean() > 0.99
+    assert not verdict.bad[~hit].any()
+
+
 @pytest.mark.parametrize("dead", [False, True])
 def test_noise_that_an_arc_or_a_dead_bus_could_make_is_kept(judge, ambient, dead):
     """With no current in view, or while the voltage rests at nothing."""

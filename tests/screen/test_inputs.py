@@ -25,12 +25,13 @@ def damaged(ambient):
     return make
 
 
-def test_units_order_and_wrapping_change_nothing(judge, damaged):
+def test_units_offsets_order_and_wrapping_change_nothing(judge, damaged):
     frame, rng = damaged(), np.random.default_rng(0)
     expected = judge(frame)
     angle = frame.columns.str.endswith("a")
     other = frame * 10.0 ** rng.integers(-6, 6, frame.shape[1])
     other.loc[:, angle] = np.radians((frame.loc[:, angle] + 77) % 360)
+    other["A:f"], other["C:vm"] = frame["A:f"] - 50, frame["C:vm"] + 1e4
     order = rng.permutation(frame.shape[1])
     verdict = judge(other.iloc[:, order], angles="rad")
     assert expected.bad.sum() > 250

@@ -121,8 +121,8 @@ def _judge(cells: FlatSeries, fleet: Fleet, rate: float, live: bool, verdicts: S
         judged = not absurd and np.isnan(cells.grid[mates[:, None], frames])[seen[mates[:, None], frames]].any()
         if whole and not live and veto.passes_device(station, returns, frames[0]):
             mark((channel, frames), CERTAIN, Reason.BURST)
-        elif whole or (not judged and veto.passes_device(mates, True, frames[0])):
-            mark((channel, frames), DOUBTFUL, Reason.BURST)
+        if whole or (not judged and veto.passes_device(mates, True, frames[0])):
+            mark((channel, slice(frames[0], frames[-1] + 1)), DOUBTFUL, Reason.BURST)
     for fault in faults:
         bad = veto.passes_device(fault.members, fault.returns, fault.start) and not live
         mark(_touched(fault, cells, fleet, at), CERTAIN if bad else DOUBTFUL, Reason.CLOCK_FAULT)

@@ -106,12 +106,14 @@ def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Garbage]:
     frames, period = np.flatnonzero(values == values), fleet.period[channel]
     if len(row := values[frames]) < _PROVEN:
         return
-    bend = np.pad(abs(shortest(np.diff(row, 2), period)), 1, "edge")
+    gap = np.diff(frames)  # a slope makes no bend, however far apart its readings lie
+    bend = np.pad(abs(np.diff(shortest(np.diff(row), period) / gap)) * 2 / (1 / gap[1:] + 1 / gap[:-1]), 1, "edge")
     # A coarse channel may rest, and is then as calm as one step.
     usual, least = robust.moving_sum(bend, _SPAN) / (2 * _SPAN + 1), np.where(bend > 1e-9 * abs(row), bend, np.nan)
     usual[:_SPAN] = usual[-_SPAN:] = np.nan
     calm = np.fmax(_lowest(usual), _lowest(least))
-    wild = bend > _WILD * (np.minimum(calm, _MAINS) if fleet.having("f")[channel] else calm)
+    bends = bend / (np.minimum(calm, _MAINS) if fleet.having("f")[channel] else calm)
+    wild = bends > _WILD
     core = robust.moving_sum(wild, _SPAN) > 1.5 * _SPAN
     for start, stop in spans(wild & (robust.moving_sum(core, _SPAN) > 0), _SPAN).tolist() if core.any() else ():
         left, right = start > 0, stop < len(row)  # the good reading on either side bends too
@@ -127,7 +129,11 @@ def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Garbage]:
             errors -= robust.moving_sum(errors, _SPAN) / robust.moving_sum(np.ones(len(at)), _SPAN)
         if _is_noise(errors, at - at[0]):
             returns = left and right and size > max(beside)
-            yield Garbage(channel, pd.Series(errors, at), returns, size > _WILD * min(beside, default=0))
+            # Five readings in a line, nearer the calm than the noise, are good ones between two faults.
+            straight = bends[start:stop] ** 2 < bends[start:stop].mean()
+            good = robust.moving_sum(robust.moving_sum(straight, 1) == 3, 2) > 0
+            bad = pd.Series(errors, at)[~good[left : len(good) - right]]
+            yield Garbage(channel, bad, returns, size > _WILD * min(beside, default=0))
 
 
 def _lowest(values: np.ndarray) -> np.ndarray:
