@@ -187,3 +187,23 @@ def test_pulses_that_keep_a_beat_need_no_witness(judge, ambient, period):
     frame = ambient()[["A:im"]]
     frame.iloc[5::period] *= 1.3
     assert not judge(frame).bad.any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("length", [45, 240])
+@pytest.mark.parametrize("bay", ["furnace", "compensator", "another furnace"])
+def test_flicker_is_kept_and_a_spike_within_it_is_not(judge, ambient, seed, length, bay):
+    """A furnace draws a random current through the grid's reactance. PMU A meters one bay, and B feels a tenth."""
+    frame, rng, rows = ambient(seed, stations="ABC"), np.random.default_rng(seed), slice(200, 199 + length)
+    load, other = rng.standard_normal((2, length)) + 1j * rng.standard_normal((2, length))
+    drop = -0.004j * load
+    current = {"furnace": load, "compensator": np.roll(load, 1), "another furnace": other}[bay] / 20
+    for station, share in (("A", 1), ("B", 0.1)):
+        frame.loc[rows, f"{station}:vm"] *= 1 + share * drop.real
+        frame.loc[rows, f"{station}:va"] += share * np.degrees(drop.imag)
+        frame.loc[rows, f"{station}:f"] += share * np.gradient(np.degrees(drop.imag)) / 12
+    frame.loc[rows, "A:im"] *= 1 + current.real
+    frame.loc[rows, "A:ia"] += np.degrees(current.imag)
+    assert not judge(frame).bad.any()
+    frame.loc[220, "C:vm"] *= -1
+    assert np.argwhere(judge(frame).bad).tolist() == [[220, 12]]

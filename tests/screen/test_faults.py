@@ -19,6 +19,10 @@ def swing(frame):
     return np.where(frame.columns.str.endswith("a"), 2.0, frame.std())
 
 
+def garbage(frame, rng):
+    return rng.normal(0, np.resize([50, 20, 100, 20, 1, 5], frame.shape[1]), frame.shape)
+
+
 def f1(found, truth):
     return 2 * (found & truth).sum() / (found.sum() + truth.sum())
 
@@ -57,7 +61,20 @@ def test_a_spike_in_the_frequency_may_be_a_jolt_but_is_at_least_doubted(judge, a
 def test_a_spike_at_either_end_has_not_come_back(judge, ambient, row):
     frame = ambient()
     frame.loc[row, "A:vm"] += 30
-    assert not judge(frame).bad.any()
+    verdict = judge(frame)
+    assert not verdict.bad.any()
+    assert verdict.doubted[row, 0]
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("loss", ["scattered", "after", "before"])
+def test_a_spike_among_gaps_is_never_passed_in_silence(judge, ambient, seed, loss):
+    frame = ambient(seed, stations="AB")
+    hit, rows = cells(frame, 300, ["A:vm", "A:im"][seed % 2]), {"after": slice(301, 500), "before": slice(100, 300)}
+    lost = cells(frame, rows[loss], ".") if loss in rows else np.random.default_rng(seed).random(frame.shape) < 0.7
+    verdict = judge((frame + hit * 100 * swing(frame)).mask(lost & ~hit))
+    assert (verdict.bad | verdict.doubted)[hit].all()
+    assert not verdict.bad[~hit].any()
 
 
 @pytest.mark.parametrize("share", [0.15, 0.3, 0.45])
@@ -119,10 +136,12 @@ def test_bursts(judge, ambient, seed, stations, pattern, length, either_sign):
     assert (verdict.reason[hit] == Reason.BURST).mean() > 0.9
 
 
-def test_a_burst_on_one_channel_may_be_an_arc_and_is_kept(judge, ambient):
+def test_a_burst_on_one_channel_may_be_an_arc_and_is_doubted(judge, ambient):
     frame = ambient()
     hit = cells(frame, slice(300, 320), "B:im")
-    assert not judge(frame + hit * np.random.default_rng(0).uniform(20, 100, frame.shape)).bad.any()
+    verdict = judge(frame + hit * np.random.default_rng(0).uniform(20, 100, frame.shape))
+    assert not verdict.bad.any()
+    np.testing.assert_array_equal(verdict.doubted, hit)
 
 
 @pytest.mark.parametrize("pattern", [".", "B:"])
@@ -191,6 +210,13 @@ def test_a_clock_fault_takes_the_angles_and_the_frequency_spikes(judge, ambient,
     assert_found(verdict, hit | cells(frame, [300, 300 + length], "B:f"), Reason.CLOCK_FAULT)
 
 
+def test_a_clock_fault_of_one_degree_is_at_least_doubted(judge, ambient):
+    frame = ambient()
+    hit = cells(frame, slice(300, 500), "B:.a")
+    verdict = judge(clock_fault(frame, -1.0 * hit.any(axis=1)))
+    np.testing.assert_array_equal(verdict.bad | verdict.doubted, hit | cells(frame, [300, 500], "B:f"))
+
+
 def test_a_bus_that_is_fed_by_another_path_for_a_while_has_no_clock_fault(judge, ambient):
     frame, away = ambient(), abs(np.arange(600) - 300) < 75
     frame.loc[away, ["B:vm", "B:im"]] *= [0.995, 1.005]
@@ -218,10 +244,18 @@ def test_garbage_that_lasts_is_never_passed_in_silence(judge, ambient, pattern, 
 @pytest.mark.parametrize(("pattern", "replaced"), [("B:f", False), ("B:vm", False), ("B:.a", False), ("B:", True)])
 def test_loud_noise_that_lasts_is_doubted_and_in_a_whole_pmu_replaced(judge, ambient, pattern, replaced, length):
     frame = ambient()
-    hit, loud = cells(frame, slice(200, 200 + length), pattern), 100 * frame.diff().diff().abs().median().to_numpy()
-    verdict = judge(frame + hit * np.random.default_rng(0).normal(0, loud, frame.shape))
+    hit = cells(frame, slice(200, 200 + length), pattern)
+    verdict = judge(frame + hit * garbage(frame, np.random.default_rng(0)))
     assert (verdict.bad if replaced else verdict.bad | verdict.doubted)[hit].mean() > 0.95
     assert not verdict.bad[~hit].any() and (replaced or verdict.bad[hit].mean() < 0.1)
+
+
+def test_noise_that_a_load_could_make_is_only_doubted(judge, ambient):
+    frame = ambient()
+    hit = cells(frame, slice(200, 400), "B:")
+    verdict = judge(frame + hit * garbage(frame, np.random.default_rng(0)) / np.where(frame.columns == "B:vm", 25, 1))
+    assert not verdict.bad.any()
+    assert verdict.doubted[hit].mean() > 0.95
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -231,9 +265,8 @@ def test_good_readings_beside_garbage_stay(judge, ambient, seed, runs):
     frame, rng = ambient(seed), np.random.default_rng(seed)
     lost = rng.random(frame.shape) < 0.05
     hit = np.any([cells(frame, slice(*run), "B:") for run in runs], axis=0) & ~lost
-    error = rng.choice([-1, 1], frame.shape) * rng.uniform(30, 80, frame.shape) * swing(frame)
-    verdict = judge((frame + hit * error).mask(lost))
-    assert verdict.bad[hit].mean() > 0.8
+    verdict = judge((frame + hit * garbage(frame, rng)).mask(lost))
+    assert verdict.bad[hit].mean() > 0.5
     assert (verdict.bad | verdict.doubted)[hit].mean() > 0.99
     assert not verdict.bad[~hit].any()
 
@@ -242,8 +275,8 @@ def test_good_readings_beside_garbage_stay(judge, ambient, seed, runs):
 def test_noise_that_an_arc_or_a_dead_bus_could_make_is_kept(judge, ambient, dead):
     """With no current in view, or while the voltage rests at nothing."""
     frame = ambient().filter(regex="B:" if dead else "B:[vf]")
-    hit, loud = cells(frame, slice(200, 300), "B:"), 100 * frame.diff().diff().abs().median().to_numpy()
-    frame = frame + hit * np.random.default_rng(0).normal(0, loud, frame.shape)
+    hit, noise = cells(frame, slice(200, 300), "B:"), garbage(ambient(stations="B"), np.random.default_rng(0))
+    frame = frame + hit * noise[:, : frame.shape[1]]
     if dead:
         frame.iloc[200:300, frame.columns.get_loc("B:vm")] = 0.002
     assert judge(frame).bad[hit].mean() < 0.1

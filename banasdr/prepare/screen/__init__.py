@@ -13,7 +13,7 @@ from banasdr.prepare.screen.chance import smooth_runs
 from banasdr.prepare.screen.clock import ClockFault, find_clock_faults
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.gross import find_gross_errors
-from banasdr.prepare.screen.lasting import find_garbage, find_offsets
+from banasdr.prepare.screen.lasting import find_noise, find_offsets, in_flicker
 from banasdr.prepare.screen.neighbours import CONTEXT, FlatSeries
 from banasdr.prepare.screen.stalls import HORIZON, find_frozen, find_zeros
 from banasdr.prepare.screen.veto import BRIEFEST_EVENT, SETTLING, SUSPECT, Veto
@@ -71,8 +71,11 @@ def _findings(values: Values, channels: Sequence[Channel], probability: Values) 
     cells, found = _cells(values, fleet := Fleet(channels)), np.zeros((2, *values.shape), bool)
     channel, frame = np.nonzero((probability.T >= SUSPECT) & (cells.grid == cells.grid))
     with np.errstate(all="ignore"):
-        findings = Veto(cells, fleet, cells.name(channel, frame)).findings()
-    found[:, frame, channel] = findings.passes, findings.by_chance
+        findings = Veto(cells, fleet, at := cells.name(channel, frame)).findings()
+        passes = findings.passes & ~in_flicker(
+            find_noise(cells.grid, fleet), cells, at, probability[frame, channel] >= CLEARLY_BAD
+        )
+    found[:, frame, channel] = passes, findings.by_chance
     return found
 
 
@@ -98,8 +101,9 @@ def _judge(cells: FlatSeries, fleet: Fleet, rate: float, live: bool, verdicts: S
         if returns or stop - start >= HORIZON:  # a later block cannot tell whether a long one returns
             cells.grid[members, start:stop] = np.nan
 
-    garbage = list(find_garbage(cells.grid, fleet))  # before the networks take some of it out
+    episodes = list(find_noise(cells.grid, fleet))  # before the networks take some of it out
     at, probability, passes = find_gross_errors(cells, fleet, rate)
+    passes &= ~in_flicker(episodes, cells, at, probability >= CLEARLY_BAD)
     free = verdicts.probability[cells.place(at)] == 0
     at, probability = at[free], _overruled(probability, passes)[free]
     suspect = probability >= SUSPECT
@@ -115,13 +119,12 @@ def _judge(cells: FlatSeries, fleet: Fleet, rate: float, live: bool, verdicts: S
         edges = (start, stop) if reason == Reason.FROZEN and stop < min(cells.frames, start + HORIZON) else (start,)
         bad = declared or veto.passes_device(members, returns, *edges)
         mark((members, slice(start, stop)), CERTAIN if bad else DOUBTFUL, reason)
-    for (channel, errors, returns, absurd), mates, whole in garbage:
-        frames, station = errors.index.to_numpy(), fleet.stations[fleet.station[channel]]
+    for (channel, frames, _, returns, absurd), mates, real, garbage in episodes:
         # Where the networks have told errors from readings, they judge the rest. What others felt is an event's noise.
         judged = not absurd and np.isnan(cells.grid[mates[:, None], frames])[seen[mates[:, None], frames]].any()
-        if whole and not live and veto.passes_device(station, returns, frames[0]):
+        if garbage and not live and veto.passes_device(fleet.stations[fleet.station[channel]], returns, frames[0]):
             mark((channel, frames), CERTAIN, Reason.BURST)
-        if whole or (not judged and veto.passes_device(mates, True, frames[0])):
+        if garbage or (not (real or judged) and veto.passes_device(mates, True, frames[0])):
             mark((channel, slice(frames[0], frames[-1] + 1)), DOUBTFUL, Reason.BURST)
     for fault in faults:
         bad = veto.passes_device(fault.members, fault.returns, fault.start) and not live

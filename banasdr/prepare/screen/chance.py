@@ -21,6 +21,8 @@ _ROOMY = 2**40
 """More frames than any recording has, which keeps the scopes apart in one sorted series."""
 _ROUGH = 0.2
 """Of its own size: how much garbage bends from frame to frame. An event is smoother, or has one shape everywhere."""
+_LAGS = 3
+"""Frames within which a filter or a controller answers."""
 _SHORTEST_CURVE = 5
 _SURPRISE = np.log(1e5)
 """The log-odds that show a rhythm."""
@@ -115,13 +117,19 @@ def is_garbage(errors: np.ndarray) -> bool:
     errors = errors / robust.mean(abs(errors))[:, None]
     if len(errors) < 2 or not robust.median(robust.mean(abs(np.diff(errors, 2)))) > _ROUGH:
         return False
-    x, y = (errors[each] for each in np.triu_indices(len(errors), 1))
-    x, y = (each - robust.mean(each)[:, None] for each in (x + 0 * y, y + 0 * x))
-    freedom = np.count_nonzero(x == x, axis=1) - 2
-    shared = robust.mean(x * y) ** 2 / (robust.mean(x * x) * robust.mean(y * y) + 1e-200)
+    return not any(_related(errors[:, lag:], errors[:, : -lag or None], lag) for lag in range(_LAGS))
+
+
+def _related(later: np.ndarray, earlier: np.ndarray, lag: int) -> bool:
+    """Whether different channels go together beyond chance. With nothing to show otherwise, at no lag, they may."""
+    (x, has_x), (y, has_y) = ((np.nan_to_num(each), 1.0 * (each == each)) for each in (later, earlier))
+    count, sum_x, sum_y = has_x @ has_y.T, x @ has_y.T, has_x @ y.T
+    spread = (count * (x * x @ has_y.T) - sum_x**2) * (count * (has_x @ (y * y).T) - sum_y**2)
+    shared = np.minimum((count * (x @ y.T) - sum_x * sum_y) ** 2 / (abs(spread) + 1e-200), 1)
+    pairs = ~np.eye(len(x), dtype=bool) if lag else np.tri(len(x), k=-1, dtype=bool)
     # For unrelated channels, each pair's term is about chi-squared with one degree of freedom.
-    terms = (-freedom * np.log1p(1e-9 - shared))[freedom > 1]
-    return bool(len(terms) and terms.sum() < 1.2 * len(terms) + 8 * np.sqrt(len(terms)))
+    terms = ((2 - count) * np.log1p(1e-9 - shared))[pairs & (count > 3)]
+    return bool(terms.sum() >= 1.2 * len(terms) + 8 * np.sqrt(len(terms)) and (len(terms) or not lag))
 
 
 def rhythmic(cells: FlatSeries, fleet: Fleet, at: np.ndarray, error: np.ndarray) -> np.ndarray:

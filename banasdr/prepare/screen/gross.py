@@ -16,7 +16,6 @@ from banasdr.prepare.screen.gate import candidates
 from banasdr.prepare.screen.neighbours import CONTEXT, FlatSeries, Neighbours
 from banasdr.prepare.screen.veto import SUSPECT, Veto
 from banasdr.series import robust
-from banasdr.series.angles import shortest
 
 Network = Sequence[np.ndarray]
 """The layers of a perceptron, each (output, input + 1), with the biases last."""
@@ -25,7 +24,7 @@ PASSES = 5
 _SETTLED, _DISTRUSTED = 9.0, -1.0
 """Log-odds, either way, past which a reading is not judged again; and above which no other is judged by it."""
 _CALM, _DWARFS, _LEAPS = 16, 40, 5
-"""Of the steps within so many frames: times the largest, by which a pulse goes up and down; times the usual, a leap."""
+"""Readings on either side. Of their steps: times the largest, a pulse's rise and fall; times the usual, a leap."""
 _BATCH, _CELLS = 2048, 4_000_000
 """Candidates that fit the cache, and cells that bound the memory."""
 
@@ -123,12 +122,15 @@ def _lone_pulses(cells: FlatSeries, at: np.ndarray, open_: np.ndarray) -> np.nda
 
     The prior has events that show on one channel only, so the networks never rule one out. That is left to the veto.
     """
-    pulses, leaps = np.zeros((2, len(at)), bool)
+    if not open_.any():
+        return at[:0]
+    (pulses, leaps), neighbours = np.zeros((2, len(at)), bool), Neighbours(cells)
     for index in _batches(np.flatnonzero(open_)):
-        steps = shortest(np.diff(cells.window(at[index], _CALM)), cells.period[cells.place(at[index])[0], None])
-        up, down = steps[:, _CALM - 1 : _CALM + 1].T.copy()
-        down = np.where(cells.place(at[index])[1] == cells.frames - 1, -up, down)  # the newest reading may yet be one
-        steps[:, _CALM - 1 : _CALM + 1] = np.nan
+        delta = neighbours.around(at[index], _CALM)[0].delta
+        steps, (before, after) = np.diff(delta), delta[:, _CALM - 1 : _CALM + 1].T
+        # Where one side is out of sight, the reading may be a pulse.
+        up, down = -np.where(np.isnan(before), after, before), np.where(np.isnan(after), before, after)
+        steps[:, _CALM - 1] = np.nan
         middle, most = robust.median(steps), robust.largest(steps)
         pulses[index] = (most > 0) & (abs(up - down) > _DWARFS * np.maximum(most, abs(up + down)))
         usual = robust.quantiles(abs(steps - middle[:, None]), 0.8)[0]

@@ -1,6 +1,6 @@
-"""Faults that last too long for the networks to see both their ends: offsets, and garbage."""
+"""Faults that last too long for the networks to see both their ends: offsets, and garbage, which flicker is not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,8 @@ _SHORTEST, _PROVEN = 14, 28
 """Readings that may be garbage; and that are too many to look like it by chance."""
 _WILD = 20.0
 """Times the bends of the channel's calmest moment within the horizon."""
+_STANDS_OUT = 10.0
+"""Times the median step, which is 6.7 deviations of Gaussian noise."""
 _MAINS = 0.1
 """Hertz. A frequency is known to be calmer, even where it never shows it."""
 _TONE, _PEAK = 0.3, 7.0
@@ -35,15 +37,32 @@ _EVEN = 0.12
 """The steps' lower quartile, over their RMS. It is 0.32 in noise, and near 0 where good readings lie among errors."""
 _WHOLE = 0.75
 """The share of its channels that makes a whole PMU."""
+_SPARED = 0.2
+"""Fewer readings may be errors that were missed."""
+_SWELL = 0.1
+"""A tenth over its level in a tenth of the frames. A furnace moves a voltage by hundredths, and an arc lowers it."""
 
 
-class Garbage(NamedTuple):
+class Noise(NamedTuple):
+    """Where one channel is suddenly loud, and white."""
+
     channel: int
-    errors: pd.Series
-    """By frame: off the line between the readings on either side."""
+    frames: np.ndarray
+    errors: np.ndarray
+    """Off the line between the readings on either side."""
     returns: bool
     absurd: bool
     """It is wild even beside what is wild."""
+
+
+class Episode(NamedTuple):
+    noise: Noise
+    mates: np.ndarray
+    """The channels that are loud with it, itself included."""
+    real: bool
+    """They go together, as under a furnace or an arc. Garbage is each channel's own."""
+    garbage: bool
+    """A whole PMU has it, and its voltages swell as no load makes them."""
 
 
 def find_offsets(cells: FlatSeries, fleet: Fleet, at: np.ndarray) -> Iterator[tuple[int, int, int, Reason]]:
@@ -68,27 +87,54 @@ def find_offsets(cells: FlatSeries, fleet: Fleet, at: np.ndarray) -> Iterator[tu
             yield channel[first], frame[first], frame[last], Reason.OFFSET if len(stepping) == 1 else Reason.CLOCK_FAULT
 
 
-def find_garbage(values: np.ndarray, fleet: Fleet) -> Iterator[tuple[Garbage, np.ndarray, bool]]:
-    """Where a channel of (channel, time) turns at once to loud white noise; the channels that do so with it; and
-    whether that is no arc's or dead bus's doing. Those move a PMU's voltages with its currents, or leave them still.
-    """
-    found = [each for channel in _uneven(values, fleet) for each in _noise(values[channel], channel, fleet)]
-    voltages, currents = fleet.having("vm"), fleet.having("im")
+def find_noise(values: np.ndarray, fleet: Fleet) -> Iterator[Episode]:
+    """In (channel, time) readings."""
+    if not (found := [each for one in _uneven(values, fleet) for each in _noise(values[one], one, fleet)]):
+        return
+    loud, voltages, currents = np.full(values.shape, np.nan, np.float32), fleet.having("vm"), fleet.having("im")
     for own in found:
-        frames, noisy = own.errors.index, np.zeros(len(values), bool)
-        mates = [each for each in found if each.errors.index[0] <= frames[-1] and frames[0] <= each.errors.index[-1]]
-        errors = {each.channel: each.errors.reindex(frames).to_numpy() for each in mates}
-        noisy[[channel for channel, each in errors.items() if np.isnan(each).mean() < 0.5]] = True
+        loud[own.channel, own.frames] = own.errors
+    for own in found:
+        frames = slice(own.frames[0], own.frames[-1] + 1)
+        errors, noisy = loud[:, frames].astype(float), np.isnan(loud[:, own.frames]).mean(axis=1) < 0.5
+        groups = noisy, noisy & (fleet.station == fleet.station[own.channel])
+        real = any(group.sum() > 1 and not is_garbage(errors[group]) for group in groups)
+        swells = (errors > _SWELL * (values[:, frames] - errors)).mean(axis=1) > _SWELL
         whole = (
-            len(frames) >= _PROVEN
-            and noisy[members].mean() >= _WHOLE
-            and noisy[members[voltages[members]]].all()
+            noisy[members].mean() >= _WHOLE
+            and swells[members[voltages[members]]].all()
             and all((noisy & sizes)[members].any() for sizes in (voltages, currents))
-            and is_garbage(np.array([errors[channel] for channel in members[noisy[members]]]))
             for members in fleet.devices
             if own.channel in members
         )
-        yield own, np.flatnonzero(noisy), any(whole)
+        yield Episode(own, np.flatnonzero(noisy), real, not real and len(own.frames) >= _PROVEN and any(whole))
+
+
+def in_flicker(episodes: Iterable[Episode], cells: FlatSeries, at: np.ndarray, bad: np.ndarray) -> np.ndarray:
+    """Whether each cell lies within its channel's noise while some real noise lasts, which any PMU may feel.
+
+    Noise is real too where, on most channels, it outlasts the removal of the `bad` cells.
+    """
+    (channel, frame), within = cells.place(at), np.zeros(len(at), bool)
+    real, votes = np.zeros(cells.frames, bool), np.zeros(cells.frames, int)
+    for own, _, related, _ in episodes:
+        frames = slice(own.frames[0], own.frames[-1] + 1)
+        real[frames] |= related
+        votes[frames] += 1 if _outlasts(own, ~np.isin(cells.name(own.channel, own.frames), at[bad])) else -1
+    for start, stop in spans(real | (votes > 0)).tolist():
+        steps = shortest(np.diff(cells.grid[:, start:stop]), cells.period[:, None])
+        near = np.flatnonzero((frame >= start - SETTLING) & (frame < stop + SETTLING))
+        leaps = robust.largest(shortest(np.diff(cells.window(at[near], 1)), cells.period[channel[near], None]))
+        within[near] = ~(leaps > _STANDS_OUT * robust.median(abs(steps))[channel[near]])
+    return within
+
+
+def _outlasts(noise: Noise, spared: np.ndarray) -> bool:
+    """Whether many readings are spared, and are still loud. Among errors, the good ones are calm."""
+    if not noise.returns or len(spared) < _PROVEN or spared.mean() <= _SPARED:
+        return False
+    left, whole = (np.median(abs(np.diff(each))) for each in (noise.errors[spared], noise.errors))
+    return left > _EVEN * whole
 
 
 def _uneven(values: np.ndarray, fleet: Fleet) -> list[int]:
@@ -102,7 +148,7 @@ def _uneven(values: np.ndarray, fleet: Fleet) -> list[int]:
     return np.flatnonzero((loudest > _WILD * calmest) | np.isinf(calmest)).tolist()
 
 
-def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Garbage]:
+def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Noise]:
     frames, period = np.flatnonzero(values == values), fleet.period[channel]
     if len(row := values[frames]) < _PROVEN:
         return
@@ -128,12 +174,11 @@ def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Garbage]:
         if period:  # an angle wanders off any line
             errors -= robust.moving_sum(errors, _SPAN) / robust.moving_sum(np.ones(len(at)), _SPAN)
         if _is_noise(errors, at - at[0]):
-            returns = left and right and size > max(beside)
             # Five readings in a line, nearer the calm than the noise, are good ones between two faults.
             straight = bends[start:stop] ** 2 < bends[start:stop].mean()
-            good = robust.moving_sum(robust.moving_sum(straight, 1) == 3, 2) > 0
-            bad = pd.Series(errors, at)[~good[left : len(good) - right]]
-            yield Garbage(channel, bad, returns, size > _WILD * min(beside, default=0))
+            bad = robust.moving_sum(robust.moving_sum(straight, 1) == 3, 2)[left : len(straight) - right] == 0
+            returns = left and right and size > max(beside)
+            yield Noise(channel, at[bad], errors[bad], returns, size > _WILD * min(beside, default=0))
 
 
 def _lowest(values: np.ndarray) -> np.ndarray:
