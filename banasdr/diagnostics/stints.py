@@ -22,6 +22,8 @@ from banasdr.repair.workers import Workers
 from banasdr.series.gaps import RunTracker
 
 _KEPT_GAPS = 50
+_SLOWEST = 0.9
+"""Frames a second."""
 TIME_QUALITY = (
     *("locked", "within 100 ns", "within 1 µs", "within 10 µs", "within 100 µs", "within 1 ms", "within 10 ms"),
     *("unknown", "unlocked", "sync lost"),
@@ -61,7 +63,7 @@ class Visit(NamedTuple):
     """The first second of each piece of vitals, and its place in the spool."""
     failures: dict[Path, Exception]
     foreign: bool = False
-    """It has neither times nor a PMU's quantities, as a list of sites."""
+    """It is slower than any PMU, as SCADA's, or has neither times nor a PMU's quantities, as a list of sites."""
 
 
 def visit_recording(path: Path, open_it: Callable[[], Export], spool: Path, each_file: bool, workers: Workers) -> Visit:
@@ -115,7 +117,7 @@ def _read(path: Path, export: Export, spool: Path, each_file: bool, workers: Wor
             stints[k].states += states
     counted = counted or [(paths, whole)] * each_file
     files = [(span(each.frames.start, each.frames.stop), each.inspection(own)) for own, each in counted]
-    foreign = not clock.timed and all(channel.quantity == "other" for channel in export.channels)
+    foreign = clock.rate < _SLOWEST if clock.timed else all(each.quantity == "other" for each in export.channels)
     return Visit(path, stints, files, pieces, export.failures if isinstance(export, Recording) else {}, foreign)
 
 

@@ -238,9 +238,10 @@ def _examine(visits: list[Visit], spools: list[Path], pooled: bool, counted: set
 
 def _pmu(stints: list[Stint], periods: list[Span], findings: list[Finding]) -> Pmu:
     covered = union([stint.span for stint in stints], 1e-3)
-    # PMUs of different rates begin and end a frame or two apart.
     heard = [(stint.present, span) for stint in stints for span in stint.heard]
-    gaps = less(covered, [span for _, span in heard], 1e-3) + less(periods, covered, 0.5)
+    # PMUs of different rates begin and end a frame or two apart. Between a PMU's own files, each frame counts.
+    seams = less(union(covered, 0.6), covered, 0.9 / min(stint.clock.rate for stint in stints))
+    gaps = less(covered, [span for _, span in heard], 1e-3) + union(seams + less(periods, covered, 0.5))
     expected, present = total(covered + gaps), sum(sum(stint.present.values()) for stint in stints)
     due = sum(
         expected - total([stint.span for stint in stints if stint.span[1] < since + 0.5 and name not in stint.present])

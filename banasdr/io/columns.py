@@ -31,6 +31,7 @@ _RATINGS = {"level", "class", "nominal", "rated", "rating", "base"}
 _CODE = r"^\s*(0\d+|\d{17,})\s*$"
 """Digits that would not survive as a number."""
 _KEYS = {"pmu", "terminal", "term", "station", "device", "tag", "point", "channel", "signal", "bus", "n", "#"}
+_DEVICE = re.compile(r"(?i)(pmu|device|station|substation|site)\W?_?(id|name)?|id\W?_?code")
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,16 @@ def find_columns(source: Source, options: ReadOptions) -> Columns:
     sample, others = np.array([own[: len(first)] for own in values]), tuple(sorted(set(free) - set(measured)))
     more = {j: own[len(first) :] for j, own in enumerate(values) if len(own) > len(first)}
     return Columns(names, tuple(time), measured, tuple(channels), words, others, sample, more, units)
+
+
+def stated_device(source: Source, layout: Columns) -> str:
+    """What the columns that name a device say, in nearly all the rows in which they say anything."""
+    columns = (
+        source.head.column(k)[:SAMPLE_ROWS].drop_null() for k in layout.others if _DEVICE.fullmatch(layout.names[k])
+    )
+    counts = (Counter(filter(None, (str(each).strip() for each in column.to_pylist()))) for column in columns)
+    stated = {name for own in counts for name, count in own.items() if count > 0.9 * own.total()}
+    return " ".join(sorted(stated, reverse=True))
 
 
 def status_columns(

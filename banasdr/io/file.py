@@ -16,7 +16,7 @@ from banasdr.defaults import DEFAULT_RATE
 from banasdr.errors import InputError
 from banasdr.flags import Reason
 from banasdr.io import cells
-from banasdr.io.columns import SAMPLE_ROWS, Columns, find_columns
+from banasdr.io.columns import SAMPLE_ROWS, Columns, find_columns, stated_device
 from banasdr.io.header import COMMENT
 from banasdr.io.long_table import LongTable, pivot
 from banasdr.io.options import ReadOptions
@@ -149,6 +149,10 @@ def open_file(source: Source, options: ReadOptions, opening: bool = False, like:
         notes = ["no time column: rows are read as frames" + ("" if options.rate else ", at an unknown rate (--rate)")]
     grid, frame = snapped.grid, snapped.frame
     apart, constants = Apart.gather(source, frame), _constants(steady, frame)
+    if device := stated_device(source, layout):
+        layout = replace(
+            layout, channels=tuple(replace(each, station=each.station or device) for each in layout.channels)
+        )
     counts = (*_count_unstamped(source, layout, apart, stamps, len(frame)), *snapped.row_counts)
     told = (*source.notes, *notes, *snapped.notes, *remarks, *_column_notes(layout, source.roles if long_table else ()))
     if source.rest:

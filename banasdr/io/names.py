@@ -20,7 +20,7 @@ TOKEN = re.compile(rf"([a-f\d]{{8}}(?:-[a-f\d]{{4}}){{3}}-[a-f\d]{{12}}|{_HASH}|
 """A UUID, a hash, a private IP address, a number or a word."""
 BLANK = "\0"
 """Stands in an identity for each token that is not the device's."""
-_TAG = re.compile(r"(?i)(?<![a-z])(pmu|fdr|dev|device|unit|site|station|sub|bus|id)[ _-]?(\d{1,5})(?!\d)")
+_TAG = re.compile(r"(?i)(?<![a-z])(pmu|fdr|dev|device|unit|site|station|sub|bus|id|idcode)[ _=-]?(\d{1,5})(?!\d)")
 _COUNT = r"(?<![a-z])(part|seq|seg|segment|chunk|file|event|ev|trigger)[ _-]?\d+"
 _DATE = r"(?<!\d)(?P<year>(19|20)\d\d)(?P<dash>\D?)(?P<month>[01]\d)(?P=dash)(?P<day>[0-3]\d)"
 _TIME = r"(?P<hour>[01]\d|2[0-3])(?P<colon>\D?)(?P<minute>[0-5]\d)((?P=colon)(?P<second>[0-5]\d)(\.?\d{3})?)?"
@@ -162,8 +162,9 @@ def stamped_time(path: Path) -> float | None:
 
 
 def tag_keys(identities: Sequence[str]) -> list[Hashable]:
-    """Equal for paths that no tag tells apart. A tag is a number after a word such as "PMU"."""
-    own = [{word.lower(): int(number) for word, number in _TAG.findall(each)} for each in identities]
+    """Equal for paths that no tag tells apart. A tag is an address, or a number after a word such as "PMU"."""
+    tags = ([*_TAG.findall(each), *(("@", address) for address in re.findall(_ADDRESS, each))] for each in identities)
+    own = [{word.lower(): number.lstrip("0") for word, number in each} for each in tags]
     numbers = Counter(word for word, _ in {tag for each in own for tag in each.items()})
     return [tuple(each.get(word) for word, count in numbers.items() if count > 1) for each in own]
 

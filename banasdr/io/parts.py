@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from banasdr.errors import InputError
+from banasdr.io.columns import stated_device
 from banasdr.io.file import ExportFile, Meaning, blame, open_file
 from banasdr.io.header import Dialect, Header
 from banasdr.io.names import tag_keys
@@ -45,7 +46,7 @@ class Part:
     stamp: str
     """Changes when the file does."""
     kind: str = ""
-    """The same for files of the same columns and rate. Empty for one that nothing can continue."""
+    """The same for files of the same columns, stated device and rate. Empty for one that nothing can continue."""
     grid: Grid = _UNREAD
     opening: Sequence[float] = ()
     zone: str = ""
@@ -124,7 +125,8 @@ class Evidence:
         columns = sorted(zip_longest(header.names, header.units, header.types, header.stations, fillvalue=""))
         # A column with no type cannot take a fill.
         untyped = [k for k, kind in enumerate(file.source.head.schema.types) if pa.types.is_null(kind)]
-        kind = f"{digest(columns, untyped, grid.dated, file.zone)}@{grid.rate:.4g}" if file.clock else ""
+        device = stated_device(file.source, file.layout)
+        kind = f"{digest(columns, untyped, device, grid.dated, file.zone)}@{grid.rate:.4g}" if file.clock else ""
         trace = _trace(file, range(_SAMPLE), _TRACED)
         opening = np.nan_to_num(abs(trace[:_OPENING]).sum(axis=1, dtype=float)).tolist()
         step = float(np.nansum(np.fmax.reduce(_steps(trace))))

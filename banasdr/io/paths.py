@@ -104,8 +104,13 @@ def _is_wanted(path: Path) -> bool:
 
 
 def _results_in(record: Path) -> list[Path]:
-    """The outputs that a side file is the record of."""
+    """The outputs that a side file is the record of. A saved result is its own."""
     with suppress(OSError, ValueError, LookupError, TypeError):
+        if _FORMATS.get(record.suffix.lower()) == "netcdf" and record.is_file():
+            import h5py
+
+            with h5py.File(record) as file:
+                return [record] * ("banasdr_format" in file.attrs)
         if record.name.endswith(_SIDE_FILES[1]) and record.is_file():
             return [record.parent / name for name in json.loads(record.read_bytes())["outputs"]]
     return []

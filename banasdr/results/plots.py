@@ -258,7 +258,8 @@ def time_axis(axes: Axes, timeline: Timeline, frames: np.ndarray, ticks: int = 8
     axes.xaxis_date(labels.tz)
     axes.xaxis.set_major_locator(locator := AutoDateLocator(labels.tz, minticks=2, maxticks=ticks + 1))
     axes.xaxis.set_major_formatter(formatter := ConciseDateFormatter(locator, tz=labels.tz))
-    if len(labels) and labels[0].minute != labels[-1].minute:  # bare seconds would lie under the last tick's minute
+    # Bare seconds would lie under the minute of the last tick, which may be out of view.
+    if len(labels) and labels[0].minute != (labels[-1] + (labels[-1] - labels[0])).minute:
         formatter.formats[5], formatter.offset_formats[5] = "%H:%M:%S.%f", formatter.offset_formats[4]
         formatter.zero_formats[5] = "%H:%M:%S.%f"
     return _places(labels)

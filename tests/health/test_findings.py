@@ -84,6 +84,13 @@ def test_a_step_that_a_swinging_current_shares_is_real(grid):
     assert not named(edited(swinging, "vm im", lambda x: 1.05 * x))
 
 
+def test_a_step_at_which_flicker_stops_is_real(grid):
+    stepped, rough = edited(grid, "im", lambda x: 0.8 * x), np.random.default_rng(0).normal(1, 0.002, len(grid))
+    assert named(stepped) == {("Bus2", "scale_step")}
+    stepped.loc[32:40, "Bus2:vm"] *= pd.Series(rough, grid.index).loc[32:40]
+    assert not named(stepped)
+
+
 def test_several_at_once_at_50_hertz_in_radians():
     data, rng = simulate.grid(100, 8, events=(), rate=25, seed=2), np.random.default_rng(0)
     truth = {("Bus1", "angle_sign"), ("Bus4", "clock_drift"), ("Bus7", "frequency_bias")}

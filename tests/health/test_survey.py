@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from banasdr import io, simulate
+from banasdr import io, recover, simulate
 from banasdr.cli import main
 from banasdr.diagnostics.inspection import inspect
 
@@ -381,7 +381,30 @@ def test_a_day_after_a_tag_is_no_device(grid, tmp_path):
     assert shares == {"PMU": 1}
 
 
-def test_pmus_that_take_turns_under_other_names_get_a_row_each(grid, tmp_path):
+@pytest.mark.parametrize("names", ["Alder Birch", "IDCODE_1 IDCODE_4", "id=1 id=4", "10.1.4.21 10.1.4.24"])
+def test_pmus_that_take_turns_under_other_names_get_a_row_each(grid, tmp_path, names):
     lost = {(0, 2), (0, 3), (1, 0), (1, 1)}
-    shares = layout(tmp_path, grid, ["Alder", "Birch"], lambda name, t, k: f"{name}/{t:%Y%m%d_%H%M%S}", lost)
-    assert shares == {"Alder": 0.5, "Birch": 0.5}
+    shares = layout(tmp_path, grid, names.split(), lambda name, t, k: f"{name}/{t:%Y%m%d_%H%M%S}", lost)
+    assert shares == dict.fromkeys(names.split(), 0.5)
+
+
+def test_a_column_that_names_the_device_sorts_the_files(grid, tmp_path, capsys):
+    tables = [
+        plain(grid, 1 + 2 * (k // 2)).iloc[150 * k :][:150].assign(PMU=["Alder", "Birch"][k // 2]) for k in range(4)
+    ]
+    tables[1].iloc[70:73] = None  # a historian blanks whole rows
+    rows, _ = ranked(tmp_path, {f"export_{k}": (table, 0) for k, table in enumerate(tables)}, capsys)
+    assert rows.availability.to_dict() == {"Alder": 0.495, "Birch": 0.5}
+
+
+def test_a_few_frames_lost_where_the_columns_change_are_a_gap(grid, tmp_path, capsys):
+    data = grid.filter(like="Bus1")
+    rows, _ = ranked(tmp_path, {0: (data.iloc[:150, :4], 0), 1: (data.iloc[153:300], 0)}, capsys)
+    assert rows.longest_gap.tolist() == [0.1]
+
+
+def test_slow_tables_and_saved_results_are_no_pmus(grid, tmp_path, capsys):
+    data, scada = grid.filter(like="Bus1").iloc[:300], grid.filter(like="Bus3").iloc[::120]
+    recover(data).save(tmp_path / "saved.nc")
+    rows, text = ranked(tmp_path, {"a": (data, 0), "scada": (scada, 0)}, capsys)
+    assert rows.availability.to_dict() == {"Bus1": 1} and "own recording: scada.csv" in text

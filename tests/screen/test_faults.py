@@ -69,7 +69,7 @@ def test_a_spike_at_either_end_has_not_come_back(judge, ambient, row):
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("loss", ["scattered", "after", "before"])
 def test_a_spike_among_gaps_is_never_passed_in_silence(judge, ambient, seed, loss):
-    frame = ambient(seed, stations="AB")
+    frame = ambient(seed)
     hit, rows = cells(frame, 300, ["A:vm", "A:im"][seed % 2]), {"after": slice(301, 500), "before": slice(100, 300)}
     lost = cells(frame, rows[loss], ".") if loss in rows else np.random.default_rng(seed).random(frame.shape) < 0.7
     verdict = judge((frame + hit * 100 * swing(frame)).mask(lost & ~hit))

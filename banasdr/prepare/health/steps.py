@@ -76,6 +76,10 @@ def _judge(chart: Chart, standing: np.ndarray, row: int, last: int, second: int)
     # A current is switched far more often than its ratio is, and then the rest barely stirs.
     floor = np.where(own, _FELT / 10 if quantity == "im" else _FELT, max(_FELT, min(abs(step), 0.1) / 10))
     felt = witnesses & (abs(change) > np.minimum(chance, 0.1) + floor * np.sqrt(second - last + 1))
+    # A rough load that starts or stops shows in the noise, which may hide its step.
+    rough = chart.noise / chart.level
+    calm, loud = np.sort([robust.median(rough[:, at:][:, :_SIDE]) for at in (max(last - _SIDE - 1, 0), second + 1)], 0)
+    felt |= witnesses & fleet.having("vm") & (loud > 10 * calm + _FELT / 2)
     sides = [last - 1, second + 1]
     switched = own & chart.sizes & (chart.live[:, sides].sum(axis=1) == 1) & chart.seen[:, sides].all(axis=1)
     region = angle & ~own & fleet.having("va") & (abs(change) > chance + abs(step) / 10)

@@ -13,7 +13,7 @@ import numpy as np
 from banasdr.prepare.screen import features
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.gate import candidates
-from banasdr.prepare.screen.neighbours import CONTEXT, FlatSeries, Neighbours
+from banasdr.prepare.screen.neighbours import CONTEXT, FlatSeries, Neighbours, quantum
 from banasdr.prepare.screen.veto import SUSPECT, Veto
 from banasdr.series import robust
 
@@ -126,14 +126,14 @@ def _lone_pulses(cells: FlatSeries, at: np.ndarray, open_: np.ndarray) -> np.nda
         return at[:0]
     (pulses, leaps), neighbours = np.zeros((2, len(at)), bool), Neighbours(cells)
     for index in _batches(np.flatnonzero(open_)):
-        delta = neighbours.around(at[index], _CALM)[0].delta
-        steps, (before, after) = np.diff(delta), delta[:, _CALM - 1 : _CALM + 1].T
+        delta = (near := neighbours.around(at[index], _CALM)[0]).delta
+        steps, before, after = np.diff(delta), delta[:, _CALM - 1], delta[:, _CALM]
         # Where one side is out of sight, the reading may be a pulse.
-        up, down = -np.where(np.isnan(before), after, before), np.where(np.isnan(after), before, after)
+        up, down = np.where(np.isnan(before), -after, -before), np.where(np.isnan(after), before, after)
         steps[:, _CALM - 1] = np.nan
         middle, most = robust.median(steps), robust.largest(steps)
         pulses[index] = (most > 0) & (abs(up - down) > _DWARFS * np.maximum(most, abs(up + down)))
-        usual = robust.quantiles(abs(steps - middle[:, None]), 0.8)[0]
+        usual = np.fmax(robust.quantiles(abs(steps - middle[:, None]), 0.8)[0], np.nan_to_num(quantum(near), posinf=0))
         leaps[index] = np.fmax(abs(up - middle), abs(down - middle)) > _LEAPS * usual
     frame = cells.place(at)[1]
     return np.flatnonzero(pulses & (np.bincount(frame, leaps | pulses)[frame] == 1))

@@ -35,8 +35,8 @@ class FlatSeries:
         self.grid = self.flat[REACH:].reshape(len(values), -1)[:, : self.frames]
         self.grid[:] = values
 
-    def name(self, channel: np.ndarray, frame: np.ndarray | int) -> np.ndarray:
-        return channel * self.stride + frame + REACH
+    def name(self, channel: np.ndarray | int, frame: np.ndarray | int) -> np.ndarray:
+        return np.add(channel * self.stride, frame) + REACH
 
     def place(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Channel and frame."""
