@@ -84,6 +84,14 @@ def test_a_step_that_a_swinging_current_shares_is_real(grid):
     assert not named(edited(swinging, "vm im", lambda x: 1.05 * x))
 
 
+def test_an_outage_that_a_historian_drew_over(grid):
+    data, names = grid.copy(), columns(grid, "Bus2", "vm va im ia f")
+    data.loc[40:60, names] = np.nan
+    (found,) = findings(data.interpolate().round(4), screening=False)
+    assert found[:2] == ("Bus2", "stuck") and found[2:4] == pytest.approx((40, 60), abs=2)
+    assert not named(edited(grid, "im", lambda x: x.mul(1 + (x.index - 40).to_numpy().clip(0, 20) / 50, axis=0)))
+
+
 def test_a_step_at_which_flicker_stops_is_real(grid):
     stepped, rough = edited(grid, "im", lambda x: 0.8 * x), np.random.default_rng(0).normal(1, 0.002, len(grid))
     assert named(stepped) == {("Bus2", "scale_step")}

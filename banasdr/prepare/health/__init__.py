@@ -80,6 +80,7 @@ def examine(vitals: Vitals, habits: defaultdict[Channel, Habit]) -> Chart:
         if chart.seconds >= LASTING and chart.seen.any():
             inputs.find_dead(chart)
             inputs.find_stuck(chart)
+            inputs.find_drawn(chart)
             inputs.find_stale(chart)
             inputs.find_noisy(chart)
             for area in (areas := find_areas(chart)):

@@ -96,6 +96,19 @@ def find_stuck(chart: Chart) -> None:
             chart.habits[row].stuck_at, chart.habits[row].quantum = held, quantum
 
 
+def find_drawn(chart: Chart) -> None:
+    """A historian may draw a straight line across an outage. The noise stops for just as long."""
+    slope = robust.steps(chart.level)
+    straight = chart.live & chart.sizes[:, None] & (abs(robust.steps(slope)) < abs(slope) / 10)
+    for row, start, stop in lasting(straight, chart.live & ~straight):
+        start = max(start - 2, 0)
+        sides = chart.noise[row, max(start - _SIDE, 0) : start], chart.noise[row, stop + 1 :][:_SIDE]
+        within = robust.median(chart.noise[row, start:stop]) + 1e-7 * chart.peak[row]
+        if all(len(side) and robust.median(side) > _NOISIER * within for side in sides):
+            chart.note("stuck", [row], start, stop, "runs in a straight line with no noise, as a filled gap does")
+            chart.blank(chart.fleet.stations[chart.fleet.station[row]], start, stop)
+
+
 def find_stale(chart: Chart) -> None:
     """A coarse channel rests, and then moves by one of its steps. A stale one rests, and then leaps to catch up."""
     rests = chart.live & (chart.noise == 0) & ((chart.level == chart.low) | (chart.level == chart.high))
@@ -105,6 +118,9 @@ def find_stale(chart: Chart) -> None:
         steps = np.diff(np.unique(chart.level[row, rests[row]]), append=np.nan)
         stale = rests[row] & (leaps > 5 * robust.quantiles(steps, 0.1)[0])
         for _, start, stop in lasting(stale[None], (chart.live[row] & ~rests[row])[None]):
+            sizes = leaps[start:stop][stale[start:stop]]
+            if robust.median(abs(shortest(sizes / sizes.min(), 1))) < 0.01:  # whole steps: it is finer only elsewhere
+                continue
             every = (stop - start) / np.count_nonzero(leaps[start:stop] > 0)
             chart.note("stuck", [row], start, stop, f"repeats each reading for about {every:.0f} s")
             chart.blank([row], start, stop)
