@@ -113,3 +113,13 @@ def test_neighbours_are_the_nearest_readings_within_reach():
         )
         np.testing.assert_array_equal(lag[~np.isnan(lag)], expected - time)
         np.testing.assert_array_equal(delta[~np.isnan(lag)], values[row, expected] - values[row, time])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_stretches_of_noise_get_an_answer(judge, ambient, seed):
+    frame, rng = ambient(seed, stations="AB"), np.random.default_rng(seed)
+    for column in frame:
+        start, length = 200 + rng.integers(3), rng.integers(40, 43)
+        frame.loc[start : start + length - 1, column] += rng.normal(0, rng.choice([0, 2, 20]), length)
+    verdict = judge(frame)
+    assert not verdict.bad[:199].any() and not verdict.bad[245:].any()

@@ -13,7 +13,7 @@ from banasdr.prepare.screen.chance import smooth_runs
 from banasdr.prepare.screen.clock import ClockFault, find_clock_faults
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.gross import find_gross_errors
-from banasdr.prepare.screen.lasting import find_noise, find_offsets, in_flicker
+from banasdr.prepare.screen.lasting import find_noise, find_offsets, in_flicker, outlasting
 from banasdr.prepare.screen.neighbours import CONTEXT, FlatSeries
 from banasdr.prepare.screen.stalls import HORIZON, find_frozen, find_zeros
 from banasdr.prepare.screen.veto import BRIEFEST_EVENT, SETTLING, SUSPECT, Veto
@@ -72,9 +72,7 @@ def _findings(values: Values, channels: Sequence[Channel], probability: Values) 
     channel, frame = np.nonzero((probability.T >= SUSPECT) & (cells.grid == cells.grid))
     with np.errstate(all="ignore"):
         findings = Veto(cells, fleet, at := cells.name(channel, frame)).findings()
-        passes = findings.passes & ~in_flicker(
-            find_noise(cells.grid, fleet), cells, at, probability[frame, channel] >= CLEARLY_BAD
-        )
+        passes = findings.passes & ~in_flicker(find_noise(cells.grid, fleet), cells, at)
     found[:, frame, channel] = passes, findings.by_chance
     return found
 
@@ -103,7 +101,7 @@ def _judge(cells: FlatSeries, fleet: Fleet, rate: float, live: bool, verdicts: S
 
     episodes = list(find_noise(cells.grid, fleet))  # before the networks take some of it out
     at, probability, passes = find_gross_errors(cells, fleet, rate)
-    passes &= ~in_flicker(episodes, cells, at, probability >= CLEARLY_BAD)
+    passes &= ~in_flicker(episodes, cells, at, outlasting(episodes, cells, at[probability >= CLEARLY_BAD]))
     free = verdicts.probability[cells.place(at)] == 0
     at, probability = at[free], _overruled(probability, passes)[free]
     suspect = probability >= SUSPECT

@@ -21,6 +21,8 @@ _SHARP = 6.0
 """A step is this many times what the channel moves on either side of it."""
 _SPAN = 10
 """Frames on either side, most of which must be wild."""
+_SWING = 4
+"""Frames on either side, whose mean follows the grid's own swings. All channels share those, garbage or not."""
 _SHORTEST, _PROVEN = 14, 28
 """Readings that may be garbage; and that are too many to look like it by chance."""
 _WILD = 20.0
@@ -49,7 +51,7 @@ class Noise(NamedTuple):
     channel: int
     frames: np.ndarray
     errors: np.ndarray
-    """Off the line between the readings on either side."""
+    """Off their own moving mean."""
     returns: bool
     absurd: bool
     """It is wild even beside what is wild."""
@@ -110,19 +112,29 @@ def find_noise(values: np.ndarray, fleet: Fleet) -> Iterator[Episode]:
         yield Episode(own, np.flatnonzero(noisy), real, not real and len(own.frames) >= _PROVEN and any(whole))
 
 
-def in_flicker(episodes: Iterable[Episode], cells: FlatSeries, at: np.ndarray, bad: np.ndarray) -> np.ndarray:
+def outlasting(episodes: list[Episode], cells: FlatSeries, bad: np.ndarray) -> np.ndarray:
+    """The frames in which, on most loud channels, the noise outlasts the removal of the `bad` cells."""
+    votes = np.zeros(cells.frames, int)
+    for own in (each.noise for each in episodes):
+        at = cells.name(own.channel, own.frames)
+        votes[own.frames[0] : own.frames[-1] + 1] += (
+            1 if _outlasts(own, bad.searchsorted(at) == bad.searchsorted(at, "right")) else -1
+        )
+    return votes > 0
+
+
+def in_flicker(
+    episodes: Iterable[Episode], cells: FlatSeries, at: np.ndarray, known: np.ndarray | bool = False
+) -> np.ndarray:
     """Whether each cell lies within its channel's noise while some real noise lasts, which any PMU may feel.
 
-    Noise is real too where, on most channels, it outlasts the removal of the `bad` cells.
+    Further frames may be `known` to have it.
     """
-    (channel, frame), within = cells.place(at), np.zeros(len(at), bool)
-    real, votes = np.zeros(cells.frames, bool), np.zeros(cells.frames, int)
-    for own, _, related, _ in episodes:
-        frames = slice(own.frames[0], own.frames[-1] + 1)
-        real[frames] |= related
-        votes[frames] += 1 if _outlasts(own, ~np.isin(cells.name(own.channel, own.frames), at[bad])) else -1
-    for start, stop in spans(real | (votes > 0)).tolist():
-        steps = shortest(np.diff(cells.grid[:, start:stop]), cells.period[:, None])
+    (channel, frame), within, real = cells.place(at), np.zeros(len(at), bool), np.zeros(cells.frames, bool) | known
+    for frames in (each.noise.frames for each in episodes if each.real):
+        real[frames[0] : frames[-1] + 1] = True
+    for start, stop in spans(real).tolist():
+        steps = shortest(np.diff(cells.grid[:, max(start - 1, 0) : stop + 1]), cells.period[:, None])
         near = np.flatnonzero((frame >= start - SETTLING) & (frame < stop + SETTLING))
         leaps = robust.largest(shortest(np.diff(cells.window(at[near], 1)), cells.period[channel[near], None]))
         within[near] = ~(leaps > _STANDS_OUT * robust.median(abs(steps))[channel[near]])
@@ -172,13 +184,19 @@ def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Noise]:
         line = np.interp(at, frames[[start, stop - 1]], [first, first + shortest(last - first, period)])
         errors = shortest(values[at] - line, period)
         if period:  # an angle wanders off any line
-            errors -= robust.moving_sum(errors, _SPAN) / robust.moving_sum(np.ones(len(at)), _SPAN)
+            errors = _less_mean(errors, _SPAN)
         if _is_noise(errors, at - at[0]):
             # Five readings in a line, nearer the calm than the noise, are good ones between two faults.
             straight = bends[start:stop] ** 2 < bends[start:stop].mean()
             bad = robust.moving_sum(robust.moving_sum(straight, 1) == 3, 2)[left : len(straight) - right] == 0
             returns = left and right and size > max(beside)
-            yield Noise(channel, at[bad], errors[bad], returns, size > _WILD * min(beside, default=0))
+            yield Noise(
+                channel, at[bad], _less_mean(errors[bad], _SWING), returns, size > _WILD * min(beside, default=0)
+            )
+
+
+def _less_mean(values: np.ndarray, reach: int) -> np.ndarray:
+    return values - robust.moving_sum(values, reach) / robust.moving_sum(np.ones(len(values)), reach)
 
 
 def _lowest(values: np.ndarray) -> np.ndarray:
