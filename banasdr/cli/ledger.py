@@ -60,7 +60,7 @@ class Ledger:
                 if (name := re.fullmatch(r"\.[0-9a-f]{8}\.(.+)", scratch.name)) and scratch.parent / name[1] in ours:
                     scratch.unlink()
             for path, part in self.seen.items():
-                self.entry(path)["seen"] = self._reading, *astuple(part)[1:11]
+                self.entry(path)["seen"] = self._reading, *astuple(part)[1:12]
             self._rewrite(self._path)
             yield
             self._rewrite(self._path)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from banasdr.diagnostics.spans import less, total
 from banasdr.diagnostics.stints import Stint, Visit
-from banasdr.io.names import name_devices, stamped_time, tag_keys, words
+from banasdr.io.names import ADDRESS, name_devices, stamped_time, tag_keys, words
 from banasdr.io.paths import stem
 from banasdr.io.signs import LAST_RESORT, Sign, Signed, sign_keys, signs
 
@@ -80,7 +80,7 @@ def by_pmu(
 def _devices(stints: list[Stint], identities: Mapping[Path, str], by_name: bool = False) -> Iterator[list[Stint]]:
     """One station's stints in order, by device. As among files, tags decide first, and then the signs of rivals.
 
-    Where there are neither, they may be told apart `by_name`: the last word of their paths, less its number.
+    Where there are neither, they may be told apart `by_name`: an address, and the last word less its number.
     """
     firsts = [_identity(stint.paths[0], identities) for stint in stints]
     keys: list[Hashable] = [None] if stints[0].station else tag_keys(firsts)
@@ -90,7 +90,10 @@ def _devices(stints: list[Stint], identities: Mapping[Path, str], by_name: bool 
             keys = sign_keys(own, rivals)
         elif by_name:
             names = (name_devices([[_identity(path, identities) for path in one.paths]])[0] for one in stints)
-            keys = [re.sub(r"_?\d+", "", name.casefold()) for name in names]
+            keys = [
+                (re.sub(r"_?\d+", "", name.casefold()), *re.findall(ADDRESS, first))
+                for name, first in zip(names, firsts, strict=True)
+            ]
         else:
             yield stints
             return

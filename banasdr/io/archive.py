@@ -236,7 +236,7 @@ def _unfolded(parts: list[Part], evidence: Evidence) -> list[Part]:
 
 
 def _devices(parts: list[Part], evidence: Evidence, failures: Failures) -> Iterator[list[Part]]:
-    """Files with different tags are different devices', and so are those that overlap in time with different readings.
+    """Files with different tags or stated devices differ, and so do those that overlap in time with other readings.
     Then the signs in their paths that tell them apart sort the others too.
     """
 
@@ -247,7 +247,7 @@ def _devices(parts: list[Part], evidence: Evidence, failures: Failures) -> Itera
         for group in groups.values():
             yield from _devices(group, evidence, failures)
 
-    if len(set(keys := tag_keys([part.identity for part in parts]))) > 1:
+    if len(set(keys := list(zip(tag_keys([part.identity for part in parts]), _stated(parts), strict=True)))) > 1:
         yield from split(keys)
         return
     zoned = all(part.zone for part in parts)
@@ -265,6 +265,14 @@ def _devices(parts: list[Part], evidence: Evidence, failures: Failures) -> Itera
     place = {part.path: k for k, part in enumerate(parts)}
     rivals = [(place[one.path], place[other.path]) for one, other in sure or pairs]
     yield from split(sign_keys([Signed(signs(part.path, part.identity), part.seconds) for part in parts], rivals))
+
+
+def _stated(parts: list[Part]) -> Iterator[str]:
+    """A file that names no device, as a blank one, is that of the last before it by name, or else of the next."""
+    latest = {part.identity: part.stated for part in parts[::-1] if part.stated}
+    for part in parts:
+        latest[part.identity] = part.stated or latest.get(part.identity, "")
+        yield latest[part.identity]
 
 
 def _chains(parts: list[Part], evidence: Evidence) -> Iterator[list[Part]]:

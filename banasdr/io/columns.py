@@ -100,12 +100,14 @@ def find_columns(source: Source, options: ReadOptions) -> Columns:
 
 
 def stated_device(source: Source, layout: Columns) -> str:
-    """What the columns that name a device say, in nearly all the rows in which they say anything."""
-    columns = (
-        source.head.column(k)[:SAMPLE_ROWS].drop_null() for k in layout.others if _DEVICE.fullmatch(layout.names[k])
-    )
-    counts = (Counter(filter(None, (str(each).strip() for each in column.to_pylist()))) for column in columns)
-    stated = {name for own in counts for name, count in own.items() if count > 0.9 * own.total()}
+    """What the columns that name a device say, in nearly all the rows in which they name any."""
+    stated = set[str]()
+    for k in (k for k in layout.others if _DEVICE.fullmatch(layout.names[k])):
+        names = Counter[str]()
+        for cell, count in Counter(source.head.column(k)[:SAMPLE_ROWS].drop_null().to_pylist()).items():
+            name = re.sub(r"^0*(\d*)([.,]0*)?$", r"\1", str(cell).strip())  # 007 and 7.0 are 7, and 0 is a dropout
+            names[name] += count * (bool(re.match(r"\w", name)) and not cells.means_no_reading(name))
+        stated |= {name for name, count in names.items() if count > 0.9 * names.total()}
     return " ".join(sorted(stated, reverse=True))
 
 

@@ -55,6 +55,8 @@ class ExportFile:
     row_counts: tuple[str, ...]
     """The rows that were passed through, merged, sorted or absent."""
     radians_guessed: bool
+    device: str = ""
+    """As its rows name it."""
     writers: list[RowReader] = field(default_factory=list)
     """The rows of each open writer. Whoever reads a block offers it to them, which saves parsing it twice."""
 
@@ -132,11 +134,15 @@ def open_file(source: Source, options: ReadOptions, opening: bool = False, like:
     `opening` says that the file holds a stream's first rows, and `like` that it is a wide table of known columns.
     """
     layout, long_table = like.layout if like else find_columns(source, options), None
-    times, steady = _survey(source, layout)
+    (times, steady), device = _survey(source, layout), stated_device(source, layout)
     if layout.time and not like and (wide := pivot(source, layout, times, _constants(steady, None), options)):
         source, layout, long_table = wide
         times, steady = _survey(source, layout)
     layout, ranges, remarks, guessed = like or Meaning.of(source, layout, options)
+    device = "" if long_table and any(each.station for each in layout.channels) else device  # it may be their tag
+    if device:
+        channels = tuple(replace(each, station=each.station or device) for each in layout.channels)
+        layout = replace(layout, channels=channels)
     clock, stamps = None, None
     if layout.time:
         stamps, clock = read_clock(source, layout.time, times, options)
@@ -149,16 +155,13 @@ def open_file(source: Source, options: ReadOptions, opening: bool = False, like:
         notes = ["no time column: rows are read as frames" + ("" if options.rate else ", at an unknown rate (--rate)")]
     grid, frame = snapped.grid, snapped.frame
     apart, constants = Apart.gather(source, frame), _constants(steady, frame)
-    if device := stated_device(source, layout):
-        layout = replace(
-            layout, channels=tuple(replace(each, station=each.station or device) for each in layout.channels)
-        )
     counts = (*_count_unstamped(source, layout, apart, stamps, len(frame)), *snapped.row_counts)
     told = (*source.notes, *notes, *snapped.notes, *remarks, *_column_notes(layout, source.roles if long_table else ()))
     if source.rest:
         pa.default_memory_pool().release_unused()
+    inferred = told, counts, guessed, device
     return ExportFile(
-        source, layout, grid, frame, apart, clock, clocks, constants, ranges, long_table, options, told, counts, guessed
+        source, layout, grid, frame, apart, clock, clocks, constants, ranges, long_table, options, *inferred
     )
 
 

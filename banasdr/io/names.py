@@ -14,9 +14,9 @@ from banasdr.io.paths import stem
 Span = tuple[float, float]
 """Seconds."""
 
-_ADDRESS = r"(?<![\d.T])(?:10|172|192)(?:\.(?:0|[1-9]\d{0,2})){3}(?!\.?\d)"
+ADDRESS = r"(?<![\d.T])(?:10|172|192)(?:\.(?:0|[1-9]\d{0,2})){3}(?!\.?\d)"
 _HASH = r"(?i:(?<![^\W_])(?!\d+(?:dec|feb)?\d+(?![a-f\d]))[a-f\d]{8,}(?![^\W_]))"
-TOKEN = re.compile(rf"([a-f\d]{{8}}(?:-[a-f\d]{{4}}){{3}}-[a-f\d]{{12}}|{_HASH}|{_ADDRESS}|\d+|[^\W\d_]+)")
+TOKEN = re.compile(rf"([a-f\d]{{8}}(?:-[a-f\d]{{4}}){{3}}-[a-f\d]{{12}}|{_HASH}|{ADDRESS}|\d+|[^\W\d_]+)")
 """A UUID, a hash, a private IP address, a number or a word."""
 BLANK = "\0"
 """Stands in an identity for each token that is not the device's."""
@@ -162,9 +162,8 @@ def stamped_time(path: Path) -> float | None:
 
 
 def tag_keys(identities: Sequence[str]) -> list[Hashable]:
-    """Equal for paths that no tag tells apart. A tag is an address, or a number after a word such as "PMU"."""
-    tags = ([*_TAG.findall(each), *(("@", address) for address in re.findall(_ADDRESS, each))] for each in identities)
-    own = [{word.lower(): number.lstrip("0") for word, number in each} for each in tags]
+    """Equal for paths that no tag tells apart. A tag is a number after a word such as "PMU"."""
+    own = [{word.lower(): int(number) for word, number in _TAG.findall(each)} for each in identities]
     numbers = Counter(word for word, _ in {tag for each in own for tag in each.items()})
     return [tuple(each.get(word) for word, count in numbers.items() if count > 1) for each in own]
 

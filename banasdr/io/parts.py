@@ -15,7 +15,6 @@ import pandas as pd
 import pyarrow as pa
 
 from banasdr.errors import InputError
-from banasdr.io.columns import stated_device
 from banasdr.io.file import ExportFile, Meaning, blame, open_file
 from banasdr.io.header import Dialect, Header
 from banasdr.io.names import tag_keys
@@ -46,7 +45,7 @@ class Part:
     stamp: str
     """Changes when the file does."""
     kind: str = ""
-    """The same for files of the same columns, stated device and rate. Empty for one that nothing can continue."""
+    """The same for files of the same columns and rate. Empty for one that nothing can continue."""
     grid: Grid = _UNREAD
     opening: Sequence[float] = ()
     zone: str = ""
@@ -60,6 +59,8 @@ class Part:
     """At its start and its end, if its readings would be the same anywhere in a grid. NaN where too few show it."""
     period: int = 0
     """The nanoseconds after which its stamps start again, if they are times of day."""
+    stated: str = ""
+    """The device that its rows name."""
     reading: tuple[str, ...] = ()
     """The read options that the other files show to hold for this one."""
     identity: str = ""
@@ -125,13 +126,13 @@ class Evidence:
         columns = sorted(zip_longest(header.names, header.units, header.types, header.stations, fillvalue=""))
         # A column with no type cannot take a fill.
         untyped = [k for k, kind in enumerate(file.source.head.schema.types) if pa.types.is_null(kind)]
-        device = stated_device(file.source, file.layout)
-        kind = f"{digest(columns, untyped, device, grid.dated, file.zone)}@{grid.rate:.4g}" if file.clock else ""
+        kind = f"{digest(columns, untyped, grid.dated, file.zone)}@{grid.rate:.4g}" if file.clock else ""
         trace = _trace(file, range(_SAMPLE), _TRACED)
         opening = np.nan_to_num(abs(trace[:_OPENING]).sum(axis=1, dtype=float)).tolist()
         step = float(np.nansum(np.fmax.reduce(_steps(trace))))
         period = file.clock.spellings[0].period if file.clock and not grid.dated else 0
-        return Part(path, stamp, kind, grid, opening, zone, *_dates(file), step, _noise(file), period, reading)
+        facts = *_dates(file), step, _noise(file), period, file.device.casefold()
+        return Part(path, stamp, kind, grid, opening, zone, *facts, reading)
 
     def agree(self, one: Part, later: Part) -> bool:
         """Whether files that overlap are one device's."""

@@ -397,6 +397,14 @@ def test_a_column_that_names_the_device_sorts_the_files(grid, tmp_path, capsys):
     assert rows.availability.to_dict() == {"Alder": 0.495, "Birch": 0.5}
 
 
+@pytest.mark.parametrize(
+    ("name", "odd"), [(7, 7.0), (7, "007"), (7, 0), ("Alder", "ALDER"), ("Alder", "No Data"), (7, "")]
+)
+def test_another_spelling_or_a_dropout_names_no_other_device(grid, tmp_path, capsys, name, odd):
+    files = {f"x_{k}": (plain(grid, 1).iloc[150 * k :][:150].assign(PMU=odd if k == 1 else name), 0) for k in range(3)}
+    assert ranked(tmp_path, files, capsys)[0].availability.to_dict() == {name: 1}
+
+
 def test_a_few_frames_lost_where_the_columns_change_are_a_gap(grid, tmp_path, capsys):
     data = grid.filter(like="Bus1")
     rows, _ = ranked(tmp_path, {0: (data.iloc[:150, :4], 0), 1: (data.iloc[153:300], 0)}, capsys)

@@ -86,6 +86,16 @@ def test_dense_errors_around_a_generator_trip(judge, share, either_sign):
     assert f1(judge(frame + hit * sign * rng.uniform(3, 10, frame.shape) * swing(frame)).bad, hit) > 0.98
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_stretch_of_dense_errors_is_no_flicker_even_beside_some(judge, ambient, seed):
+    frame, rng = ambient(seed), np.random.default_rng(seed)
+    hit = cells(frame, slice(300, 400), "[BC]:") & (rng.random(frame.shape) < 0.35)
+    frame += hit * rng.choice([-1, 1], frame.shape) * rng.uniform(20, 60, frame.shape) * swing(frame)
+    assert f1(judge(frame).bad, hit) > 0.9
+    frame.loc[280:419, ["A:vm", "A:im"]] += np.outer(rng.standard_normal(140), [-2, 60])
+    assert f1(judge(frame).bad, hit) > 0.9
+
+
 def test_corrupt_frames_that_keep_coming(judge):
     frame, rng = grid(), np.random.default_rng(0)
     hit = cells(frame, rng.random(len(frame)) < 0.05, ".")

@@ -97,14 +97,16 @@ def find_stuck(chart: Chart) -> None:
 
 
 def find_drawn(chart: Chart) -> None:
-    """A historian may draw a straight line across an outage. The noise stops for just as long."""
+    """A historian may draw a straight line across an outage. The PMU's noise stops for just as long."""
     slope = robust.steps(chart.level)
     straight = chart.live & chart.sizes[:, None] & (abs(robust.steps(slope)) < abs(slope) / 10)
     for row, start, stop in lasting(straight, chart.live & ~straight):
-        start = max(start - 2, 0)
-        sides = chart.noise[row, max(start - _SIDE, 0) : start], chart.noise[row, stop + 1 :][:_SIDE]
-        within = robust.median(chart.noise[row, start:stop]) + 1e-7 * chart.peak[row]
-        if all(len(side) and robust.median(side) > _NOISIER * within for side in sides):
+        start, noise = max(start - 2, 0), chart.noise[np.r_[row, chart.beside(row, "vm", "im")]]
+        if not start or stop + 1 >= chart.seconds:
+            continue
+        sides = np.minimum(robust.median(noise[:, :start][:, -_SIDE:]), robust.median(noise[:, stop + 1 :][:, :_SIDE]))
+        within = _NOISIER * robust.median(noise[:, start:stop])
+        if sides[0] > within[0] + 1e-6 * chart.peak[row] and not (within > sides).any():
             chart.note("stuck", [row], start, stop, "runs in a straight line with no noise, as a filled gap does")
             chart.blank(chart.fleet.stations[chart.fleet.station[row]], start, stop)
 

@@ -27,8 +27,8 @@ _SHORTEST, _PROVEN = 14, 28
 """Readings that may be garbage; and that are too many to look like it by chance."""
 _WILD = 20.0
 """Times the bends of the channel's calmest moment within the horizon."""
-_STANDS_OUT = 10.0
-"""Times the median step, which is 6.7 deviations of Gaussian noise."""
+_STANDS_OUT = 20.0
+"""Times the bends' lower quartile, which dense errors leave calm. In Gaussian noise, that is over six deviations."""
 _MAINS = 0.1
 """Hertz. A frequency is known to be calmer, even where it never shows it."""
 _TONE, _PEAK = 0.3, 7.0
@@ -51,7 +51,7 @@ class Noise(NamedTuple):
     channel: int
     frames: np.ndarray
     errors: np.ndarray
-    """Off their own moving mean."""
+    """Off the line between the readings on either side."""
     returns: bool
     absurd: bool
     """It is wild even beside what is wild."""
@@ -95,7 +95,7 @@ def find_noise(values: np.ndarray, fleet: Fleet) -> Iterator[Episode]:
         return
     loud, voltages, currents = np.full(values.shape, np.nan, np.float32), fleet.having("vm"), fleet.having("im")
     for own in found:
-        loud[own.channel, own.frames] = own.errors
+        loud[own.channel, own.frames] = _less_mean(own.errors, _SWING)
     for own in found:
         frames = slice(own.frames[0], own.frames[-1] + 1)
         errors, noisy = loud[:, frames].astype(float), np.isnan(loud[:, own.frames]).mean(axis=1) < 0.5
@@ -134,10 +134,10 @@ def in_flicker(
     for frames in (each.noise.frames for each in episodes if each.real):
         real[frames[0] : frames[-1] + 1] = True
     for start, stop in spans(real).tolist():
-        steps = shortest(np.diff(cells.grid[:, max(start - 1, 0) : stop + 1]), cells.period[:, None])
         near = np.flatnonzero((frame >= start - SETTLING) & (frame < stop + SETTLING))
-        leaps = robust.largest(shortest(np.diff(cells.window(at[near], 1)), cells.period[channel[near], None]))
-        within[near] = ~(leaps > _STANDS_OUT * robust.median(abs(steps))[channel[near]])
+        usual = np.diff(shortest(np.diff(cells.grid[:, max(start - 2, 0) : stop + 2]), cells.period[:, None]))
+        own = np.diff(shortest(np.diff(cells.window(at[near], 2)), cells.period[channel[near], None]))
+        within[near] = ~(robust.largest(own) > _STANDS_OUT * robust.quantiles(abs(usual), 0.25)[0, channel[near]])
     return within
 
 
@@ -145,8 +145,8 @@ def _outlasts(noise: Noise, spared: np.ndarray) -> bool:
     """Whether many readings are spared, and are still loud. Among errors, the good ones are calm."""
     if not noise.returns or len(spared) < _PROVEN or spared.mean() <= _SPARED:
         return False
-    left, whole = (np.median(abs(np.diff(each))) for each in (noise.errors[spared], noise.errors))
-    return left > _EVEN * whole
+    left, whole = (abs(np.diff(each)) for each in (noise.errors[spared], noise.errors))
+    return np.quantile(left, 0.25) > _EVEN / 2 * np.median(whole)
 
 
 def _uneven(values: np.ndarray, fleet: Fleet) -> list[int]:
@@ -190,9 +190,7 @@ def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Noise]:
             straight = bends[start:stop] ** 2 < bends[start:stop].mean()
             bad = robust.moving_sum(robust.moving_sum(straight, 1) == 3, 2)[left : len(straight) - right] == 0
             returns = left and right and size > max(beside)
-            yield Noise(
-                channel, at[bad], _less_mean(errors[bad], _SWING), returns, size > _WILD * min(beside, default=0)
-            )
+            yield Noise(channel, at[bad], errors[bad], returns, size > _WILD * min(beside, default=0))
 
 
 def _less_mean(values: np.ndarray, reach: int) -> np.ndarray:
