@@ -65,12 +65,12 @@ class RunTracker:
 
 def interpolate(readings: Values) -> Values:
     """With straight lines in the gaps. A channel with no reading becomes zero."""
-    time = np.arange(len(readings))
-    lines = [
-        np.interp(time, time[seen], column[seen]) if seen.any() else np.zeros(len(time))
-        for column, seen in zip(readings.T, ~np.isnan(readings.T), strict=True)
-    ]
-    return np.stack(lines, axis=1)
+    lines, time = np.array(readings, float, order="C"), np.arange(len(readings))
+    for line, lost in zip(lines.T, np.isnan(lines).T.copy(), strict=True):
+        if lost.any():
+            ends = np.flatnonzero(np.convolve(lost, [True] * 3)[1:-1] & ~lost)
+            line[lost] = np.interp(time[lost], ends, line[ends]) if len(ends) else 0
+    return lines
 
 
 def sides(known: Mask) -> tuple[np.ndarray, np.ndarray]:

@@ -63,6 +63,16 @@ def moving_sum(values: np.ndarray, reach: int) -> np.ndarray:
     return total[..., 2 * reach + 1 :] - total[..., :frames]
 
 
+def moving_least(values: np.ndarray, reach: int) -> np.ndarray:
+    """Of the readings at most `reach` away. Each round doubles the span that an entry stands for."""
+    reach = min(reach, values.shape[-1])
+    least, span = np.full((*values.shape[:-1], values.shape[-1] + 2 * reach), np.nan), 1
+    least[..., reach : reach + values.shape[-1]] = values
+    while step := min(span, 2 * reach + 1 - span):
+        least, span = np.fmin(least[..., :-step], least[..., step:]), span + step
+    return least
+
+
 def windows(values: np.ndarray, at: np.ndarray, reach: int) -> np.ndarray:
     """(place, frame): the entries of a vector at most `reach` from each place."""
     return sliding_window_view(values, 2 * reach + 1)[at - reach]

@@ -31,10 +31,10 @@ def test_relevance_finds_the_one_link_that_is_there():
     np.testing.assert_allclose(-fit.taps.sum(axis=0)[-1], np.eye(7)[2], rtol=0.06, atol=0.01)
 
 
-@pytest.mark.parametrize("shape", [(50,), (3, 50)])
-def test_smoothing_minimises_its_penalised_squares(shape):
+@pytest.mark.parametrize(("shape", "weighed"), [((50,), 50), ((3, 50), (3, 50)), ((3, 50), 50)])
+def test_smoothing_minimises_its_penalised_squares(shape, weighed):
     rng = np.random.default_rng(2)
-    values, weights = rng.normal(size=shape), rng.random(shape)
+    values, weights = rng.normal(size=shape), rng.random(weighed)
     steps = np.diff(np.eye(50), axis=0)
     expected = np.linalg.solve(weights[..., None] * np.eye(50) + 9 * steps.T @ steps, (weights * values)[..., None])
     np.testing.assert_allclose(smooth(values, weights, 3), expected[..., 0])

@@ -198,6 +198,14 @@ def test_a_plain_repair_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
+def test_a_worker_loads_no_library_of_tables():
+    script = (
+        "import os, sys; from banasdr.repair import workers; workers._start(os.getppid());"
+        "print({'pandas', 'pyarrow'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
 def test_the_real_blackouts_over_five_seconds_stay_empty(shared, line):
     data = pd.read_csv(shared / "recordings/oge_generator_trip.csv", index_col=0)
     empty = recover(data, model=line(600)).repaired.isna().any(axis=1).to_numpy()

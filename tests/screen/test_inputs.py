@@ -1,11 +1,13 @@
 """The verdicts do not depend on how the data are presented, and odd input gets a sane answer."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from banasdr.prepare.screen import CONTEXT
 from banasdr.prepare.screen.neighbours import REACH, FlatSeries, Neighbours
 from banasdr.series import robust
+from banasdr.series.gaps import interpolate
 
 
 @pytest.fixture
@@ -99,6 +101,12 @@ def test_the_fast_statistics_match_the_obvious_ones():
     )
     np.testing.assert_allclose(robust.mean(values), np.nanmean(values, axis=1))
     np.testing.assert_allclose(robust.moving_sum(np.arange(9.0), 2), np.convolve(np.arange(9), np.ones(5), "same"))
+    table = pd.DataFrame(values.T)
+    for reach in (0, 1, 3, 6, 100):
+        least = table.rolling(2 * reach + 1, 1, center=True).min()
+        np.testing.assert_array_equal(robust.moving_least(values, reach).T, least)
+    table[5], table[6] = np.nan, 1.0
+    np.testing.assert_allclose(interpolate(table.to_numpy()), table.interpolate(limit_direction="both").fillna(0))
 
 
 def test_neighbours_are_the_nearest_readings_within_reach():

@@ -77,7 +77,7 @@ class Learner:
         self.deviation: list[np.ndarray] = []
         self.relevance: Relevance | None = None
         steps = np.diff(self.filled, axis=0, prepend=2 * self.filled[:1] - self.filled[1:2])
-        squares = (steps - np.median(steps.T.copy(), axis=1, overwrite_input=True)) ** 2
+        squares = (steps - robust.median(steps.T.copy())) ** 2
         energy = squares @ (1 / (squares.sum(axis=0) / len(steps) + 1e-18)) / steps.shape[1]
         self.frame_variance = smooth(energy, np.ones(len(energy)), 3) + 0.04
         lost, decimated = self.losses.cells, is_decimated(~self.losses.cells)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.inference.dynamics import fitted
-from banasdr.series.gaps import sides, spans
+from banasdr.series.gaps import find_runs, spans
 
 LONG_GAP = 5
 """Frames. Inside a gap this long, a fill says more about the model than about the grid."""
@@ -29,8 +29,8 @@ class Losses(NamedTuple):
     def of(cls, cells: np.ndarray, filled: np.ndarray) -> "Losses":
         padded = np.pad(cells, ((LONG_GAP // 2,) * 2, (0, 0)), mode="edge")
         deep = np.logical_and.reduce([padded[shift : shift + len(cells)] for shift in range(LONG_GAP)])
-        last, coming = sides(~cells)
-        length = coming - last - 1
+        runs, length = find_runs(cells), np.zeros(cells.shape, np.int32)
+        length.T[cells.T] = runs.length.repeat(runs.length)
         # A model that learned from its own fills would only confirm them, above all where the others leave their range.
         longest = np.where(deep, length, 0).max(axis=1)
         trust = np.where(longest, fitted.DEEP_TRUST * (10 / np.maximum(longest, 10)) ** 3, 1.0)

@@ -10,11 +10,11 @@ from banasdr.series.axes import PerFrame, Values
 
 def smooth(values: np.ndarray, weights: np.ndarray, span: float) -> np.ndarray:
     """A weighted mean along the last axis that forgets over `span` frames, and runs straight where weights vanish."""
-    links = np.full(values.shape, -(span**2))
+    links = np.full(weights.shape, -(span**2))
     links[..., -1] = 0
     diagonal = weights - links - np.roll(links, 1, axis=-1)
-    solution = lapack.dptsv(diagonal.ravel(), links.ravel()[:-1], (values * weights).ravel())[2]
-    return solution.reshape(values.shape)
+    sides = (values * weights).reshape(-1, weights.size).T  # rows with the same weights share one factorisation
+    return lapack.dptsv(diagonal.ravel(), links.ravel()[:-1], sides, overwrite_b=True)[2].T.reshape(values.shape)
 
 
 def frame_variance(energy: np.ndarray, width: int, losses: Losses, evidence: np.ndarray) -> np.ndarray:

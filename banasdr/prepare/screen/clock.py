@@ -81,14 +81,15 @@ def _flows(values: np.ndarray, members: np.ndarray, fleet: Fleet) -> np.ndarray:
 def _turn(angles: np.ndarray, pmu: int, core: slice) -> tuple[np.ndarray, float, float]:
     """How far it stands off the PMU that it follows most closely: in each frame, beside `core`, and in it."""
     time = np.arange(angles.shape[1])
-    flanks = time < core.start * 0.75, time >= core.stop + (len(time) - core.stop) * 0.25
-    if min(flank.sum() for flank in flanks) < SETTLING:
+    flanks = slice(core.start - core.start // 4), slice(len(time) - 3 * (len(time) - core.stop) // 4, None)
+    if min(len(time[flank]) for flank in flanks) < SETTLING:
         return time, np.inf, 0
     apart = angles[pmu] - np.delete(angles, pmu, axis=0).astype(float)
     apart = shortest(apart - robust.hold(apart[:, flanks[0]])[:, -1:], _TURN)
     left, right = (robust.median(apart[:, flank])[:, None] for flank in flanks)
     apart -= left + (right - left) * np.interp(time, [time[flank].mean() for flank in flanks], [0, 1])
-    noises = robust.quantiles(abs(apart[:, flanks[0] | flanks[1]]), 0.9)[0] + abs(right - left)[:, 0] / 2
+    noises = robust.quantiles(abs(np.hstack([apart[:, flank] for flank in flanks])), 0.9)[0]
+    noises += abs(right - left)[:, 0] / 2
     noises[np.isnan(noises + robust.median(apart[:, core]))] = np.inf
     turn = apart[noises.argmin()]
     return turn, noises.min(), float(robust.median(abs(turn[core])))

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from banasdr.flags import Reason
 from banasdr.prepare.screen.chance import is_garbage
@@ -169,7 +168,7 @@ def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Noise]:
     # A coarse channel may rest, and is then as calm as one step.
     usual, least = robust.moving_sum(bend, _SPAN) / (2 * _SPAN + 1), np.where(bend > 1e-9 * abs(row), bend, np.nan)
     usual[:_SPAN] = usual[-_SPAN:] = np.nan
-    calm = np.fmax(_lowest(usual), _lowest(least))
+    calm = np.fmax(*robust.moving_least(np.array([usual, least]), HORIZON))
     bends = bend / (np.minimum(calm, _MAINS) if fleet.having("f")[channel] else calm)
     wild = bends > _WILD
     core = robust.moving_sum(wild, _SPAN) > 1.5 * _SPAN
@@ -195,13 +194,6 @@ def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Noise]:
 
 def _less_mean(values: np.ndarray, reach: int) -> np.ndarray:
     return values - robust.moving_sum(values, reach) / robust.moving_sum(np.ones(len(values)), reach)
-
-
-def _lowest(values: np.ndarray) -> np.ndarray:
-    """Within the horizon."""
-    if len(values) <= HORIZON:
-        return np.fmin.reduce(values)
-    return pd.Series(values).rolling(2 * HORIZON + 1, 1, center=True).min().to_numpy()
 
 
 def _is_noise(errors: np.ndarray, frames: np.ndarray) -> bool:
