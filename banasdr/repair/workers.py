@@ -68,7 +68,9 @@ class Workers:
         executor = loky.get_reusable_executor(
             count, env=_ENVIRONMENT, initializer=_start, initargs=(os.getpid(),), timeout=_IDLE_SECONDS
         )
-        executor.submit(int)  # the processes start now, while the caller reads
+        modules = ("repair.screening",) if engine is None else ("repair.pipeline", "inference.dynamics.engine")
+        for _ in range(count):  # the processes start and load now, while the caller reads
+            executor.submit(_load, *modules)
         return cls(executor.submit, count, partial(executor.shutdown, kill_workers=True))
 
     def map(
@@ -116,7 +118,10 @@ def _start(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to handle
     if os.name == "posix":
         Thread(target=_end_with, args=(parent,), daemon=True).start()
-    for module in ("repair.pipeline", "inference.dynamics.engine"):
+
+
+def _load(*modules: str) -> None:
+    for module in modules:
         import_module(f"banasdr.{module}")
 
 

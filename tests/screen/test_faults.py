@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from banasdr.flags import Reason
+from banasdr.prepare.screen import clock
 from banasdr.simulate import grid, paper_signal
 
 SEEDS = range(3)
@@ -218,6 +219,18 @@ def test_a_clock_fault_takes_the_angles_and_the_frequency_spikes(judge, ambient,
     hit = cells(frame, slice(300, 300 + length), "B:.a")
     verdict = judge(clock_fault(frame, degrees * hit.any(axis=1)))
     assert_found(verdict, hit | cells(frame, [300, 300 + length], "B:f"), Reason.CLOCK_FAULT)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_first_look_at_excursions_loses_no_clock_fault(judge, ambient, monkeypatch, seed):
+    rng, time = np.random.default_rng(seed), np.arange(2400)
+    turn = sum(rng.uniform(2, 40) * (abs(time - at) < rng.integers(3, 100)) for at in (150, 900, 1600, 2250))
+    frame = clock_fault(ambient(seed, len(time)), turn)
+    frame = frame.mask(rng.random(frame.shape) < seed / 20)
+    quick = judge(frame)
+    monkeypatch.setattr(clock, "_may_stand_out", lambda angles, pmu, cores: cores)
+    np.testing.assert_array_equal(quick.probability, judge(frame).probability)
+    assert (quick.reason[cells(frame, turn > 0, "B:va")] == Reason.CLOCK_FAULT).mean() > 0.5
 
 
 def test_a_clock_fault_of_one_degree_is_at_least_doubted(judge, ambient):

@@ -4,10 +4,11 @@ Only other PMUs can show that the grid did not turn. A jump that comes back can 
 does too, so a fault with any slew in it is only doubted, and as a whole.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.veto import SETTLING
@@ -21,7 +22,8 @@ _LEAST = 0.01
 """Radians: the 1% of total vector error that a PMU is allowed."""
 _HELD = 0.25
 """Of the turn: the most that a magnitude, or the angle between voltage and current, may move."""
-_SPARSEST = 8
+_FLANK, _CORE = 48, 15
+"""Frames that give a first look at each side of an excursion, and at itself."""
 _TURN = 2 * np.pi
 
 
@@ -42,13 +44,11 @@ def find_clock_faults(values: np.ndarray, fleet: Fleet) -> Iterator[ClockFault]:
     leads = [members[voltages[members]][0] for members in pmus]
     angles = (values[leads] * (_TURN / fleet.period[leads, None])).astype(np.float32)
     for pmu, excursion in enumerate(_excursions(angles)):
-        members, done = pmus[pmu], 0
-        for start, stop in spans(excursion, 4 * SETTLING):
-            if start >= done and stop - start > 1:
+        members, done, cores = pmus[pmu], 0, spans(excursion, 4 * SETTLING)
+        for start, stop in _may_stand_out(angles, pmu, cores[cores[:, 1] - cores[:, 0] > 1]):
+            if start >= done:
                 view = slice(max(start - LONGEST, 0), stop + LONGEST)
                 core = slice(start - view.start, stop - view.start)
-                if not _may_stand_out(angles[:, view], pmu, core):
-                    continue
                 flows = _flows(values[members, view], members, fleet)
                 if found := _measure(angles[:, view], pmu, core, flows, fleet.having("ia")[members].any()):
                     done = view.start + found[1]
@@ -78,30 +78,42 @@ def _flows(values: np.ndarray, members: np.ndarray, fleet: Fleet) -> np.ndarray:
     return np.vstack([shortest(between - robust.hold(between)[:, -1:], _TURN), np.log(abs(values[size]) + 1e-200)])
 
 
-def _turn(angles: np.ndarray, pmu: int, core: slice) -> tuple[np.ndarray, float, float]:
-    """How far it stands off the PMU that it follows most closely: in each frame, beside `core`, and in it."""
-    time = np.arange(angles.shape[1])
-    flanks = slice(core.start - core.start // 4), slice(len(time) - 3 * (len(time) - core.stop) // 4, None)
-    if min(len(time[flank]) for flank in flanks) < SETTLING:
-        return time, np.inf, 0
-    apart = angles[pmu] - np.delete(angles, pmu, axis=0).astype(float)
-    apart = shortest(apart - robust.hold(apart[:, flanks[0]])[:, -1:], _TURN)
-    left, right = (robust.median(apart[:, flank])[:, None] for flank in flanks)
-    apart -= left + (right - left) * np.interp(time, [time[flank].mean() for flank in flanks], [0, 1])
-    noises = robust.quantiles(abs(np.hstack([apart[:, flank] for flank in flanks])), 0.9)[0]
-    noises += abs(right - left)[:, 0] / 2
-    noises[np.isnan(noises + robust.median(apart[:, core]))] = np.inf
-    turn = apart[noises.argmin()]
-    return turn, noises.min(), float(robust.median(abs(turn[core])))
+def _flanks(start: ArrayLike, stop: ArrayLike, frames: int) -> tuple[tuple, tuple]:
+    """Where each side of an excursion starts and stops. They keep clear of a slew's ends."""
+    before, after = np.minimum(start, LONGEST), np.minimum(np.subtract(frames, stop), LONGEST)
+    return (start - before, start - before // 4), (stop + after - 3 * after // 4, stop + after)
 
 
-def _may_stand_out(angles: np.ndarray, pmu: int, core: slice) -> bool:
-    """Most excursions are ordinary swings, and a few frames of each show that."""
-    step = min((core.stop - core.start) // 3, _SPARSEST)
-    if step < 3:
-        return True
-    _, noise, height = _turn(angles[:, ::step], pmu, slice(-(-core.start // step), -(-core.stop // step)))
-    return not height < 1.5 * noise < np.inf
+def _turn(
+    angles: np.ndarray, pmu: int, time: np.ndarray, flanks: Sequence[slice], core: slice
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """How far it stands off the PMU that it follows most closely: at each time, in the `flanks`, and in `core`.
+
+    `time` is (excursion, frame).
+    """
+    taken = angles[:, time].astype(float)
+    apart = taken[pmu] - np.delete(taken, pmu, axis=0)
+    apart = shortest(apart - robust.hold(apart[..., flanks[0]])[..., -1:], _TURN)
+    left, right = (robust.median(apart[..., flank])[..., None] for flank in flanks)
+    first, last = (time[:, flank].mean(axis=1, keepdims=True) for flank in flanks)
+    apart -= left + (right - left) * ((time - first) / (last - first)).clip(0, 1)
+    noises = robust.quantiles(abs(np.concatenate([apart[..., flank] for flank in flanks], axis=-1)), 0.9)[0]
+    noises += abs(right - left)[..., 0] / 2
+    noises[np.isnan(noises) | np.isnan(apart[..., core]).all(axis=-1)] = np.inf
+    turn = apart[noises.argmin(axis=0), np.arange(len(time))]
+    return turn, noises.min(axis=0), robust.median(abs(turn[:, core]))
+
+
+def _may_stand_out(angles: np.ndarray, pmu: int, cores: np.ndarray) -> np.ndarray:
+    """Those of the (start, stop) `cores` that may. Most are ordinary swings, and a few frames of each show that."""
+    if not len(cores):
+        return cores
+    left, right = _flanks(cores[:, 0], cores[:, 1], angles.shape[1])
+    parts = (left, _FLANK), (cores.T, _CORE), (right, _FLANK)
+    time = np.hstack([np.linspace(low, high, count, False, dtype=int, axis=1) for (low, high), count in parts])
+    flanks = slice(_FLANK), slice(-_FLANK, None)
+    _, noise, height = _turn(angles, pmu, time.clip(max=angles.shape[1] - 1), flanks, slice(_FLANK, -_FLANK))
+    return cores[~(height < 1.5 * noise) | np.isinf(noise)]
 
 
 def _measure(
@@ -111,7 +123,11 @@ def _measure(
 
     With no `currents` to show that the flows held, only a jump is worth a doubt.
     """
-    (turn, noise, height), frames = _turn(angles, pmu, core), angles.shape[1]
+    frames = angles.shape[1]
+    flanks = [slice(*ends) for ends in _flanks(core.start, core.stop, frames)]
+    if min(flank.stop - flank.start for flank in flanks) < SETTLING:
+        return None
+    (turn,), (noise,), (height,) = _turn(angles, pmu, np.arange(frames)[None], flanks, core)
     if not height > max(_LEAST, 3 * noise):
         return None
     off = spans(robust.hold(abs(turn)) > max(1.5 * noise, _LEAST / 4), SETTLING)

@@ -55,7 +55,7 @@ class Neighbours:
         if ignored is not None:
             usable[ignored] = False
         usable[:REACH] = usable[-REACH:] = True  # gaps, which keep every window inside the series
-        self._cells, self._at, self._values = cells, np.flatnonzero(usable), cells.flat[usable]
+        self._cells, self._at = cells, np.flatnonzero(usable)
         self._at[:REACH], self._at[-REACH:] = -_FAR, _FAR
 
     def around(self, cells: np.ndarray, near: int, *more: tuple[int, int]) -> list[Around]:
@@ -67,7 +67,10 @@ class Neighbours:
         """The same, for cells that may be empty. A cell's own reading comes first in the second half."""
         after = self._at.searchsorted(cells)
         nearest = np.where(self._at[after] - cells < cells - self._at[after - 1], after, after - 1)
-        return self._gather(cells, after, after, self._values[nearest, None], near)[0]
+        return self._gather(cells, after, after, self._read(self._at[nearest, None]), near)[0]
+
+    def _read(self, cells: np.ndarray) -> np.ndarray:
+        return self._cells.flat.take(cells, mode="clip")  # both ends of the series are gaps
 
     def _gather(
         self,
@@ -83,11 +86,9 @@ class Neighbours:
         turn, drift, found = period[angle, None], None, []
         for count, step in ((near, 1), *more):
             span = count * step
-            at, values = (
-                np.hstack([windows[:, ::step][before - span], windows[:, step - 1 :: step][after]])
-                for windows in (sliding_window_view(each, span) for each in (self._at, self._values))
-            )
-            lag, delta = (at - cells[:, None]).astype(np.float32), values - own
+            windows = sliding_window_view(self._at, span)
+            at = np.hstack([windows[:, ::step][before - span], windows[:, step - 1 :: step][after]])
+            lag, delta = (at - cells[:, None]).astype(np.float32), self._read(at) - own
             lag[abs(lag) > REACH] = np.nan
             if len(angle):
                 if drift is None:

@@ -6,6 +6,7 @@
 4. Its name is not the only evidence: no name condemns a reading that fails the first or the third.
 """
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -67,10 +68,12 @@ class Veto:
         unfelt[matters] = chance.rife(gross, proven[matters], loaded[gross.start], cells, fleet)
         common = unfelt.copy()
         plain[matters] &= ~(chance.habitual(gross) & gross.solitary)
-        for group in _simultaneous(runs) if (plain & ~unfelt).any() else ():
-            if (plain & ~unfelt)[group].any():
-                inside = np.concatenate([np.arange(*np.searchsorted(run, [each, each + 1])) for each in group])
-                unfelt[group] |= self._alone(runs.where(group), at[inside], Departures(*(e[inside] for e in own)))
+        asked = plain & ~unfelt
+        groups = [group for group in _simultaneous(runs) if asked[group].any()] if asked.any() else []
+        edges = [(runs.start[group].min(), runs.stop[group].max()) for group in groups]
+        for group, stir in zip(groups, self._stirs(np.arange(len(fleet.station)), edges), strict=True):
+            inside = np.concatenate([np.arange(*np.searchsorted(run, [each, each + 1])) for each in group])
+            unfelt[group] |= self._alone(runs.where(group), at[inside], Departures(*(e[inside] for e in own)), stir)
         # Among many errors each must come back by itself. A lone burst has been judged as a whole.
         passes = (own.back | ~common[run]) & (matters & unfelt)[run] & ~beats
         return Findings(passes, own.plain, common[run] & ~loaded[frame])
@@ -78,12 +81,12 @@ class Veto:
     def passes_device(self, members: np.ndarray, returns: bool, *edges: int) -> bool:
         """Whether a fault of a whole device may be replaced: it `returns`, and other channels felt not all `edges`."""
         others = np.setdiff1d(np.arange(len(self._fleet.station)), members)
-        return returns and not all(chance.beyond_chance(self._stir(others, edge, edge + 1)) for edge in edges)
+        return returns and not all(map(chance.beyond_chance, self._stirs(others, [(at, at + 1) for at in edges])))
 
-    def _alone(self, runs: SuspectRuns, at: np.ndarray, departure: Departures) -> bool:
+    def _alone(self, runs: SuspectRuns, at: np.ndarray, departure: Departures, stir: np.ndarray) -> bool:
         """Whether runs that came together, where errors are rare, are felt by nothing and look like no event."""
         fleet, error, start, stop = self._fleet, departure.error, int(runs.start.min()), int(runs.stop.max())
-        stir, (channel, frame) = self._stir(np.arange(len(fleet.station)), start, stop), self._cells.place(at)
+        channel, frame = self._cells.place(at)
         if departure.absurd.any():
             return True
         if stop - start > BRIEFEST_EVENT:
@@ -139,25 +142,33 @@ class Veto:
         """Whether each error is a voltage that falls, or a current that rises."""
         return np.where(error < 0, self._fleet.having("vm")[channel], self._fleet.having("im")[channel])
 
-    def _stir(self, channels: np.ndarray, start: int, stop: int) -> np.ndarray:
-        """For each channel, its largest bend at a run, over its largest before."""
-        stirs = []
-        for frame in {start, stop - 1}:
-            near = self._good.across(self._cells.name(channels, frame), SIDE)
-            # Across a gap even a smooth signal bends more.
-            size, lag = 2 * abs(bends(near)) / (near.lag[:, 2:] - near.lag[:, :-2]), near.lag[:, 1:-1] + frame
-            early, late = lag < start - SETTLING, lag >= stop + SETTLING
-            before, after = (np.fmax.reduce(np.where(side, size, np.nan), axis=1) for side in (early, late))
-            # What follows may be an aftermath, so it counts only where little came before.
-            usual = np.where(np.count_nonzero(early, axis=1) > SIDE // 4, before, np.fmax(before, after))
-            step = quantum(Around(*(each[:, : SIDE - SETTLING] for each in near)))
-            if (flat := np.isinf(step)).any():  # a coarse channel may rest for seconds between two of its steps
-                far = self._good.across(self._cells.name(channels[flat], frame), REACH)
-                far.delta[(far.lag + frame >= start - SETTLING - 1) & (far.lag + frame <= stop + SETTLING)] = np.nan
-                step[flat] = quantum(far)
-            least = np.fmax(usual, np.nan_to_num(step, posinf=0))
-            stirs.append(robust.largest(np.where(early | late, 0, size)) / (least + 1e-200))
-        return np.max(stirs, axis=0)
+    def _stirs(self, channels: np.ndarray, runs: Sequence[tuple[int, int]]) -> Iterator[np.ndarray]:
+        """For each (start, stop), every channel's largest bend at either edge, over its largest before."""
+        count = max(_BATCH // max(len(channels), 1), 1)
+        for batch in (runs[first : first + count] for first in range(0, len(runs), count)):
+            channel, (start, stop) = np.tile(channels, len(batch)), np.repeat(batch, len(channels), axis=0).T
+            stir = self._stir(channel, start, start, stop)
+            if (long := stop - start > 1).any():
+                stir[long] = np.maximum(stir[long], self._stir(channel[long], stop[long] - 1, start[long], stop[long]))
+            yield from stir.reshape(len(batch), len(channels))
+
+    def _stir(self, channel: np.ndarray, frame: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        """Of each channel, as seen from a frame of its run."""
+        at, first, last = self._cells.name(channel, frame), (start - frame)[:, None], (stop - frame)[:, None]
+        near = self._good.across(at, SIDE)
+        # Across a gap even a smooth signal bends more.
+        size, lag = 2 * abs(bends(near)) / (near.lag[:, 2:] - near.lag[:, :-2]), near.lag[:, 1:-1]
+        early, late = lag < first - SETTLING, lag >= last + SETTLING
+        before, after = (np.fmax.reduce(np.where(side, size, np.nan), axis=1) for side in (early, late))
+        # What follows may be an aftermath, so it counts only where little came before.
+        usual = np.where(np.count_nonzero(early, axis=1) > SIDE // 4, before, np.fmax(before, after))
+        step = quantum(Around(*(each[:, : SIDE - SETTLING] for each in near)))
+        if (flat := np.isinf(step)).any():  # a coarse channel may rest for seconds between two of its steps
+            far = self._good.across(at[flat], REACH)
+            far.delta[(far.lag >= first[flat] - SETTLING - 1) & (far.lag <= last[flat] + SETTLING)] = np.nan
+            step[flat] = quantum(far)
+        least = np.fmax(usual, np.nan_to_num(step, posinf=0))
+        return robust.largest(np.where(early | late, 0, size)) / (least + 1e-200)
 
 
 def _simultaneous(runs: SuspectRuns) -> list[np.ndarray]:
