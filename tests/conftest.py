@@ -6,6 +6,12 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import pytest
 
 
+def pytest_configure(config):
+    """Many tests compile the same small programs, so the workers share what JAX has compiled."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "jax"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
 def pytest_xdist_setupnodes():
     """ArviZ writes a file on its first import of the day, and workers that do so at once trip over each other."""
     import arviz  # noqa: F401
