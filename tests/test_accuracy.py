@@ -63,6 +63,7 @@ def test_corrections():
     assert false <= SLACK * FALSE_CORRECTIONS
 
 
+@pytest.mark.slow
 def test_the_gate_fails_a_model_that_has_lost_its_ties(windows, monkeypatch):
     for view in ("MODES", "LINKS", "BACKWARDS", "SLOW"):
         monkeypatch.setattr(fitted, view, replace(getattr(fitted, view), shared_blocks=2, cross_level=1e-9))
@@ -70,6 +71,7 @@ def test_the_gate_fails_a_model_that_has_lost_its_ties(windows, monkeypatch):
     assert "long outage error" in failures(windows)
 
 
+@pytest.mark.slow
 def test_the_gate_fails_intervals_that_are_a_fifth_too_narrow(windows, monkeypatch):
     monkeypatch.setattr(fitted, "OVERALL", fitted.OVERALL * 0.8**2)
     assert "coverage" in failures(windows)
@@ -81,6 +83,7 @@ def test_the_gate_fails_a_screen_with_no_veto(monkeypatch):
     assert corrections()[1] > SLACK * FALSE_CORRECTIONS
 
 
+@pytest.mark.slow
 def test_fitting_moves_a_spoilt_constant_back(windows, monkeypatch):
     usual = fitted.OVERALL
     monkeypatch.setattr(fitted, "OVERALL", 9 * usual)

@@ -14,7 +14,7 @@ BLOCKS = {
 }
 
 
-@pytest.mark.docs
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page, blocks in BLOCKS.items() if blocks])
 def test_the_python_blocks_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

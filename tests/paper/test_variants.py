@@ -57,6 +57,7 @@ def test_users_kernel_sees_columns_divided_by_the_root_of_the_width():
     assert kernel(TRUTH[:5, None], TRUTH[:5, None], 3.0).shape == (5, 1, 1)
 
 
+@pytest.mark.slow
 def test_auto_fits_every_kernel_and_keeps_the_best_on_hidden_readings(monkeypatch):
     fits, original = [], WindowModel.fit
 

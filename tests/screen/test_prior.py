@@ -1,11 +1,13 @@
 """The shipped networks belong to the prior and the features in this tree, and training can make them again."""
 
 import numpy as np
+import pytest
 
 from banasdr.prepare.screen import gross
 from benchmarks import screen, train_screen
 
 
+@pytest.mark.slow
 def test_the_probabilities_are_calibrated_on_fresh_draws():
     probability, bad = screen.draws(300, seed=7)
     sure, clear = probability >= 0.9, probability < 0.1
@@ -15,6 +17,7 @@ def test_the_probabilities_are_calibrated_on_fresh_draws():
     assert sure[bad].mean() > 0.85
 
 
+@pytest.mark.slow
 def test_training_is_seeded_and_learns(monkeypatch):
     monkeypatch.setattr(train_screen, "SHARD", 60)
     monkeypatch.setattr(train_screen, "EPOCHS", 150)

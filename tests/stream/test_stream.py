@@ -229,6 +229,7 @@ def test_noise_free_data_that_meet_an_event_get_no_wild_fill(ambient_load, lag):
     assert (np.abs(errors(frames, truth)[10:]) <= 1.5 * span).all()
 
 
+@pytest.mark.slow
 def test_a_long_stream_keeps_its_coverage_its_accuracy_and_its_memory():
     truth = simulate.grid(400, 2, events=[simulate.Event("fault", 100), simulate.Event("generator", 200)])
     data = simulate.typical_damage(truth, 0.03)
