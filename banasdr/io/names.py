@@ -20,6 +20,8 @@ TOKEN = re.compile(rf"([a-f\d]{{8}}(?:-[a-f\d]{{4}}){{3}}-[a-f\d]{{12}}|{_HASH}|
 """A UUID, a hash, a private IP address, a number or a word."""
 BLANK = "\0"
 """Stands in an identity for each token that is not the device's."""
+GUESS = BLANK + "?"
+"""Stands for a number that may count the files, or tell apart devices that take turns."""
 _TAG = re.compile(r"(?i)(?<![a-z])(pmu|fdr|dev|device|unit|site|station|sub|bus|id|idcode)[ _=-]?(\d{1,5})(?!\d)")
 _COUNT = r"(?<![a-z])(part|seq|seg|segment|chunk|file|event|ev|trigger)[ _-]?\d+"
 _DATE = r"(?<!\d)(?P<year>(19|20)\d\d)(?P<dash>\D?)(?P<month>[01]\d)(?P=dash)(?P<day>[0-3]\d)"
@@ -30,7 +32,7 @@ _STAMP = re.compile(rf"(?i){_DATE}((?![/\\]\d+[/\\]\d{{4}})\D?{_TIME})?{_END}|{_
 _ANY_TIME = re.compile(rf"(?i){_COUNT}|(19|20)\d\d\D.*(?<!\d)(\d\d){{2,3}}$|(?<!\d)0\d\d+$")
 """Where the files hold no dates to check it by: a last number that follows a year, or is padded."""
 _START = re.compile(rf".*{_DATE}(?:.*?\D)??{_TIME}(?!\d)")
-_WORD = re.compile(r"[^/\\_ ,#\0]+(?:[_ ]\d+(?![^/\\_ ,\0-]))*")
+_WORD = re.compile(r"[^/\\_ ,#?\0]+(?:[_ ]\d+(?![^/\\_ ,\0-]))*")
 _SPELLINGS = ("%Y%m%d%H%M%S%f", "%d%m%Y%H%M%S", "%m%d%Y%H%M%S", "%d%m%y%H%M%S", "%m%d%y%H%M%S", "%I%M%S%V", "0%j%H%M%S")
 _ZONES = [timedelta(minutes=30 * k) for k in sorted(range(-24, 29), key=abs)]
 _EPOCH, _SAMPLE, _DAY = datetime(1970, 1, 1), 6, 86400
@@ -61,13 +63,13 @@ def identities(spans: dict[Path, Span]) -> dict[Path, str]:
             # Files of one moment cannot differ in the time.
             timely = not is_dated or len(set(zip(starts, numbers, strict=True))) == len(set(starts))
             if numbers[0] != BLANK and (
-                _counts(rows, place, times, varied)
+                blank := _counter(rows, place, times, varied)
                 if counting
-                else (place in stamped and timely) or _tells_time(rows, place, times)
+                else BLANK * ((place in stamped and timely) or _tells_time(rows, place, times))
             ):
                 varied |= len(set(numbers)) > 1
                 for row in rows:
-                    row[place] = BLANK
+                    row[place] = blank
         found |= {path: re.sub(r"(?<=\0)(T(?=\0)|Z\b)", BLANK, "".join(row)) for path, row in family.items()}
     return found
 
@@ -134,9 +136,9 @@ def _is_tag(row: list[str], place: int) -> bool:
     return bool(_TAG.fullmatch("".join(row[max(place - 2, 0) : place + 1])))
 
 
-def _counts(rows: list[list[str]], place: int, times: list[Span], varied: bool) -> bool:
-    """Whether, among files that differ in nothing else, most follow straight on from one with another number, or as
-    many files later as it has risen. If no other number has `varied`, one in the name need only take turns.
+def _counter(rows: list[list[str]], place: int, times: list[Span], varied: bool) -> str:
+    """`BLANK` if, among files that differ in nothing else, most follow straight on from one with another number, or as
+    many files later as it has risen. If no other number has `varied`, one in the name that takes turns is a `GUESS`.
     """
     alike = defaultdict(list)
     for row, span in zip(rows, times, strict=True):
@@ -149,7 +151,9 @@ def _counts(rows: list[list[str]], place: int, times: list[Span], varied: bool) 
     )
     in_name = not re.search(r"[/\\]", "".join(rows[0][place:])) and not _is_tag(rows[0], place)
     last_resort = in_name and not varied and len({row[place] for row in rows}) > 1
-    return (last_resort or steps >= max(2, len(pairs) / 2)) and min(holes, default=0) > -0.5
+    if min(holes, default=0) <= -0.5:
+        return ""
+    return BLANK if steps >= max(2, len(pairs) / 2) else GUESS * last_resort
 
 
 def stamped_time(path: Path) -> float | None:

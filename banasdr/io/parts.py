@@ -17,7 +17,7 @@ import pyarrow as pa
 from banasdr.errors import InputError
 from banasdr.io.file import ExportFile, Meaning, blame, open_file
 from banasdr.io.header import Dialect, Header
-from banasdr.io.names import tag_keys
+from banasdr.io.names import GUESS, tag_keys
 from banasdr.io.options import ReadOptions
 from banasdr.io.paths import files_of
 from banasdr.io.source import Source, open_source
@@ -150,16 +150,16 @@ class Evidence:
         return self._verdicts[key]
 
     def continues(self, one: Part, later: Part, near: bool = True) -> bool:
-        """Whether files that share too few readings to show it are one device's. Either their names differ only as
-        time goes on, or they are `near` and no channel leaps between them. Frequencies read alike everywhere, so they
-        need the name, and the same noise and resolution too.
+        """Whether files that share too few readings to show it are one device's. Either their names surely differ
+        only as time goes on, or they are `near` and no channel leaps between them. Frequencies read alike everywhere,
+        so they need the name, and the same noise and resolution too.
         """
         named = one.identity.casefold() == later.identity.casefold()
         if one.noise and later.noise:
             # An event changes the noise too, but hardly right at a seam. Digits far below the noise say nothing.
             noise, steps = np.array([one.noise[1], later.noise[0]]), np.array([one.step, later.step])
             return named and not any(each.max() > 2 * each.min() for each in (noise + steps.min(), steps + noise / 100))
-        if named or not near:
+        if not near or (named and GUESS not in one.identity):
             return named
         with suppress(InputError, OSError):
             traces, turns = zip(*(self._whole(part.path, part.reading) for part in (one, later)), strict=True)

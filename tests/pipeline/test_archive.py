@@ -448,6 +448,17 @@ def test_frequencies_are_joined_only_on_evidence(run, names, other, joined, over
         assert "Not joined, as too little shows" in run()
 
 
+@pytest.mark.parametrize("names", ["Alder_L1 Alder_L2", "7 8", "line230 line500", "REC0001 REC0002"])
+@pytest.mark.parametrize("same", [True, False])
+def test_a_number_that_may_be_a_device_s_needs_the_readings_to_agree(run, dated, names, same):
+    data = dated(600)
+    data.iloc[290:310] = np.nan
+    data.iloc[300:, 0] *= 1 if same else 2
+    cut(data, [f"{name}.csv" for name in names.split()])
+    assert groups() == ([names] if same else names.split())
+    assert ("Not joined" in run()) != same
+
+
 @pytest.mark.parametrize("overlap", [1, 3])
 def test_a_short_overlap_must_agree_in_every_channel_unless_the_names_are_alike(run, dated, overlap):
     data = pd.concat([dated(120, seed).add_prefix(str(seed)) for seed in range(4)], axis=1)
