@@ -273,6 +273,20 @@ def test_loud_noise_that_lasts_is_doubted_and_in_a_whole_pmu_replaced(judge, amb
     assert not verdict.bad[~hit].any() and (replaced or verdict.bad[hit].mean() < 0.1)
 
 
+@pytest.mark.parametrize("pattern", ["B:vm", "B:im"])
+def test_good_readings_among_huge_errors_are_not_doubted_with_them(judge, ambient, pattern):
+    doubted = []
+    for seed in range(6):
+        frame, rng = ambient(seed), np.random.default_rng(seed)
+        span = cells(frame, slice(200, 245), pattern)
+        hit = span & (rng.random(frame.shape) < 0.45)
+        errors = rng.choice([-1, 1], frame.shape) * rng.uniform(500, 1500, frame.shape) * frame.diff().std().to_numpy()
+        verdict = judge(frame + hit * errors)
+        assert (verdict.bad | verdict.doubted)[hit].all() and not verdict.bad[~hit].any()
+        doubted.extend(verdict.doubted[span & ~hit])
+    assert np.mean(doubted) < 0.1
+
+
 def test_noise_that_a_load_could_make_is_only_doubted(judge, ambient):
     frame = ambient()
     hit = cells(frame, slice(200, 400), "B:")

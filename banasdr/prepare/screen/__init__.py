@@ -117,9 +117,11 @@ def _judge(cells: FlatSeries, fleet: Fleet, rate: float, live: bool, verdicts: S
         edges = (start, stop) if reason == Reason.FROZEN and stop < min(cells.frames, start + HORIZON) else (start,)
         bad = declared or veto.passes_device(members, returns, *edges)
         mark((members, slice(start, stop)), CERTAIN if bad else DOUBTFUL, reason)
-    for (channel, frames, _, returns, absurd), mates, real, garbage in episodes:
+    for noise, mates, real, garbage in episodes:
+        channel, frames, _, returns, _ = noise
         # Where the networks have told errors from readings, they judge the rest. What others felt is an event's noise.
-        judged = not absurd and np.isnan(cells.grid[mates[:, None], frames])[seen[mates[:, None], frames]].any()
+        judged = np.isnan(cells.grid[mates[:, None], frames])[seen[mates[:, None], frames]].any()
+        judged = judged and not noise.is_wild(~np.isnan(cells.grid[channel, frames]))
         if garbage and not live and veto.passes_device(fleet.stations[fleet.station[channel]], returns, frames[0]):
             mark((channel, frames), CERTAIN, Reason.BURST)
         if garbage or (not (real or judged) and veto.passes_device(mates, True, frames[0])):

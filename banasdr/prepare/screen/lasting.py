@@ -52,8 +52,13 @@ class Noise(NamedTuple):
     errors: np.ndarray
     """Off the line between the readings on either side."""
     returns: bool
-    absurd: bool
-    """It is wild even beside what is wild."""
+    calm: float
+    """The usual bend beside it."""
+
+    def is_wild(self, spared: np.ndarray) -> bool:
+        """Whether the `spared` readings are wild by themselves. Among errors, the good ones are calm."""
+        bends = abs(np.diff(self.errors[spared], 2))
+        return not len(bends) or bool(np.median(bends) > _WILD * self.calm)
 
 
 class Episode(NamedTuple):
@@ -189,7 +194,7 @@ def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Noise]:
             straight = bends[start:stop] ** 2 < bends[start:stop].mean()
             bad = robust.moving_sum(robust.moving_sum(straight, 1) == 3, 2)[left : len(straight) - right] == 0
             returns = left and right and size > max(beside)
-            yield Noise(channel, at[bad], errors[bad], returns, size > _WILD * min(beside, default=0))
+            yield Noise(channel, at[bad], errors[bad], returns, min(beside, default=0))
 
 
 def _less_mean(values: np.ndarray, reach: int) -> np.ndarray:
