@@ -15,6 +15,7 @@ from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.gross import find_gross_errors
 from banasdr.prepare.screen.lasting import find_noise, find_offsets, in_flicker, outlasting
 from banasdr.prepare.screen.neighbours import CONTEXT, FlatSeries
+from banasdr.prepare.screen.scrambled import find_scrambled
 from banasdr.prepare.screen.stalls import HORIZON, find_frozen, find_zeros
 from banasdr.prepare.screen.veto import BRIEFEST_EVENT, SETTLING, SUSPECT, Veto
 from banasdr.series import robust
@@ -91,6 +92,10 @@ def _judge(cells: FlatSeries, fleet: Fleet, rate: float, live: bool, verdicts: S
         stronger = seen[where] & (probability > verdicts.probability[where])
         verdicts.probability[where] = np.where(stronger, probability, verdicts.probability[where])
         verdicts.reason[where] = np.where(stronger, reason, verdicts.reason[where])
+
+    scrambled, sure = find_scrambled(cells, fleet)
+    mark(cells.place(scrambled), np.where(sure, CERTAIN, DOUBTFUL), Reason.BURST)
+    cells.flat[scrambled] = np.nan
 
     stalls = [*find_zeros(cells.grid, fleet, rate), *find_frozen(cells.grid, fleet)]
     for members, start, stop, reason, returns, _ in stalls:

@@ -133,15 +133,15 @@ def _measure(
     off = spans(robust.hold(abs(turn)) > max(1.5 * noise, _LEAST / 4), SETTLING)
     off = off[(off[:, 1] > core.start) & (off[:, 0] < core.stop)]
     start, stop = int(off.min()), int(off.max())
-    inside, beside = slice(start, stop), np.r_[max(start - 30, 0) : start, stop : min(stop + 30, frames)]
-    moved = abs(robust.median(flows[:, inside]) - robust.median(flows[:, beside]))
+    inside = start + np.flatnonzero(~np.isnan(turn[start:stop]))
+    beside, level = np.r_[max(start - 30, 0) : start, stop : min(stop + 30, frames)], robust.median(turn[inside])
+    settled = np.flatnonzero(abs(turn[inside] - level) < 0.15 * abs(level) + noise)
+    # The flows must hold in the very frames that show the turn.
+    moved = abs(robust.median(flows[:, inside[settled]]) - robust.median(flows[:, beside]))
     jitter = np.diff(robust.quantiles(flows[:, beside], 0.25, 0.75), axis=0)[0] / 2  # it may swing, or be idle noise
     if not start or stop == frames or (moved > _HELD * height + jitter).any():
         return None
-    readings = turn[inside][turn[inside] == turn[inside]]
-    level = robust.median(readings)
-    settled = np.flatnonzero(abs(readings - level) < 0.15 * abs(level) + noise)
-    flat = len(settled) > max(len(readings) - 2 * SETTLING, 2) and settled[-1] - settled[0] < len(settled) + 2
+    flat = len(settled) > max(len(inside) - 2 * SETTLING, 2) and settled[-1] - settled[0] < len(settled) + 2
     # Between two PMUs, the one that jumped is the one at fault.
     own = abs(shortest(np.diff(shortest(robust.steps(angles[pmu].astype(float)), _TURN)), _TURN))
     jumps = [

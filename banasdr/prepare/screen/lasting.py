@@ -194,7 +194,8 @@ def _noise(values: np.ndarray, channel: int, fleet: Fleet) -> Iterator[Noise]:
             straight = bends[start:stop] ** 2 < bends[start:stop].mean()
             bad = robust.moving_sum(robust.moving_sum(straight, 1) == 3, 2)[left : len(straight) - right] == 0
             returns = left and right and size > max(beside)
-            yield Noise(channel, at[bad], errors[bad], returns, min(beside, default=0))
+            if bad.any():
+                yield Noise(channel, at[bad], errors[bad], returns, min(beside, default=0))
 
 
 def _less_mean(values: np.ndarray, reach: int) -> np.ndarray:
