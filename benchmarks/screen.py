@@ -22,8 +22,8 @@ from banasdr.prepare import screen as screening
 from banasdr.prepare.screen import chance, departures, gross, veto
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.neighbours import FlatSeries
-from banasdr.simulate.prior import sample
 from benchmarks import real_events
+from benchmarks.prior import sample
 
 BINS = [0, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1]
 

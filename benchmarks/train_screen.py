@@ -23,7 +23,7 @@ from banasdr.prepare.screen import gross
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.gate import candidates
 from banasdr.prepare.screen.neighbours import FlatSeries
-from banasdr.simulate.prior import sample
+from benchmarks.prior import sample
 
 ROUNDS = ((10_000, 0), (10_000, 1), (24_000, 3), (130_000, 3))
 """Recordings to draw, and the later passes to make over them."""

@@ -82,4 +82,4 @@ def test_noise_that_is_all_straight_is_no_episode():
     damaged = scramble(frame, slice(1488, 1588), ":", swapped)[0]
     with np.errstate(all="ignore"):
         episodes = list(find_noise(damaged.to_numpy().T, Fleet(describe(list(frame)))))
-    assert episodes and all(len(each.noise.frames) for each in episodes)
+    assert not episodes

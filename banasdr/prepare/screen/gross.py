@@ -1,4 +1,4 @@
-"""Gross errors: the probability that a reading is bad, under the prior in `banasdr.simulate.prior`.
+"""Gross errors: the probability that a reading is bad, under the prior in `benchmarks/prior/`.
 
 Exact inference under that prior is out of reach, so it is amortised: small networks were trained on draws from it.
 Each pass judges a cell by the readings that the last pass believed, which peels dense errors off the signal.

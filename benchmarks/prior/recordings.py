@@ -5,8 +5,8 @@ from scipy.ndimage import convolve1d
 from scipy.signal import lfilter
 
 from banasdr.channels import Channel, Quantity
-from banasdr.simulate.prior.chance import between, one_of, sensor_noise, signs, smooth_noise, whole
-from banasdr.simulate.prior.events import draw_shapes
+from benchmarks.prior.chance import between, one_of, sensor_noise, signs, smooth_noise, whole
+from benchmarks.prior.events import draw_shapes
 
 RATES = {1: 0.3, 10: 2, 20: 1, 25: 1, 30: 8, 50: 3, 60: 3, 120: 3, 240: 1}
 PHASORS: tuple[Quantity, ...] = ("vm", "va", "im", "ia")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from banasdr.simulate.prior.chance import between, one_of, signs, smooth_noise, whole
+from benchmarks.prior.chance import between, one_of, signs, smooth_noise, whole
 
 Shape = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 

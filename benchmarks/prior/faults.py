@@ -6,7 +6,7 @@ import numpy as np
 from scipy.signal import detrend
 
 from banasdr.channels import Channel
-from banasdr.simulate.prior.chance import between, one_of, signs, whole
+from benchmarks.prior.chance import between, one_of, signs, whole
 
 PATTERNS = {"none": 24, "lone": 17, "sparse": 23, "dense": 14, "frames": 10, "burst": 12, "gap edges": 2}
 ERRORS = {"gross": 14, "wild": 3, "fine": 0.4, "garbled": 2, "garbage": 0.8, "stand-in": 0.5}

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.channels import Channel
-from banasdr.simulate.prior.faults import corrupt, lose
-from banasdr.simulate.prior.recordings import record
+from benchmarks.prior.faults import corrupt, lose
+from benchmarks.prior.recordings import record
 
 __all__ = ["Sample", "sample"]
 
