@@ -189,12 +189,9 @@ def test_pulses_that_keep_a_beat_need_no_witness(judge, ambient, period):
     assert not judge(frame).bad.any()
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("length", [45, 240])
-@pytest.mark.parametrize("bay", ["furnace", "compensator", "another furnace"])
-def test_flicker_is_kept_and_a_spike_within_it_is_not(judge, ambient, seed, length, bay):
+def with_furnace(frame, seed, length, bay):
     """A furnace draws a random current through the grid's reactance. PMU A meters one bay, and B feels a tenth."""
-    frame, rng, rows = ambient(seed, stations="ABC"), np.random.default_rng(seed), slice(200, 199 + length)
+    rng, rows = np.random.default_rng(seed), slice(200, 199 + length)
     load, other = rng.standard_normal((2, length)) + 1j * rng.standard_normal((2, length))
     drop = -0.004j * load
     current = {"furnace": load, "compensator": np.roll(load, 1), "another furnace": other}[bay] / 20
@@ -204,6 +201,21 @@ def test_flicker_is_kept_and_a_spike_within_it_is_not(judge, ambient, seed, leng
         frame.loc[rows, f"{station}:f"] += share * np.gradient(np.degrees(drop.imag)) / 12
     frame.loc[rows, "A:im"] *= 1 + current.real
     frame.loc[rows, "A:ia"] += np.degrees(current.imag)
+    return frame
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("length", [45, 240])
+@pytest.mark.parametrize("bay", ["furnace", "compensator", "another furnace"])
+def test_flicker_is_kept_and_a_spike_within_it_is_not(judge, ambient, seed, length, bay):
+    frame = with_furnace(ambient(seed), seed, length, bay)
     assert not judge(frame).bad.any()
     frame.loc[220, "C:vm"] *= -1
     assert np.argwhere(judge(frame).bad).tolist() == [[220, 12]]
+
+
+@pytest.mark.parametrize("view", [".", "A:", "A:.m"])
+@pytest.mark.parametrize("bay", ["furnace", "compensator", "another furnace"])
+def test_a_furnaces_brief_strike_is_no_burst(judge, ambient, bay, view):
+    for length in (5, 8, 12, 20):
+        assert not judge(with_furnace(ambient(length), length, length, bay).filter(regex=view)).bad.any()

@@ -147,6 +147,18 @@ def test_bursts(judge, ambient, seed, stations, pattern, length, either_sign):
     assert (verdict.reason[hit] == Reason.BURST).mean() > 0.9
 
 
+def test_a_burst_of_noise_that_no_load_makes(judge, ambient):
+    """How much of it the networks find varies. Of what they find, the veto keeps none for flicker."""
+    found = []
+    for seed in range(6):
+        frame = ambient(seed)
+        hit = cells(frame, slice(300, 312), "B:")
+        verdict = judge(frame + hit * garbage(frame, np.random.default_rng(seed)))
+        found.append(verdict.bad[hit].mean())
+        assert not verdict.bad[~hit].any()
+    assert min(found) > 0.5
+
+
 def test_a_burst_on_one_channel_may_be_an_arc_and_is_doubted(judge, ambient):
     frame = ambient()
     hit = cells(frame, slice(300, 320), "B:im")

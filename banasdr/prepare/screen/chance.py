@@ -21,6 +21,10 @@ _ROOMY = 2**40
 """More frames than any recording has, which keeps the scopes apart in one sorted series."""
 _ROUGH = 0.2
 """Of its own size: how much garbage bends from frame to frame. An event is smoother, or has one shape everywhere."""
+_CLEAR = 0.8
+"""The mean size, squared, over the mean square. It is 2/π for Gaussian noise, and 1 for errors of one size."""
+SWELL = 0.1
+"""Of a voltage's level. A furnace moves it by hundredths, and an arc lowers it."""
 _LAGS = 3
 """Frames within which a filter or a controller answers."""
 _SHORTEST_CURVE = 5
@@ -109,6 +113,11 @@ def smooth_runs(values: Values, suspect: Mask, period: PerChannel) -> Mask:
             size = abs(readings[start:stop] - readings[[max(start - 1, 0), min(stop, len(frames) - 1)]].mean()).mean()
             smooth[frames[start:stop], channel] = np.median(abs(np.diff(readings[start:stop], 2))) < _ROUGH * size
     return smooth
+
+
+def stand_clear(errors: np.ndarray) -> bool:
+    """Whether (channel, time) errors keep away from zero. A load that flickers keeps passing through its mean."""
+    return bool(robust.median(robust.mean(abs(errors)) ** 2 / robust.mean(errors**2)) > _CLEAR)
 
 
 def is_garbage(errors: np.ndarray) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banasdr.flags import Reason
-from banasdr.prepare.screen.chance import is_garbage
+from banasdr.prepare.screen.chance import SWELL, is_garbage
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.neighbours import FlatSeries, Neighbours
 from banasdr.prepare.screen.stalls import HORIZON
@@ -40,8 +40,8 @@ _WHOLE = 0.75
 """The share of its channels that makes a whole PMU."""
 _SPARED = 0.2
 """Fewer readings may be errors that were missed."""
-_SWELL = 0.1
-"""A tenth over its level in a tenth of the frames. A furnace moves a voltage by hundredths, and an arc lowers it."""
+_OFTEN = 0.1
+"""The share of the frames in which a voltage must swell."""
 
 
 class Noise(NamedTuple):
@@ -105,7 +105,7 @@ def find_noise(values: np.ndarray, fleet: Fleet) -> Iterator[Episode]:
         errors, noisy = loud[:, frames].astype(float), np.isnan(loud[:, own.frames]).mean(axis=1) < 0.5
         groups = noisy, noisy & (fleet.station == fleet.station[own.channel])
         real = any(group.sum() > 1 and not is_garbage(errors[group]) for group in groups)
-        swells = (errors > _SWELL * (values[:, frames] - errors)).mean(axis=1) > _SWELL
+        swells = (errors > SWELL * (values[:, frames] - errors)).mean(axis=1) > _OFTEN
         whole = (
             noisy[members].mean() >= _WHOLE
             and swells[members[voltages[members]]].all()

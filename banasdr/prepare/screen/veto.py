@@ -92,7 +92,10 @@ class Veto:
         if stop - start > BRIEFEST_EVENT:
             errors = np.full((len(fleet.station), stop - start), np.nan)
             errors[channel, frame - start] = error
-            return chance.is_garbage(errors[np.unique(channel)]) and not robust.median(stir) > chance.STIR
+            errors, readings = errors[struck := np.unique(channel)], self._cells.grid[struck, start:stop]
+            swells = fleet.having("vm", "f")[struck, None] & (errors > chance.SWELL * (readings - errors))
+            clear = swells.any() or chance.stand_clear(np.nan_to_num(errors) + 0 * readings)
+            return clear and chance.is_garbage(errors) and not robust.median(stir) > chance.STIR
         own = runs.channel[0]
         mates = (fleet.station == fleet.station[own]) & (np.arange(len(stir)) != own)
         if len(runs.channel) > 1 or any(chance.beyond_chance(each) for each in (stir[[own]], stir[mates], stir)):
