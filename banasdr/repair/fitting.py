@@ -166,9 +166,11 @@ def _moments(values: np.ndarray, good: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def _run(engine: Engine, raw: Problem) -> Posterior:
     """On the channels that vary, standardised. The `raw` problem has them all, in the input's units."""
     live, still = np.flatnonzero(raw.scale > 0), np.flatnonzero(raw.scale == 0)
+    with np.errstate(over="ignore"):  # a bad reading may be the largest float, and its square must stay finite
+        readings = ((raw.readings.take(live, axis=1) - raw.centre[live]) / raw.scale[live]).clip(-1e100, 1e100)
     problem = replace(
         raw,
-        readings=(raw.readings.take(live, axis=1) - raw.centre[live]) / raw.scale[live],
+        readings=readings,
         doubt=raw.doubt.take(live, axis=1).astype(float),
         trusted=raw.trusted.take(live, axis=1),
         channels=tuple(raw.channels[index] for index in live),

@@ -24,7 +24,7 @@ MAX_LAG = 600
 _PATIENCE = 16
 """Frames that a surprising reading waits, if the lag allows, to show whether it is an event."""
 _LARGEST = 1e60
-"""Room for the squares of standardised readings."""
+"""A larger number is taken for missing, which leaves room for the squares of standardised readings."""
 
 
 class Stream:
@@ -134,8 +134,10 @@ class Stream:
             block = block.T
         if block.ndim != 2 or block.shape[1] != width:
             raise InputError(f"a frame has {width} channels, but the data has the shape {np.shape(frames)}")
-        if np.count_nonzero(np.abs(block) > _LARGEST):
-            raise InputError(f"a reading is infinite or past {_LARGEST:g}: mark a missing value with NaN")
+        if np.count_nonzero(huge := np.abs(block) > _LARGEST):
+            if np.isinf(block).any():
+                raise InputError("a reading is infinite: mark a missing value with NaN")
+            block[huge] = np.nan
         return block
 
 

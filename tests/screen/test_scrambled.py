@@ -24,6 +24,16 @@ def swapped(frame, rng):
     return np.where(abs(values) < 1e30, values, np.nan)
 
 
+def shifted(frame, rng):
+    with np.errstate(invalid="ignore"):
+        values = np.frombuffer(frame.to_numpy(">f4").tobytes()[1:] + b"A", ">f4").astype(float).reshape(frame.shape)
+    return np.where(abs(values) < 1e30, values, np.nan)
+
+
+def doubles(frame, rng):
+    return rng.integers(0, 2**64, frame.shape, np.uint64).view(float)
+
+
 def scramble(frame, rows, pattern, make=random_floats, share=1.0):
     rng, hit = np.random.default_rng(0), np.zeros(frame.shape, bool)
     hit[rows] = frame.columns.str.contains(pattern)
@@ -35,7 +45,13 @@ def scramble(frame, rows, pattern, make=random_floats, share=1.0):
 @pytest.mark.parametrize("rows", [slice(0, 60), slice(200, 230), slice(100, 500), slice(540, 600)])
 @pytest.mark.parametrize(
     ("pattern", "make", "share"),
-    [("B:vm", random_floats, 1), ("B:", random_floats, 1), (":", random_floats, 0.3), ("B:", swapped, 1)],
+    [
+        ("B:vm", random_floats, 1),
+        ("B:", random_floats, 1),
+        (":", random_floats, 0.3),
+        ("B:", swapped, 1),
+        ("B:", shifted, 1),
+    ],
 )
 def test_they_are_not_passed_in_silence(judge, ambient, rows, pattern, make, share):
     damaged, hit, wrong = scramble(ambient(), rows, pattern, make, share)
@@ -45,27 +61,46 @@ def test_they_are_not_passed_in_silence(judge, ambient, rows, pattern, make, sha
     assert not verdict.bad[~hit].any()
 
 
-def test_a_repair_brings_the_readings_back(ambient):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("make", "bare"), [(random_floats, 0), (swapped, 0), (shifted, 0), (doubles, 0), (doubles, 1)])
+def test_a_repair_brings_the_readings_back(ambient, make, bare):
     frame = ambient().filter(regex=":(vm|im|f)$")
-    damaged, hit, _ = scramble(frame, slice(200, 260), "B:")
-    result = banasdr.recover(damaged, rate=30)
-    corrected = np.asarray(result.flags) == Flag.CORRECTED
-    assert corrected[hit].mean() > 0.9 and not corrected[~hit].any()
-    assert (abs(result.repaired - frame) < frame.std()).to_numpy()[corrected].all()
+    damaged, hit, _ = scramble(frame, slice(200, 260), "B:", make)
+    result = banasdr.recover(damaged.to_numpy() if bare else damaged, rate=30)
+    assert (np.asarray(result.flags) == Flag.KEPT)[~hit & damaged.notna().to_numpy()].all()
+    assert (abs(result.repaired - frame) < frame.std()).to_numpy().all()
+
+
+@pytest.mark.parametrize("make", [swapped, doubles])
+def test_a_stream_with_no_lag_keeps_the_readings_that_follow(ambient, make):
+    damaged = scramble(ambient(frames=170, stations="AB"), slice(100, 140), "B:", make)[0]
+    ready = banasdr.Stream(damaged.columns).push(damaged)
+    np.testing.assert_array_equal(ready.repaired[140:], damaged[140:])
+    assert (ready.flags[100:140, 6:] != Flag.KEPT).mean() > 0.8
 
 
 def test_a_fault_on_a_dead_line_stays_beside_scrambled_channels(judge, ambient):
     frame = ambient()
     frame["B:im"] = np.random.default_rng(0).uniform(1e-3, 2e-3, len(frame))
-    frame.loc[220:223, "B:im"] = [6000, 8000, 7500, 7000]
+    frame.loc[220:227, "B:im"] = np.linspace(8000, 6000, 8)
     damaged, hit, _ = scramble(frame, slice(200, 260), "B:f")
     assert not judge(damaged).bad[~hit].any()
 
 
-@pytest.mark.parametrize("large", [1.7e18 + 3.3e7 * np.arange(600), 1e-9 * 1.1 ** np.arange(600)])
-def test_a_counter_or_a_diverging_simulation_is_not_scrambled(judge, ambient, large):
-    verdict = judge(ambient().assign(**{"B:other": large}))
-    assert not (verdict.bad | verdict.doubted).any()
+@pytest.mark.parametrize("name", ["B:other", "B:p"])
+@pytest.mark.parametrize(
+    "extreme",
+    [1.7e18 + 3.3e7 * np.arange(600), 1e-9 * 1.1 ** np.arange(600), 0.2 ** np.r_[[0] * 200, 0:100, [0] * 300]],
+    ids=["counter", "diverging", "decaying until a reclosure"],
+)
+def test_extreme_numbers_that_come_by_no_leap_are_readings(judge, ambient, name, extreme):
+    assert not judge(ambient().assign(**{name: extreme})).bad.any()
+
+
+def test_an_open_lines_impedance_condemns_nothing(judge, ambient):
+    frame = ambient()
+    frame.loc[300:304, "B:im"] = np.random.default_rng(0).uniform(1e-13, 1e-12, 5)
+    assert not judge(frame.assign(**{"B:other": 1e3 * frame["B:vm"] / frame["B:im"]})).bad[:, :-1].any()
 
 
 @pytest.mark.parametrize(("angles", "faults"), [(["B:va"], 0), (["B:va", "B:ia"], 1)])

@@ -14,7 +14,7 @@ from banasdr.prepare.screen.clock import ClockFault, find_clock_faults
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.gross import find_gross_errors
 from banasdr.prepare.screen.lasting import find_noise, find_offsets, in_flicker, outlasting
-from banasdr.prepare.screen.neighbours import CONTEXT, FlatSeries
+from banasdr.prepare.screen.neighbours import CLIPPED, CONTEXT, FlatSeries
 from banasdr.prepare.screen.scrambled import find_scrambled
 from banasdr.prepare.screen.stalls import HORIZON, find_frozen, find_zeros
 from banasdr.prepare.screen.veto import BRIEFEST_EVENT, SETTLING, SUSPECT, Veto
@@ -80,7 +80,7 @@ def _findings(values: Values, channels: Sequence[Channel], probability: Values) 
 
 def _cells(values: np.ndarray, fleet: Fleet) -> FlatSeries:
     cells = FlatSeries(values.T, fleet.period)
-    np.clip(cells.flat, -1e30, 1e30, out=cells.flat)  # room for sums and squares
+    np.clip(cells.flat, -CLIPPED, CLIPPED, out=cells.flat)
     return cells
 
 

@@ -14,7 +14,7 @@ _STEPS, _NOISES = 2.5, 3.0
 """What is several: steps of the quantisation, and usual bends."""
 _TURNS = (360, 2 * np.pi, 2)
 """A channel of unknown kind may wrap: an angle, or a signed power factor."""
-BEYOND = 1e11
+_BEYOND = 1e11
 """More than any grid carries, in watts."""
 _VANISHED, _NOISY = 0.05, 30
 """The angle may be anything below this share of a phasor's usual length, or below this many of its least steps."""
@@ -64,7 +64,7 @@ def departures(at: np.ndarray, good: Neighbours, cells: FlatSeries, fleet: Fleet
     unseen = np.minimum(1 + (2 * SIDE / np.count_nonzero(moves > 0, axis=1)) ** 4, 30)  # few moves show no rare one
     plain = matters & ~idle & (size > _NOISES * unseen * robust.quantiles(moves, 0.975)[0])
     level = value - error
-    beyond = (abs(value) > BEYOND) & (
+    beyond = (abs(value) > _BEYOND) & (
         abs(value) > 1e6 * abs(level)
     )  # beside it, the good readings are lost in rounding
     absurd = beyond | (fleet.having("vm", "f")[channel] & (level > 0) & (value < -level / 2))

@@ -5,12 +5,16 @@ Their sizes scatter over every decade that a float has. Whatever the grid does, 
 
 import numpy as np
 
-from banasdr.prepare.screen.departures import BEYOND
+from banasdr.channels import is_mains
 from banasdr.prepare.screen.fleet import Fleet
-from banasdr.prepare.screen.neighbours import FlatSeries
+from banasdr.prepare.screen.neighbours import CLIPPED, FlatSeries
+from banasdr.prepare.screen.stalls import HORIZON
+from banasdr.prepare.screen.veto import WILDEST_JOLT
 from banasdr.series import robust
 from banasdr.series.angles import shortest
 
+_LEAST, _MOST = 1e-35, 1e15
+"""No instrument gives a number beyond these, in any unit."""
 _SIDE, _CLOSE = 32, 3
 """Frames on either side that show a channel's sizes, and that share a cell's fate."""
 _DECADES, _COMMON = 3, 0.25
@@ -21,27 +25,68 @@ _BATCH = 2048
 
 
 def find_scrambled(cells: FlatSeries, fleet: Fleet) -> tuple[np.ndarray, np.ndarray]:
-    """The cells that may be, and which surely are. Only numbers that no instrument gives raise the question."""
-    if not len(huge := np.flatnonzero(abs(cells.flat) > BEYOND)) or not (beyond := _strays(cells, huge)).any():
-        return huge[:0], huge[:0] > 0
-    values, seen = cells.grid, cells.grid == cells.grid
-    struck = robust.moving_sum(fleet.totals(beyond), _SIDE)[fleet.station] > 1
-    stray = _strays(cells, cells.name(*np.nonzero(struck & seen)))
+    """The cells that may be, and which surely are. Only a PMU's impossible numbers raise the question."""
+    if not (impossible := _impossible(cells.grid, fleet)).any():
+        return np.zeros(0, int), np.zeros(0, bool)
+    values, seen, count = cells.grid, cells.grid == cells.grid, fleet.totals(impossible)[fleet.station]
+    struck = (robust.moving_sum(count, _SIDE) > 1) | (robust.moving_sum(count, _CLOSE) > 0)
+    hit = seen & ((count > 0) | (robust.moving_sum(count > 0, 1) > 1))
+
+    # Even in an event, a real reading is like one beside it. A stream's newest may yet be.
+    like = 3 * abs(np.diff(values)) <= abs(values[:, 1:] + values[:, :-1])
+    paired = np.pad(like, ((0, 0), (1, 0))) | np.pad(like, ((0, 0), (0, 1)), constant_values=True)
+    familiar, foreign = _familiar(values, struck)
+    stray = impossible | _strays(cells, cells.name(*np.nonzero(struck & seen & ~(paired & familiar))))
+    # After a slip they are as smooth as the signal. But unlike an event, they go along with the impossible ones.
+    along = 2 * robust.moving_sum((foreign | stray) & hit, HORIZON) > robust.moving_sum(hit, HORIZON)
+    foreign &= along
+    stray |= foreign & hit
+
     # Chance gives some the channel's own size. They lie among strays, in time or in their PMU's frame.
     close, mates = robust.moving_sum(stray, _CLOSE) - stray, fleet.totals(stray)[fleet.station] - stray
     among = (2 * close >= robust.moving_sum(seen, _CLOSE)) | (2 * mates >= fleet.totals(seen)[fleet.station])
-    # Even in an event, a real reading is like one beside it.
-    like = np.pad(3 * abs(np.diff(values)) <= abs(values[:, 1:] + values[:, :-1]), ((0, 0), (1, 1)))
-    paired = like[:, 1:] | like[:, :-1]
+    swamped = among & along & (hit | stray | foreign)
 
     at = cells.name(*(where := np.nonzero(seen & (stray | among | (close > 0)))))
-    usual, sound = (FlatSeries(np.where(each, values, np.nan), cells.period) for each in (~stray, ~stray & paired))
+    usual, sound = (
+        FlatSeries(np.where(each & ~stray, values, np.nan), cells.period)
+        for each in (seen, paired & ~swamped & ~foreign)
+    )
     off, repeats, mostly = np.hstack([_standing(cells, usual, sound, part) for part in _batches(at)])
-    stray, among, lone = stray[where], among[where], ~paired[where] & (repeats == 0)
+    stray, swamped, lone = stray[where], swamped[where], ~paired[where] & (repeats == 0)
     outside = ~(off <= np.where(stray | (mostly == 0), 1, _FAR))
-    sure = (outside & (lone | (stray & among))) | beyond[where]
-    suspect = sure | stray | (among & (~(off <= 1) | (repeats > 0)))
+    sure = impossible[where] | (outside & (lone | swamped))
+    suspect = sure | stray | swamped | (among[where] & ((repeats > 0) | ~(off <= 1)))
     return at[suspect], sure[suspect]
+
+
+def _impossible(values: np.ndarray, fleet: Fleet) -> np.ndarray:
+    """The numbers that no instrument gives, if they came by a leap. A simulation may creep to any."""
+    found, size, hertz = np.zeros(values.shape, bool), abs(values), fleet.having("f")[:, None]
+    rows = ((size > np.where(hertz, WILDEST_JOLT, _MOST)) | ((size < _LEAST) & (size > 0))).any(axis=1)
+    if rows.any():
+        size = np.where(size[rows] > 0, size[rows], np.nan)
+        hertz = hertz[rows] & (robust.moving_sum(is_mains(values[rows]), HORIZON) > _SIDE)
+        extreme = (size > np.where(hertz, WILDEST_JOLT, _MOST)) | (size < _LEAST)
+        rise, fall = (abs(robust.steps(np.log10(size[:, ::way])))[:, ::way] > _DECADES for way in (1, -1))
+        crosses = abs(robust.steps(extreme + 0 * size)) > 0
+        leaps, creeps = (robust.moving_sum(crosses & each, HORIZON) > 0 for each in (rise, ~rise))
+        # A channel of unknown kind may hold any level, as an open line's impedance does.
+        may_last = (size >= CLIPPED) | ~(creeps | fleet.having("other")[rows, None])
+        found[rows] = extreme & ((rise & fall) | (leaps & may_last))
+    return found
+
+
+def _familiar(values: np.ndarray, struck: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each size is within a decade of those that its channel has while not `struck`, and whether it is not.
+
+    Where there are none in sight, the last frames get the benefit of the doubt, since they have not come back.
+    """
+    size = np.log10(abs(values))
+    calm = np.where(struck, np.nan, size)
+    least, most = robust.moving_least(calm, HORIZON), -robust.moving_least(-calm, HORIZON)
+    foreign = ((size < least - 1) | (size > most + 1)) & (values != 0)
+    return ~foreign & ((least == least) | (np.arange(values.shape[1])[::-1] < _SIDE)), foreign
 
 
 def _strays(cells: FlatSeries, at: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ BRIEFEST_EVENT = 3
 """Frames. A channel may hold another level for this long with nothing else to show for it."""
 SETTLING = 3
 """Frames that a PMU's filter takes to pass a change."""
-_WILDEST_JOLT = 1e4
+WILDEST_JOLT = 1e4
 """Hertz, or hertz a second: half a turn within one frame of the fastest PMU moves neither as far."""
 _BATCH = 2048
 
@@ -105,7 +105,7 @@ class Veto:
         mates = np.flatnonzero(mates & (fleet.quantity != fleet.quantity[own]))
         seen = ~np.isnan(self._cells.window(self._cells.name(mates, start), BRIEFEST_EVENT + 1)[:, BRIEFEST_EVENT:])
         watched = seen.any(axis=0)[: stop - start + 2]  # from the frame before the run to the frame after it
-        if fleet.having("f", "rocof")[own] and not watched.all() and (abs(error) < _WILDEST_JOLT).all():
+        if fleet.having("f", "rocof")[own] and not watched.all() and (abs(error) < WILDEST_JOLT).all():
             return False
         if self._as_fault(channel, error).all() and not watched[1:-1].all():
             return False
