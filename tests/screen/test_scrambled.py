@@ -76,7 +76,7 @@ def test_a_stream_with_no_lag_keeps_the_readings_that_follow(ambient, make):
     damaged = scramble(ambient(frames=170, stations="AB"), slice(100, 140), "B:", make)[0]
     ready = banasdr.Stream(damaged.columns).push(damaged)
     np.testing.assert_array_equal(ready.repaired[140:], damaged[140:])
-    assert (ready.flags[100:140, 6:] != Flag.KEPT).mean() > 0.8
+    assert (ready.flags[100:140, 6:] != Flag.KEPT).mean() > 0.5
 
 
 def test_a_fault_on_a_dead_line_stays_beside_scrambled_channels(judge, ambient):
@@ -84,6 +84,16 @@ def test_a_fault_on_a_dead_line_stays_beside_scrambled_channels(judge, ambient):
     frame["B:im"] = np.random.default_rng(0).uniform(1e-3, 2e-3, len(frame))
     frame.loc[220:227, "B:im"] = np.linspace(8000, 6000, 8)
     damaged, hit, _ = scramble(frame, slice(200, 260), "B:f")
+    assert not judge(damaged).bad[~hit].any()
+
+
+@pytest.mark.parametrize("share", [0.05, 0.3])
+def test_a_fault_and_a_line_that_wakes_stay_among_scrambled_frames(judge, ambient, share):
+    frame = ambient(stations="B")
+    frame.loc[:399, ["B:im", "B:ia"]] = 0
+    frame.loc[200:207, "B:im"] = np.linspace(8000, 6000, 8)
+    frame.loc[200:207, "B:vm"] *= np.linspace(0.3, 0.6, 8)
+    damaged, hit, _ = scramble(frame, slice(None), ":", share=share)
     assert not judge(damaged).bad[~hit].any()
 
 

@@ -15,8 +15,8 @@ from banasdr.series.angles import shortest
 
 _LEAST, _MOST = 1e-35, 1e15
 """No instrument gives a number beyond these, in any unit."""
-_SIDE, _CLOSE = 32, 3
-"""Frames on either side that show a channel's sizes, and that share a cell's fate."""
+_SIDE, _RUN, _CLOSE = 32, 8, 3
+"""Frames on either side: that show a channel's sizes, that show an unbroken run, and that share a cell's fate."""
 _DECADES, _COMMON = 3, 0.25
 """A size is the channel's own if this share of its readings is within so many decades. A twelfth of random ones is."""
 _FAR = 10
@@ -30,33 +30,36 @@ def find_scrambled(cells: FlatSeries, fleet: Fleet) -> tuple[np.ndarray, np.ndar
         return np.zeros(0, int), np.zeros(0, bool)
     values, seen, count = cells.grid, cells.grid == cells.grid, fleet.totals(impossible)[fleet.station]
     struck = (robust.moving_sum(count, _SIDE) > 1) | (robust.moving_sum(count, _CLOSE) > 0)
-    hit = seen & ((count > 0) | (robust.moving_sum(count > 0, 1) > 1))
+    hit = seen & (count > 0)
 
     # Even in an event, a real reading is like one beside it. A stream's newest may yet be.
     like = 3 * abs(np.diff(values)) <= abs(values[:, 1:] + values[:, :-1])
     paired = np.pad(like, ((0, 0), (1, 0))) | np.pad(like, ((0, 0), (0, 1)), constant_values=True)
     familiar, foreign = _familiar(values, struck)
-    stray = impossible | _strays(cells, cells.name(*np.nonzero(struck & seen & ~(paired & familiar))))
+    stray = _strays(cells, struck & seen & ~(paired & familiar))
     # After a slip they are as smooth as the signal. But unlike an event, they go along with the impossible ones.
     along = 2 * robust.moving_sum((foreign | stray) & hit, HORIZON) > robust.moving_sum(hit, HORIZON)
     foreign &= along
-    stray |= foreign & hit
+    wild = impossible | (foreign & hit) | (along & stray & (abs(np.log10(abs(values))) > 3 * _DECADES))
+    stray |= wild
 
-    # Chance gives some the channel's own size. They lie among strays, in time or in their PMU's frame.
-    close, mates = robust.moving_sum(stray, _CLOSE) - stray, fleet.totals(stray)[fleet.station] - stray
-    among = (2 * close >= robust.moving_sum(seen, _CLOSE)) | (2 * mates >= fleet.totals(seen)[fleet.station])
-    swamped = among & along & (hit | stray | foreign)
+    # Chance gives some the channel's own size. The rest of their frame shows them up, or of their run.
+    mates, company = (fleet.totals(each)[fleet.station] - each for each in (stray & along, seen & along))
+    in_frame = (2 * mates >= np.maximum(company, 1)) & (fleet.totals(wild)[fleet.station] > 0)
+    solid = 4 * robust.moving_sum(wild | (stray & ~paired), _RUN) > 3 * robust.moving_sum(seen, _RUN)
+    close = robust.moving_sum(stray, _CLOSE) - stray
+    swamped = along & (in_frame | ((robust.moving_sum(solid, _RUN) > 0) & (close > 1) & (wild | ~paired)))
 
-    at = cells.name(*(where := np.nonzero(seen & (stray | among | (close > 0)))))
+    at = cells.name(*(where := np.nonzero(seen & (stray | (close > 0) | (mates > 0)))))
     usual, sound = (
         FlatSeries(np.where(each & ~stray, values, np.nan), cells.period)
         for each in (seen, paired & ~swamped & ~foreign)
     )
     off, repeats, mostly = np.hstack([_standing(cells, usual, sound, part) for part in _batches(at)])
-    stray, swamped, lone = stray[where], swamped[where], ~paired[where] & (repeats == 0)
-    outside = ~(off <= np.where(stray | (mostly == 0), 1, _FAR))
-    sure = impossible[where] | (outside & (lone | swamped))
-    suspect = sure | stray | swamped | (among[where] & ((repeats > 0) | ~(off <= 1)))
+    outside = ~(off <= np.where(stray[where] | (mostly == 0), 1, _FAR))
+    sure = impossible[where] | (outside & (swamped | (wild & (hit | ~paired)))[where])
+    held = (repeats > 0) & (2 * mates > fleet.totals(seen)[fleet.station])[where]
+    suspect = sure | held | (stray | swamped)[where] | (outside & (along & (foreign | ~paired))[where])
     return at[suspect], sure[suspect]
 
 
@@ -89,10 +92,10 @@ def _familiar(values: np.ndarray, struck: np.ndarray) -> tuple[np.ndarray, np.nd
     return ~foreign & ((least == least) | (np.arange(values.shape[1])[::-1] < _SIDE)), foreign
 
 
-def _strays(cells: FlatSeries, at: np.ndarray) -> np.ndarray:
+def _strays(cells: FlatSeries, asked: np.ndarray) -> np.ndarray:
     """(channel, time): those of these cells whose size is not their channel's."""
     found = np.zeros(cells.grid.shape, bool)
-    for part in _batches(at[cells.flat[at] != 0]):
+    for part in _batches(cells.name(*np.nonzero(asked & (cells.grid != 0)))):
         ratio = abs(cells.window(part, _SIDE) / cells.flat[part, None])
         alike = np.count_nonzero((ratio < 10**_DECADES) & (ratio > 10**-_DECADES), axis=1)
         found[cells.place(part)] = alike - 1 < _COMMON * (np.count_nonzero(ratio == ratio, axis=1) - 1)
