@@ -50,7 +50,6 @@ def scramble(frame, rows, pattern, make=random_floats, share=1.0):
         ("B:", random_floats, 1),
         (":", random_floats, 0.3),
         ("B:", swapped, 1),
-        ("B:", shifted, 1),
     ],
 )
 def test_they_are_not_passed_in_silence(judge, ambient, rows, pattern, make, share):
@@ -62,13 +61,34 @@ def test_they_are_not_passed_in_silence(judge, ambient, rows, pattern, make, sha
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(("make", "bare"), [(random_floats, 0), (swapped, 0), (shifted, 0), (doubles, 0), (doubles, 1)])
+@pytest.mark.parametrize(("make", "bare"), [(random_floats, 0), (swapped, 0), (doubles, 0), (doubles, 1)])
 def test_a_repair_brings_the_readings_back(ambient, make, bare):
     frame = ambient().filter(regex=":(vm|im|f)$")
     damaged, hit, _ = scramble(frame, slice(200, 260), "B:", make)
     result = banasdr.recover(damaged.to_numpy() if bare else damaged, rate=30)
     assert (np.asarray(result.flags) == Flag.KEPT)[~hit & damaged.notna().to_numpy()].all()
     assert (abs(result.repaired - frame) < frame.std()).to_numpy().all()
+
+
+@pytest.mark.parametrize("rows", [slice(0, 60), slice(200, 230), slice(100, 500), slice(540, 600)])
+def test_slipped_bytes_are_as_smooth_as_an_event_and_are_doubted(judge, ambient, rows):
+    damaged, hit, wrong = scramble(ambient(), rows, "B:", shifted)
+    verdict = judge(damaged)
+    assert (verdict.bad | verdict.doubted)[wrong].mean() > 0.9
+    assert not verdict.bad[~hit].any()
+
+
+@pytest.mark.parametrize("frequency", [65535, 1e20, "random"])
+@pytest.mark.parametrize("residual", [0.04, 1e-12, 1e-40])
+def test_a_dead_bus_stays_whatever_its_frequency_reads(judge, ambient, frequency, residual):
+    frame, rows = ambient(), slice(200, 399)
+    frame.loc[rows, ["B:vm", "B:im"]] *= residual
+    frame.loc[rows, "B:f"] = (
+        random_floats(frame, np.random.default_rng(0))[:200, 0] if frequency == "random" else frequency
+    )
+    verdict = judge(frame)
+    assert not verdict.bad[:, frame.columns != "B:f"].any()
+    assert (verdict.bad | verdict.doubted)[200:400, frame.columns.get_loc("B:f")].mean() > 0.8
 
 
 @pytest.mark.parametrize("make", [swapped, doubles])

@@ -14,8 +14,8 @@ from banasdr.prepare.screen.clock import ClockFault, find_clock_faults
 from banasdr.prepare.screen.fleet import Fleet
 from banasdr.prepare.screen.gross import find_gross_errors
 from banasdr.prepare.screen.lasting import find_noise, find_offsets, in_flicker, outlasting
-from banasdr.prepare.screen.neighbours import CLIPPED, CONTEXT, FlatSeries
-from banasdr.prepare.screen.scrambled import find_scrambled
+from banasdr.prepare.screen.neighbours import CONTEXT, FlatSeries
+from banasdr.prepare.screen.scrambled import find_scrambled, find_slips
 from banasdr.prepare.screen.stalls import HORIZON, find_frozen, find_zeros
 from banasdr.prepare.screen.veto import BRIEFEST_EVENT, SETTLING, SUSPECT, Veto
 from banasdr.series import robust
@@ -80,7 +80,7 @@ def _findings(values: Values, channels: Sequence[Channel], probability: Values) 
 
 def _cells(values: np.ndarray, fleet: Fleet) -> FlatSeries:
     cells = FlatSeries(values.T, fleet.period)
-    np.clip(cells.flat, -CLIPPED, CLIPPED, out=cells.flat)
+    np.clip(cells.flat, -1e30, 1e30, out=cells.flat)  # room for sums and squares
     return cells
 
 
@@ -93,9 +93,11 @@ def _judge(cells: FlatSeries, fleet: Fleet, rate: float, live: bool, verdicts: S
         verdicts.probability[where] = np.where(stronger, probability, verdicts.probability[where])
         verdicts.reason[where] = np.where(stronger, reason, verdicts.reason[where])
 
-    scrambled, sure = find_scrambled(cells, fleet)
-    mark(cells.place(scrambled), np.where(sure, CERTAIN, DOUBTFUL), Reason.BURST)
-    cells.flat[scrambled] = np.nan
+    (scrambled, sure), slips = find_scrambled(cells, fleet), find_slips(cells.grid, fleet)
+    in_run = np.isin(scrambled, np.r_[scrambled - 1, scrambled + 1])
+    mark(cells.place(scrambled), np.where(sure, CERTAIN, DOUBTFUL), np.where(in_run, Reason.BURST, Reason.SPIKE))
+    mark(slips, DOUBTFUL, Reason.BURST)
+    cells.flat[scrambled] = cells.grid[slips] = np.nan
 
     stalls = [*find_zeros(cells.grid, fleet, rate), *find_frozen(cells.grid, fleet)]
     for members, start, stop, reason, returns, _ in stalls:

@@ -11,8 +11,6 @@ from banasdr.series.angles import shortest
 REACH = 160
 CONTEXT = 1800
 """A verdict depends on no frame further away than this, apart from the start of a stall that has lasted since."""
-CLIPPED = 1e30
-"""Larger readings are cut to this, which leaves room for sums and squares."""
 _FAR = 2**40
 
 

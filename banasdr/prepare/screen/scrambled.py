@@ -3,11 +3,13 @@
 Their sizes scatter over every decade that a float has. Whatever the grid does, a channel keeps to a few.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from banasdr.channels import is_mains
 from banasdr.prepare.screen.fleet import Fleet
-from banasdr.prepare.screen.neighbours import CLIPPED, FlatSeries
+from banasdr.prepare.screen.neighbours import FlatSeries
 from banasdr.prepare.screen.stalls import HORIZON
 from banasdr.prepare.screen.veto import WILDEST_JOLT
 from banasdr.series import robust
@@ -19,65 +21,105 @@ _SIDE, _RUN, _CLOSE = 32, 8, 3
 """Frames on either side: that show a channel's sizes, that show an unbroken run, and that share a cell's fate."""
 _DECADES, _COMMON = 3, 0.25
 """A size is the channel's own if this share of its readings is within so many decades. A twelfth of random ones is."""
+_REMOTE = 9
+"""Decades from one, beyond which few real readings lie."""
 _FAR = 10
 """Times the range of the sound readings nearby."""
 _BATCH = 2048
 
 
-def find_scrambled(cells: FlatSeries, fleet: Fleet) -> tuple[np.ndarray, np.ndarray]:
-    """The cells that may be, and which surely are. Only a PMU's impossible numbers raise the question."""
-    if not (impossible := _impossible(cells.grid, fleet)).any():
-        return np.zeros(0, int), np.zeros(0, bool)
-    values, seen, count = cells.grid, cells.grid == cells.grid, fleet.totals(impossible)[fleet.station]
-    struck = (robust.moving_sum(count, _SIDE) > 1) | (robust.moving_sum(count, _CLOSE) > 0)
-    hit = seen & (count > 0)
+class _Signs(NamedTuple):
+    """Each is (channel, time)."""
 
-    # Even in an event, a real reading is like one beside it. A stream's newest may yet be.
-    like = 3 * abs(np.diff(values)) <= abs(values[:, 1:] + values[:, :-1])
-    paired = np.pad(like, ((0, 0), (1, 0))) | np.pad(like, ((0, 0), (0, 1)), constant_values=True)
-    familiar, foreign = _familiar(values, struck)
-    stray = _strays(cells, struck & seen & ~(paired & familiar))
-    # After a slip they are as smooth as the signal. But unlike an event, they go along with the impossible ones.
-    along = 2 * robust.moving_sum((foreign | stray) & hit, HORIZON) > robust.moving_sum(hit, HORIZON)
-    foreign &= along
-    wild = impossible | (foreign & hit) | (along & stray & (abs(np.log10(abs(values))) > 3 * _DECADES))
-    stray |= wild
+    hit: np.ndarray
+    """Its PMU's frame holds a proof."""
+    impossible: np.ndarray
+    wild: np.ndarray
+    """Its size is no event's either."""
+    stray: np.ndarray
+    """Its size is rare on its channel, as a fault's on a dead line is too."""
+    foreign: np.ndarray
+    """Its channel has no such size while the PMU is sound."""
+    paired: np.ndarray
+    """It is like a reading beside it, as a real one is even in an event."""
+    along: np.ndarray
+    """Its channel is odd when the proofs come."""
+
+
+def find_scrambled(cells: FlatSeries, fleet: Fleet) -> tuple[np.ndarray, np.ndarray]:
+    """The cells that may be, and which surely are. The proof is numbers that no instrument gives, in a PMU."""
+    values, size = cells.grid, abs(cells.grid)
+    proof = extreme = (size > _MOST) | ((size < _LEAST) & (size > 0))
+    if extreme.any():  # a placeholder repeats, and a dead line or a diverging simulation stays near its last size
+        proof = extreme & np.logical_and(*_leaps(values)) & (robust.steps(np.where(extreme, values, np.nan)) != 0)
+    if not proof.any():
+        return np.zeros(0, int), np.zeros(0, bool)
+    hit, impossible, wild, stray, foreign, paired, along = _signs(cells, fleet, extreme, proof)
 
     # Chance gives some the channel's own size. The rest of their frame shows them up, or of their run.
+    seen, close = values == values, robust.moving_sum(stray, _CLOSE) - stray
     mates, company = (fleet.totals(each)[fleet.station] - each for each in (stray & along, seen & along))
-    in_frame = (2 * mates >= np.maximum(company, 1)) & (fleet.totals(wild)[fleet.station] > 0)
+    whole = 2 * mates >= fleet.totals(seen)[fleet.station]
+    in_frame = (whole | (stray & (2 * mates >= np.maximum(company, 1)))) & (fleet.totals(wild)[fleet.station] > 0)
     solid = 4 * robust.moving_sum(wild | (stray & ~paired), _RUN) > 3 * robust.moving_sum(seen, _RUN)
-    close = robust.moving_sum(stray, _CLOSE) - stray
-    swamped = along & (in_frame | ((robust.moving_sum(solid, _RUN) > 0) & (close > 1) & (wild | ~paired)))
+    in_run = (robust.moving_sum(solid, _RUN) > 0) & (close > np.where(paired & ~wild, _CLOSE, 1))
+    swamped = along & (in_frame | in_run)
 
     at = cells.name(*(where := np.nonzero(seen & (stray | (close > 0) | (mates > 0)))))
-    usual, sound = (
-        FlatSeries(np.where(each & ~stray, values, np.nan), cells.period)
-        for each in (seen, paired & ~swamped & ~foreign)
-    )
+    usual = FlatSeries(np.where(stray, np.nan, values), cells.period)
+    sound = FlatSeries(np.where(paired & ~swamped & ~foreign, usual.grid, np.nan), cells.period)
     off, repeats, mostly = np.hstack([_standing(cells, usual, sound, part) for part in _batches(at)])
     outside = ~(off <= np.where(stray[where] | (mostly == 0), 1, _FAR))
     sure = impossible[where] | (outside & (swamped | (wild & (hit | ~paired)))[where])
-    held = (repeats > 0) & (2 * mates > fleet.totals(seen)[fleet.station])[where]
-    suspect = sure | held | (stray | swamped)[where] | (outside & (along & (foreign | ~paired))[where])
+    odd = (outside & (foreign | (along & ~paired))[where]) | ((repeats > 0) & whole[where])
+    suspect = odd | (stray | swamped)[where]
     return at[suspect], sure[suspect]
 
 
-def _impossible(values: np.ndarray, fleet: Fleet) -> np.ndarray:
-    """The numbers that no instrument gives, if they came by a leap. A simulation may creep to any."""
-    found, size, hertz = np.zeros(values.shape, bool), abs(values), fleet.having("f")[:, None]
-    rows = ((size > np.where(hertz, WILDEST_JOLT, _MOST)) | ((size < _LEAST) & (size > 0))).any(axis=1)
-    if rows.any():
-        size = np.where(size[rows] > 0, size[rows], np.nan)
-        hertz = hertz[rows] & (robust.moving_sum(is_mains(values[rows]), HORIZON) > _SIDE)
-        extreme = (size > np.where(hertz, WILDEST_JOLT, _MOST)) | (size < _LEAST)
-        rise, fall = (abs(robust.steps(np.log10(size[:, ::way])))[:, ::way] > _DECADES for way in (1, -1))
-        crosses = abs(robust.steps(extreme + 0 * size)) > 0
-        leaps, creeps = (robust.moving_sum(crosses & each, HORIZON) > 0 for each in (rise, ~rise))
-        # A channel of unknown kind may hold any level, as an open line's impedance does.
-        may_last = (size >= CLIPPED) | ~(creeps | fleet.having("other")[rows, None])
-        found[rows] = extreme & ((rise & fall) | (leaps & may_last))
-    return found
+def _signs(cells: FlatSeries, fleet: Fleet, extreme: np.ndarray, proof: np.ndarray) -> _Signs:
+    values, count = cells.grid, fleet.totals(proof)[fleet.station]
+    hit = (count > 0) & (values == values)
+    struck = (robust.moving_sum(count, _SIDE) > 1) | (robust.moving_sum(count, _CLOSE) > 0)
+    like = 3 * abs(np.diff(values)) <= abs(values[:, 1:] + values[:, :-1])
+    # A stream's newest reading may yet have its like.
+    paired = np.pad(like, ((0, 0), (1, 0))) | np.pad(like, ((0, 0), (0, 1)), constant_values=True)
+    familiar, foreign = _familiar(values, struck)
+    impossible = proof | (extreme & (robust.moving_sum(proof, _SIDE) > 1))
+    stray = impossible | _strays(cells, struck & (values == values) & ~(paired & familiar))
+    foreign &= (along := _along(foreign | stray, hit))
+    wild = impossible | (along & stray & (abs(np.log10(abs(values))) > _REMOTE))
+    # A coarse channel's swapped bytes repeat, and so are not rare.
+    wild |= foreign & hit & (robust.moving_sum(proof | (abs(values) > _MOST), HORIZON) > 0)
+    return _Signs(hit, impossible, wild, stray | wild, foreign, paired, along)
+
+
+def find_slips(values: np.ndarray, fleet: Fleet) -> tuple[np.ndarray, ...]:
+    """Where a channel has leapt to a level that no instrument gives, and where its PMU's others left theirs with it.
+
+    Slipped bytes are as smooth as the signal. So is a placeholder, and the event that brought it: these are doubts.
+    """
+    limit = np.where(fleet.having("f"), WILDEST_JOLT, np.where(fleet.having("other"), np.inf, _MOST))
+    if not (rows := robust.largest(values) > limit).any():
+        return np.zeros(0, int), np.zeros(0, int)
+    own, slipped = values[rows], np.zeros(values.shape, bool)
+    hertz = fleet.having("f")[rows, None] & (robust.moving_sum(is_mains(own), HORIZON) > _SIDE)
+    huge = abs(own) > np.where(hertz, WILDEST_JOLT, _MOST)
+    slipped[rows] = huge & (robust.moving_sum(huge & np.logical_or(*_leaps(own)), HORIZON) > 0)
+    hit = (values == values) & (fleet.totals(slipped)[fleet.station] > 0)
+    hit &= robust.moving_sum(hit, 2 * _RUN) > 2 * _RUN  # the networks judge brief ones
+    foreign = _familiar(values, hit)[1]
+    return np.nonzero(hit & (slipped | (foreign & _along(foreign, hit))))
+
+
+def _leaps(values: np.ndarray) -> list[np.ndarray]:
+    """Whether each size is decades from the one before, and from the one after. Zeros have none."""
+    size = np.log10(np.where(values == 0, np.nan, abs(values)))
+    return [abs(robust.steps(size[:, ::way]))[:, ::way] > _DECADES for way in (1, -1)]
+
+
+def _along(odd: np.ndarray, hit: np.ndarray) -> np.ndarray:
+    """Whether a channel is `odd` in most of the frames in which its PMU is `hit`."""
+    return 2 * robust.moving_sum(odd & hit, HORIZON) > robust.moving_sum(hit, HORIZON)
 
 
 def _familiar(values: np.ndarray, struck: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -89,7 +131,8 @@ def _familiar(values: np.ndarray, struck: np.ndarray) -> tuple[np.ndarray, np.nd
     calm = np.where(struck, np.nan, size)
     least, most = robust.moving_least(calm, HORIZON), -robust.moving_least(-calm, HORIZON)
     foreign = ((size < least - 1) | (size > most + 1)) & (values != 0)
-    return ~foreign & ((least == least) | (np.arange(values.shape[1])[::-1] < _SIDE)), foreign
+    last = (np.arange(values.shape[1])[::-1] < _SIDE) & (abs(size) < _REMOTE)
+    return ~foreign & ((least == least) | last), foreign
 
 
 def _strays(cells: FlatSeries, asked: np.ndarray) -> np.ndarray:
