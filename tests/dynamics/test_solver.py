@@ -78,6 +78,7 @@ def test_solver_finds_the_mode_and_curvature_of_the_models_density(case):
     np.testing.assert_allclose(covariance.diagonal(), member.variance, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_nuts_agrees_with_the_solver(case):
     readings, member = case
     kernel = NUTS(dynamics_model, init_strategy=init_to_value(values={"lost": np.zeros(len(member.mean))}))
@@ -88,6 +89,7 @@ def test_nuts_agrees_with_the_solver(case):
     np.testing.assert_allclose(draws.std(axis=0), spread, rtol=0.12)
 
 
+@pytest.mark.slow
 def test_stock_svi_agrees_with_the_solver_under_the_kernel_factor(case):
     readings, member = case
     lost, filled = np.isnan(readings), readings.copy()

@@ -61,6 +61,7 @@ def test_bare_part_under_svi_is_the_default():
 
 
 @pytest.mark.parametrize("options", [{}, {"inference": "nuts", "steps": 300}])
+@pytest.mark.slow
 def test_tight_factor_multiplies_the_default(options):
     """Against the dense conditioning of the same Gaussian."""
     result = banasdr.recover(DAMAGED, model=told_the_sum, **options)
@@ -86,6 +87,7 @@ def test_tight_factor_multiplies_the_default(options):
         assert least > 200 and least == pytest.approx(result.fits["chosen"][0]["ess"], rel=0.3)
 
 
+@pytest.mark.slow
 def test_bounded_gains_are_found_and_a_constant_channel_has_a_name():
     def model(data, hyper):
         x = data.by_name(models.dynamics_signal(data, hyper))
@@ -139,6 +141,7 @@ def test_structured_guide_keeps_a_random_walks_bridge():
 
 
 @pytest.mark.parametrize(("rate", "converged"), [(0.02, True), (1e-4, False)])
+@pytest.mark.slow
 def test_a_stuck_fit_is_not_called_converged(rate, converged):
     truth = paper_signal(120)
     options = {"inference": "svi", "window": 20, "rank": 8, "calibrate": False, "bad_data": "off"}

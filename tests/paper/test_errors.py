@@ -91,6 +91,7 @@ def no_room_for_errors(data, hyper):
 @pytest.mark.parametrize(
     ("model", "screen"), [(horseshoe, False), (cauchy, False), (cauchy_default, False), (no_room_for_errors, True)]
 )
+@pytest.mark.slow
 def test_a_variant_flags_cells(model, screen):
     truth = np.sin(np.arange(120)[:, None] / 9 + [0, 1]) + np.random.default_rng(0).normal(0, 0.02, (120, 2))
     damaged = truth.copy()

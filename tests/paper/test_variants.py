@@ -32,6 +32,7 @@ def shrunk_guide(data, hyper):
 
 
 @pytest.mark.parametrize("options", [{"guide": shrunk_guide}, {"inference": "nuts", "steps": 250}])
+@pytest.mark.slow
 def test_any_model_with_a_signal_site_gets_its_exact_posterior(options):
     posterior = PaperEngine(model=shrunk, calibrate=False, **options)(Problem.of(DAMAGED))
     lost = np.isnan(DAMAGED)
