@@ -133,7 +133,14 @@ class _Pipe:
         rest, source = "", sys.stdin.buffer
         try:
             while chunk := source.read1(_CHUNK):  # type: ignore[union-attr]
-                text, end, rest = (rest + self._decoder.decode(chunk)).rpartition("\n")
+                state = self._decoder.getstate()
+                try:
+                    text, end, rest = (rest + self._decoder.decode(chunk)).rpartition("\n")
+                except UnicodeDecodeError as error:  # the whole lines before the bad byte are sound
+                    self._decoder.setstate(state)
+                    rest += self._decoder.decode(chunk[: error.start - len(error.object)], final=True)
+                    yield split_lines(rest[: rest.rfind("\n") + 1])
+                    raise
                 if len(rest) > _LONGEST_LINE:
                     raise InputError(f"a line is longer than {_LONGEST_LINE:,} characters, so this is not a table")
                 yield split_lines(text + end)

@@ -308,8 +308,8 @@ def test_a_short_line_is_a_cut_one_until_the_writer_shows_that_it_leaves_fields_
     assert "1 row cut short" in err
 
 
-@pytest.mark.parametrize(("size", "encoding"), [(1, "utf-8"), (1, "ascii")])
-def test_the_lines_that_arrived_before_a_bad_byte_are_written(stream, size, encoding):
+@pytest.mark.parametrize(("size", "encoding"), [(-1, "utf-8"), (1000, "utf-8"), (-1, "ascii")])
+def test_the_lines_before_a_bad_byte_are_written(stream, size, encoding):
     lines = lines_of()
     given = [*lines[:90], with_cell(lines[90], 2, "1\udcff"), *lines[91:]]
     status, out, err = stream(given, "--lag", 9, "--encoding", encoding, size=size)
